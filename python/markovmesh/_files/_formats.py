@@ -1,0 +1,37 @@
+"""File formats, by the extension of a name."""
+
+from enum import Enum
+from pathlib import Path
+
+SIGNATURE = "markovmesh"
+"""Recorded as the software that made a file, so that outputs can be told from inputs."""
+
+
+class Format(Enum):
+    """A file format, whose value is the extensions that it goes by."""
+
+    PNG = (".png",)
+    JPEG = (".jpg", ".jpeg", ".jpe", ".jfif")
+    TIFF = (".tif", ".tiff", ".btf", ".tf8", ".ome.tif", ".ome.tiff")
+    NIFTI = (".nii", ".nii.gz")
+    NUMPY = (".npy",)
+    OTHER_PICTURE = (".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm")
+
+
+def split_name(path: Path) -> tuple[str, str]:
+    """A file's stem and its lower-case extension, of which `.nii.gz` is one."""
+    known = (suffix for kind in Format for suffix in kind.value)
+    matches = [suffix for suffix in known if path.name.lower().endswith(suffix)]
+    suffix = max(matches, key=len, default=path.suffix.lower())
+    return path.name[: len(path.name) - len(suffix)], suffix
+
+
+def format_of(path: Path) -> Format | None:
+    """The format that the name's extension stands for, if any."""
+    _, suffix = split_name(path)
+    return next((kind for kind in Format if suffix in kind.value), None)
+
+
+def is_image_name(path: Path) -> bool:
+    """Whether the name has the extension of a format that can be read."""
+    return format_of(path) is not None

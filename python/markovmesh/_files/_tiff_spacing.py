@@ -1,0 +1,74 @@
+"""The physical size of a TIFF's pixels, from OME, ImageJ or the resolution tags."""
+
+import math
+from typing import Any
+
+import tifffile
+
+_MICROMETRE = "µm"
+_MICROMETRE_SPELLINGS = {"micron", "microns", "um", "μm", "\\u00B5m"}
+_METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, _MICROMETRE: 1e-6, "nm": 1e-9, "Å": 1e-10}
+_RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: _MICROMETRE}
+# What programs write when they know nothing about the size.
+_PLACEHOLDER_RESOLUTIONS = (1, 72, 96)
+
+Sizes = list[tuple[float, str]]
+
+
+def pixel_size(
+    tiff: Any, page: Any, *, is_volume: bool
+) -> tuple[tuple[float, ...] | None, str | None]:
+    """The spacing along each spatial axis and its unit, or None twice if any is unknown."""
+    if tiff.is_ome:
+        sizes = _from_ome(tiff.ome_metadata)
+    elif tiff.is_imagej:
+        sizes = _from_imagej(tiff.imagej_metadata, page)
+    else:
+        sizes = _from_resolution(page)
+    sizes = [
+        (size, _MICROMETRE if unit in _MICROMETRE_SPELLINGS else unit)
+        for size, unit in sizes[0 if is_volume else 1 :]
+    ]
+    unit = sizes[-1][1]
+    spacing = tuple(
+        size if own == unit else size * _METRES.get(own, math.nan) / _METRES.get(unit, math.nan)
+        for size, own in sizes
+    )
+    if unit in ("", "pixel", "pixels") or not all(0 < size < math.inf for size in spacing):
+        return None, None
+    return spacing, unit
+
+
+def _from_ome(xml: str) -> Sizes:
+    images = tifffile.xml2dict(xml)["OME"].get("Image", {})
+    pixels = (images[0] if isinstance(images, list) else images).get("Pixels", {})
+    return [
+        (
+            float(pixels.get(f"PhysicalSize{axis}", math.nan)),
+            pixels.get(f"PhysicalSize{axis}Unit", _MICROMETRE),
+        )
+        for axis in "ZYX"
+    ]
+
+
+def _from_imagej(metadata: dict[str, Any], page: Any) -> Sizes:
+    unit = str(metadata.get("unit", ""))
+    height, width = _reciprocal_resolution(page)
+    return [
+        (abs(float(metadata.get("spacing", 1))), str(metadata.get("zunit", unit))),
+        (height, str(metadata.get("yunit", unit))),
+        (width, unit),
+    ]
+
+
+def _from_resolution(page: Any) -> Sizes:
+    height, width = _reciprocal_resolution(page)
+    unit = _RESOLUTION_UNITS.get(page.resolutionunit, "")
+    if any(math.isclose(width * value, 1, rel_tol=1e-3) for value in _PLACEHOLDER_RESOLUTIONS):
+        unit = ""
+    return [(math.nan, unit), (height, unit), (width, unit)]
+
+
+def _reciprocal_resolution(page: Any) -> list[float]:
+    fractions = [page.tags.valueof(tag, (0, 1)) for tag in ("YResolution", "XResolution")]
+    return [units / pixels if pixels else math.nan for pixels, units, *_ in fractions]

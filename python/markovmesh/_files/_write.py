@@ -1,0 +1,205 @@
+"""Writing labels and pictures, in the format that the name asks for."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _geotiff, _nifti
+from ._atomic import atomic_write
+from ._colours import label_colours
+from ._formats import Format, format_of, split_name
+from ._limits import describe_shape
+from ._raster import Raster, StrPath, looks_like_channels
+from ._read import read
+
+LABEL_FORMATS = (Format.PNG, Format.TIFF, Format.NIFTI, Format.NUMPY)
+IMAGE_FORMATS = (*LABEL_FORMATS, Format.JPEG)
+_PICTURE_DTYPES = {Format.PNG: ("uint8", "uint16"), Format.JPEG: ("uint8",)}
+_LARGEST_LABEL = 2**31 - 1
+
+
+def write_labels(
+    path: StrPath, labels: ArrayLike, *, like: StrPath | Raster | None = None, first_label: int = 0
+) -> None:
+    """Write labels so that the file's values are the labels, and a viewer shows colours.
+
+    Parameters
+    ----------
+    path
+        Ends in `.png`, `.tif`, `.nii`, `.nii.gz` or `.npy`. It is replaced atomically.
+    labels
+        Whole numbers, shaped ([depth,] rows, cols). Sites that are -1 or masked are missing.
+    like
+        The image file whose georeferencing, affine or pixel size the output keeps.
+    first_label
+        With 0, missing sites are the no-data value 255 (65535 for larger labels), or -1 in NIfTI
+        and `.npy`. With 1, every label is raised by one and missing sites are 0.
+    """
+    path = Path(path)
+    kind = checked_format(path, LABEL_FORMATS, "labels")
+    if first_label not in (0, 1):
+        raise ValueError(f"first_label is {first_label!r}; it must be 0 or 1")
+    values, missing = _checked_labels(labels)
+    dtype = _label_dtype(kind, int(values.max()), first_label, bool(missing.any()))
+    nodata = 0 if first_label else -1 if dtype.kind == "i" else int(np.iinfo(dtype).max)
+    values = values.astype(dtype)
+    values += first_label
+    values[missing] = nodata
+    palette = _palette(first_label) if dtype == np.uint8 else None
+    raster = _placed(path, kind, Raster(values, has_channels=False), _source(like))
+    if kind is Format.PNG:
+        check_fits(path, values.shape, 1, dtype)
+
+    with atomic_write(path) as temporary:
+        if kind is Format.PNG:
+            from . import _pillow
+
+            _pillow.write_label_png(temporary, values, palette, nodata if missing.any() else None)
+        elif kind is Format.TIFF:
+            _write_tiff(temporary, raster, nodata=nodata, palette=palette)
+        elif kind is Format.NIFTI:
+            _nifti.write(temporary, raster, is_labels=True)
+        else:
+            np.save(temporary, values)
+
+
+def write_image(path: StrPath, array: ArrayLike, *, like: StrPath | Raster | None = None) -> None:
+    """Write a picture or probabilities, shaped ([depth,] rows, cols[, channels]), unscaled.
+
+    `like` is the image whose place the output keeps. It also says whether three axes are a
+    volume; without it, they are if the last is longer than 4. Masked values become NaN or
+    transparent where the format has either, and otherwise 0.
+    """
+    path = Path(path)
+    kind = checked_format(path, IMAGE_FORMATS, "images")
+    values = np.asanyarray(array)
+    if values.dtype.kind not in "biuf" or values.ndim not in (2, 3, 4) or not values.size:
+        raise ValueError(f"{values.dtype} values of shape {values.shape} are not an image")
+    if values.dtype == bool:
+        values = values * np.uint8(255)
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    source = _source(like)
+    has_channels = values.ndim == 4 or looks_like_channels(values.shape)
+    if source is not None:
+        has_channels = values.ndim > len(source.shape)
+    raster = _placed(path, kind, Raster(values, has_channels), source)
+    check_fits(path, raster.shape, raster.planes.shape[-1], values.dtype)
+
+    with atomic_write(path) as temporary:
+        if kind is Format.TIFF:
+            _write_tiff(temporary, raster)
+        elif kind is Format.NIFTI:
+            _nifti.write(temporary, raster)
+        elif kind is Format.NUMPY:
+            np.save(temporary, np.ma.filled(values, np.nan if values.dtype.kind == "f" else 0))
+        else:
+            from . import _pillow
+
+            write = _pillow.write_png if kind is Format.PNG else _pillow.write_jpeg
+            write(temporary, raster.planes)
+
+
+def checked_format(path: Path, formats: tuple[Format, ...], content: str) -> Format:
+    """The format that `path` asks for, which must be one of `formats`."""
+    kind = format_of(path)
+    if kind is None or kind not in formats:
+        raise ValueError(
+            f"{path}: {content} cannot be written in this format; end the name in one of "
+            + ", ".join(choice.value[0] for choice in formats)
+        )
+    return kind
+
+
+def check_fits(path: Path, shape: tuple[int, ...], channels: int, dtype: np.dtype[Any]) -> None:
+    """Refuse what a PNG or a JPEG cannot hold, given the spatial shape."""
+    kind = format_of(path)
+    if kind not in _PICTURE_DTYPES:
+        return
+    if len(shape) > 2:
+        problem = f"a volume ({describe_shape(shape)})"
+    elif channels not in (1, 3):
+        problem = f"{channels} channels"
+    elif dtype.name not in _PICTURE_DTYPES[kind]:
+        problem = f"{dtype.name} values"
+    else:
+        return
+    raise ValueError(f"{path}: {kind.name} cannot hold {problem}; end the name in .tif")
+
+
+def _checked_labels(labels: ArrayLike) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The labels with 0 at the missing sites, and where those are."""
+    array = np.asanyarray(labels)
+    if array.dtype.kind not in "biu":
+        raise TypeError(f"labels have dtype {array.dtype}; convert them to integers")
+    if array.ndim not in (2, 3) or not array.size:
+        raise ValueError(f"labels have shape {array.shape}; they must be ([depth,] rows, cols)")
+    missing = np.ma.getmaskarray(array) | (np.ma.getdata(array) == -1)
+    values = np.where(missing, 0, np.ma.getdata(array))
+    if values.min() < 0 or values.max() >= _LARGEST_LABEL:
+        raise ValueError(
+            f"labels run from {values.min()} to {values.max()}; they must be from 0 to "
+            f"{_LARGEST_LABEL - 1}, or -1 for a missing site"
+        )
+    return values, missing
+
+
+def _label_dtype(kind: Format, largest: int, first_label: int, has_missing: bool) -> np.dtype[Any]:
+    """The smallest dtype that holds the labels and, if one is needed, a value for missing sites."""
+    is_signed = first_label == 0 and kind in (Format.NIFTI, Format.NUMPY)
+    needs_spare = first_label == 1 or has_missing or kind is Format.TIFF
+    choices = (np.int16,) if is_signed else (np.uint8, np.uint16)
+    fitting = (dtype for dtype in choices if largest + needs_spare <= np.iinfo(dtype).max)
+    return np.dtype(next(fitting, np.int32))
+
+
+def _palette(first_label: int) -> NDArray[np.uint8]:
+    """A label has the same colour however it is numbered, and missing sites are black."""
+    colours = np.vstack([label_colours(255), np.zeros(3, np.uint8)])
+    return np.roll(colours, first_label, axis=0)
+
+
+def _source(like: StrPath | Raster | None) -> Raster | None:
+    return like if like is None or isinstance(like, Raster) else read(like)
+
+
+def _placed(path: Path, kind: Format, raster: Raster, source: Raster | None) -> Raster:
+    """`raster` with the place and the pixel size of `source`."""
+    # An array that does not name its axes has no place to keep either.
+    if source is None or source.has_channels is None:
+        return raster
+    if raster.shape != source.shape:
+        raise ValueError(
+            f"{path} would be {describe_shape(raster.shape)} but {source.name} is "
+            f"{describe_shape(source.shape)}; `like` must be the image that it was made from"
+        )
+    for place, what, keeper in (
+        (source.georeference, "georeferencing", Format.TIFF),
+        (source.nifti_header, "affine", Format.NIFTI),
+    ):
+        if place is not None and kind is not keeper:
+            warnings.warn(
+                f"{path} does not keep the {what} of {source.name}; to keep it, end the name "
+                f"in {keeper.value[0]}",
+                stacklevel=3,
+            )
+    return replace(source, values=raster.values, has_channels=raster.has_channels)
+
+
+def _write_tiff(
+    path: Path,
+    raster: Raster,
+    *,
+    nodata: int | None = None,
+    palette: NDArray[np.uint8] | None = None,
+) -> None:
+    if raster.georeference is not None:
+        _geotiff.write(path, raster, nodata=nodata, palette=palette)
+    else:
+        from . import _tiff_writer
+
+        is_ome = split_name(path)[1].startswith(".ome")
+        _tiff_writer.write(path, raster, nodata=nodata, palette=palette, is_ome=is_ome)
