@@ -1,0 +1,98 @@
+//! Colour spaces, from sRGB in 0 to 1 under the D65 white.
+
+use fearless_simd::{dispatch, f32x8, prelude::*};
+use fearless_simd_macros::simd;
+use rayon::prelude::*;
+
+use super::{Features, features};
+use crate::error::check_shape;
+use crate::grid::pack;
+use crate::runtime::filled;
+use crate::simd::{LANES, Lanes, exp, ln, splat};
+use crate::{Result, Runtime, Sites};
+
+/// A space in which lightness is apart from colour.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ColourSpace {
+    /// Luma and colour differences of ITU-R BT.601, with Y in 0 to 1.
+    Yuv,
+    /// CIE L\*a\*b\*, with L in 0 to 100.
+    Lab,
+    /// CIE L\*u\*v\*, with L in 0 to 100.
+    Luv,
+}
+
+const TO_YUV: [[f32; 3]; 3] =
+    [[0.299, 0.587, 0.114], [-0.147_141, -0.288_869, 0.436_01], [0.614_975, -0.514_965, -0.100_01]];
+/// Linear sRGB to XYZ, each row divided by the white's value.
+const TO_XYZ: [[f32; 3]; 3] = [
+    [0.433_95, 0.376_21, 0.189_84],
+    [0.212_673, 0.715_152, 0.072_175],
+    [0.017_757, 0.109_468, 0.872_775],
+];
+const WHITE: [f32; 3] = [0.950_47, 1.0, 1.088_83];
+
+#[inline(always)]
+fn transform<S: Simd>(matrix: &[[f32; 3]; 3], [a, b, c]: [f32x8<S>; 3]) -> [f32x8<S>; 3] {
+    let [x, y, z] = matrix;
+    [a * x[0] + b * x[1] + c * x[2], a * y[0] + b * y[1] + c * y[2], a * z[0] + b * z[1] + c * z[2]]
+}
+
+#[inline(always)]
+fn linearise<S: Simd>(simd: S, value: f32x8<S>) -> f32x8<S> {
+    let curve = exp(simd, ln(simd, (value.max(0.04).min(1e6) + 0.055) * (1.0 / 1.055)) * 2.4);
+    value.simd_gt(0.04045).select(curve, value * (1.0 / 12.92))
+}
+
+/// The cube root with a linear foot, on which CIE lightness is built.
+#[inline(always)]
+fn compress<S: Simd>(simd: S, value: f32x8<S>) -> f32x8<S> {
+    let root = exp(simd, ln(simd, value.max(0.008)) * (1.0 / 3.0));
+    value.simd_gt(216.0 / 24389.0).select(root, value.mul_add(841.0 / 108.0, 4.0 / 29.0))
+}
+
+#[simd]
+fn convert<S: Simd>(simd: S, space: ColourSpace, pixels: &mut [[Lanes; 3]]) {
+    for pixel in pixels {
+        let [r, g, b] = [pixel[0].load(simd), pixel[1].load(simd), pixel[2].load(simd)];
+        let converted = if space == ColourSpace::Yuv {
+            transform(&TO_YUV, [r, g, b])
+        } else {
+            let [x, y, z] =
+                transform(&TO_XYZ, [linearise(simd, r), linearise(simd, g), linearise(simd, b)]);
+            let root = compress(simd, y);
+            let lightness = root.mul_add(116.0, -16.0);
+            if space == ColourSpace::Lab {
+                [lightness, (compress(simd, x) - root) * 500.0, (root - compress(simd, z)) * 200.0]
+            } else {
+                let sum = (x * WHITE[0] + y * 15.0 + z * (3.0 * WHITE[2])).max(1e-12);
+                let white = WHITE[0] + 15.0 + 3.0 * WHITE[2];
+                let u = x * (4.0 * WHITE[0]) / sum - 4.0 * WHITE[0] / white;
+                let v = y * 9.0 / sum - 9.0 / white;
+                [lightness, lightness * u * 13.0, lightness * v * 13.0]
+            }
+        };
+        let missing = (r + g + b).is_nan();
+        for (out, value) in pixel.iter_mut().zip(converted) {
+            out.store(missing.select(splat(simd, f32::NAN), value));
+        }
+    }
+}
+
+/// Converts three channels of sRGB. A site that lacks any of them becomes missing.
+pub fn convert_colour(runtime: &Runtime, rgb: Sites, space: ColourSpace) -> Result<Features> {
+    const CHUNK: usize = 3 * 4096;
+    check_shape("the channel axis of an RGB image", &[rgb.channels], &[3])?;
+    let mut values = filled(0.0, rgb.values.len())?;
+    let chunks = rgb.values.par_chunks(CHUNK).zip(values.par_chunks_mut(CHUNK));
+    chunks.try_for_each_init(Vec::new, |packed, (rgb, out)| {
+        pack(rgb, 3, packed);
+        let pixels = packed.as_chunks_mut().0;
+        dispatch!(runtime.level, simd => convert(simd, space, pixels));
+        for (site, out) in out.as_chunks_mut::<3>().0.iter_mut().enumerate() {
+            *out = std::array::from_fn(|channel| pixels[site / LANES][channel].0[site % LANES]);
+        }
+        runtime.check()
+    })?;
+    Ok(features(rgb.shape, 3, values))
+}

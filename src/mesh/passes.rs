@@ -1,0 +1,173 @@
+//! Whole decodings: scores in, labels out, one window at a time.
+
+use std::sync::Mutex;
+
+use fearless_simd::dispatch;
+use ndarray::{Array3, ArrayView3, Axis};
+use rayon::prelude::*;
+
+use super::decoder::{Plain, Trellis, sweep};
+use super::refine::refine;
+use super::votes::backtrack;
+use super::{Transitions, with_width};
+use crate::emissions::Emissions;
+use crate::error::check_shape;
+use crate::grid::{shaped, volume};
+use crate::runtime::{filled, resize};
+use crate::scores::Scores;
+use crate::{Label, Labels, MISSING, Result, Runtime, Sites, Window};
+
+/// A tile's side: its trellis stays in the processor's cache.
+const TILE: usize = 128;
+/// Sites decoded around a tile and then dropped, so that its edges see their context.
+const MARGIN: usize = 8;
+
+/// How to decode.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Plan {
+    /// Decode in overlapping tiles, in parallel, instead of as one window.
+    pub tiled: bool,
+    /// Then decode each row and column again, which never lowers the joint probability.
+    pub refine: bool,
+    /// Also measure each site's ambiguity.
+    pub ambiguity: bool,
+}
+
+/// A labelling and what is known about it.
+#[derive(Debug, Clone)]
+pub struct Decoding {
+    /// `[1, rows, cols]`
+    pub labels: Labels,
+    /// The log of the joint probability of the labels and the sites (DeMenthon et al., eq. 5).
+    pub log_prob: f64,
+    /// `[1, rows, cols]`: the entropy, in nats, of the states that the backward paths reach.
+    pub ambiguity: Option<Array3<f32>>,
+}
+
+/// One thread's buffers, which hold the result of its last window.
+#[derive(Default)]
+struct Decoder {
+    scores: Scores,
+    trellis: Trellis,
+    labels: Vec<Label>,
+    ambiguity: Vec<f32>,
+}
+
+impl Decoder {
+    fn run(&mut self, runtime: &Runtime, table: &Transitions, plan: Plan) -> Result<()> {
+        let Self { scores, trellis, labels, ambiguity } = self;
+        let sites = volume(scores.shape);
+        trellis.reset(sites, table.states, table.width)?;
+        resize(labels, 0, sites)?;
+        ambiguity.clear();
+        resize(ambiguity, 0.0, if plan.ambiguity { sites } else { 0 })?;
+        with_width!(table.width, W => dispatch!(runtime.level, simd => {
+            let mut source = Plain::<W>::new(table, sites)?;
+            sweep(simd, runtime, &mut source, scores, trellis)?;
+            backtrack(simd, runtime, &source, trellis, scores.shape, labels, ambiguity)?;
+            if plan.refine {
+                refine::<_, W, false>(simd, runtime, table, scores, trellis, labels)?;
+                refine::<_, W, true>(simd, runtime, table, scores, trellis, labels)?;
+            }
+            Ok(())
+        }))
+    }
+
+    /// The log-probability of the transition into a site's label.
+    #[inline]
+    fn log_transition(&self, table: &Transitions, site: usize, col: usize) -> f64 {
+        let cols = self.scores.shape[2];
+        let left = if col > 0 { self.labels[site - 1] as usize } else { table.states };
+        let up = if site >= cols { self.labels[site - cols] as usize } else { table.states };
+        table.log_table[[left, up, self.labels[site] as usize]]
+    }
+}
+
+/// Approximately the most probable labels, given `log_emissions[row, col, state]`.
+///
+/// This is the published algorithm. It is exact on one row or one column.
+pub fn viterbi<T: Copy + Into<f64> + Sync>(
+    runtime: &Runtime,
+    log_emissions: ArrayView3<T>,
+    transitions: &Transitions,
+) -> Result<Decoding> {
+    let (rows, cols, _) = log_emissions.dim();
+    check_shape("log_emissions", log_emissions.shape(), &[rows, cols, transitions.states])?;
+    let (scores, _) = Scores::shifted(log_emissions.insert_axis(Axis(0)), transitions.width)?;
+    let mut decoder = Decoder { scores, ..Decoder::default() };
+    decoder.run(runtime, transitions, Plan { ambiguity: true, ..Plan::default() })?;
+    let mut log_prob = 0.0;
+    for row in 0..rows {
+        for col in 0..cols {
+            let site = row * cols + col;
+            let emission: f64 = log_emissions[[row, col, decoder.labels[site] as usize]].into();
+            log_prob += emission + decoder.log_transition(transitions, site, col);
+        }
+    }
+    let shape = [1, rows, cols];
+    let ambiguity = Some(shaped(shape, decoder.ambiguity));
+    Ok(Decoding { labels: shaped(shape, decoder.labels), log_prob, ambiguity })
+}
+
+/// Decodes a window of each flat image; sites outside the window serve as context. Missing sites
+/// get [`MISSING`] and add nothing to the log-probability.
+pub fn decode(
+    runtime: &Runtime,
+    emissions: &Emissions,
+    transitions: &Transitions,
+    images: &[(Sites, Window)],
+    plan: Plan,
+) -> Result<Vec<Decoding>> {
+    let mut tiles = Vec::new();
+    let mut outputs = Vec::new();
+    for (image, (sites, window)) in images.iter().enumerate() {
+        emissions.check(sites, transitions.states)?;
+        check_shape("the depth of a mesh", &sites.shape[..1], &[1])?;
+        window.check_inside(sites)?;
+        let [_, rows, cols] = window.shape;
+        // A thin image gets long tiles, so that every tile is worth a task.
+        let tile = [1, TILE * TILE / cols.min(TILE), TILE * TILE / rows.min(TILE)];
+        let tile = if plan.tiled { tile } else { window.shape };
+        tiles.extend(window.tiles(tile).map(|tile| (image, tile.clip(*window))));
+        let ambiguity = filled(0.0, if plan.ambiguity { rows * cols } else { 0 })?;
+        outputs.push(Mutex::new((filled(MISSING, rows * cols)?, ambiguity)));
+    }
+    let decode_tile = |(decoder, values): &mut (Decoder, Vec<f32>),
+                       &(image, tile): &(usize, Window)| {
+        let (sites, window) = images[image];
+        let context = tile.grow([0, MARGIN, MARGIN]).clip(sites.whole());
+        sites.crop(context, values)?;
+        decoder.scores.compute(runtime, emissions, values, context.shape, transitions.width)?;
+        decoder.run(runtime, transitions, plan)?;
+        let (labels, ambiguity) = &mut *outputs[image].lock().expect("no holder panics");
+        let mut log_prob = 0.0;
+        for run in tile.runs_in(context, window) {
+            let first_col = run.from % context.shape[2];
+            for step in 0..run.len {
+                let site = run.from + step;
+                if emissions.is_present(&values[site * sites.channels..]) {
+                    let label = decoder.labels[site];
+                    labels[run.to + step] = label;
+                    log_prob += f64::from(decoder.scores.get(site, label as usize))
+                        + decoder.log_transition(transitions, site, first_col + step);
+                    if plan.ambiguity {
+                        ambiguity[run.to + step] = decoder.ambiguity[site];
+                    }
+                }
+            }
+        }
+        Ok(log_prob)
+    };
+    let parts: Vec<f64> =
+        tiles.par_iter().map_init(Default::default, decode_tile).collect::<Result<_>>()?;
+    let finish = |(output, (_, window)): (Mutex<_>, &(Sites, Window))| {
+        let (labels, ambiguity) = output.into_inner().expect("no holder panics");
+        let ambiguity = plan.ambiguity.then(|| shaped(window.shape, ambiguity));
+        Decoding { labels: shaped(window.shape, labels), log_prob: 0.0, ambiguity }
+    };
+    let mut decodings: Vec<Decoding> = outputs.into_iter().zip(images).map(finish).collect();
+    for ((image, _), part) in tiles.iter().zip(parts) {
+        decodings[*image].log_prob += part;
+    }
+    Ok(decodings)
+}

@@ -1,0 +1,149 @@
+//! The mesh's transition table, and the bounds that let a decoder skip most of it.
+
+use std::sync::OnceLock;
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+use ndarray::{Array3, ArrayView1, ArrayView2, ArrayView3, s};
+
+use crate::Result;
+use crate::error::{check_logs, check_shape, check_values};
+use crate::simd::{LANES, Lanes, flat, flat_mut, splat};
+
+/// The most states that a mesh can have. Its table grows with the cube of the number.
+pub const MAX_STATES: usize = 128;
+
+/// `log P(state | left, up)`.
+///
+/// A neighbour outside the image counts as one more state, numbered last. So the first row, the
+/// first column and the first site need no code of their own.
+#[derive(Debug)]
+pub struct Transitions {
+    pub(crate) states: usize,
+    /// Vectors per row of the tables below.
+    pub(crate) width: usize,
+    /// `[left, up, state]`
+    pub(crate) log_table: Array3<f64>,
+    /// `[left, up, state]`
+    over_state: Vec<Lanes>,
+    /// `[up, state, left]`
+    over_left: Vec<Lanes>,
+    /// `[left, state, up]`
+    over_up: Vec<Lanes>,
+    /// `[state]`: the most that any pair of neighbours gives it.
+    ceiling: Vec<Lanes>,
+    /// `[left, up]`, made on first use because an image meets few of the pairs.
+    gains: Vec<OnceLock<Gains>>,
+}
+
+/// The most that any state can gain when the neighbours differ from one given pair. A rival that
+/// trails by more than this cannot change the maximum, so skipping it is exact.
+#[derive(Debug)]
+pub(crate) struct Gains {
+    /// By another left state alone.
+    pub left: Vec<Lanes>,
+    /// By another upper state alone.
+    pub up: Vec<Lanes>,
+    /// By any other pair.
+    pub both: f32,
+}
+
+impl Transitions {
+    /// Takes `log_transitions[left, up, state]`, `log_start[state]` for the first site, and
+    /// `[previous, state]` tables for the first row and the first column.
+    pub fn new(
+        log_transitions: ArrayView3<f64>,
+        log_start: ArrayView1<f64>,
+        log_first_row: ArrayView2<f64>,
+        log_first_col: ArrayView2<f64>,
+    ) -> Result<Self> {
+        let n = log_transitions.dim().2;
+        let allowed = |states| (1.0..=MAX_STATES as f64).contains(&states);
+        check_values("the number of states", [n as f64], "from 1 to 128", allowed)?;
+        check_shape("log_transitions", log_transitions.shape(), &[n, n, n])?;
+        check_shape("log_start", log_start.shape(), &[n])?;
+        check_shape("log_first_row", log_first_row.shape(), &[n, n])?;
+        check_shape("log_first_col", log_first_col.shape(), &[n, n])?;
+        check_logs("a value of log_transitions", log_transitions.iter().copied())?;
+        check_logs("a value of log_start", log_start.iter().copied())?;
+        check_logs("a value of log_first_row", log_first_row.iter().copied())?;
+        check_logs("a value of log_first_col", log_first_col.iter().copied())?;
+        let mut log_table = Array3::zeros([n + 1, n + 1, n]);
+        log_table.slice_mut(s![..n, ..n, ..]).assign(&log_transitions);
+        log_table.slice_mut(s![..n, n, ..]).assign(&log_first_row);
+        log_table.slice_mut(s![n, ..n, ..]).assign(&log_first_col);
+        log_table.slice_mut(s![n, n, ..]).assign(&log_start);
+
+        let width = n.div_ceil(LANES).next_power_of_two();
+        let pad = |table: ArrayView3<f64>| {
+            let mut padded = vec![Lanes::IMPOSSIBLE; table.len() / n * width];
+            for (out, row) in padded.chunks_mut(width).zip(table.rows()) {
+                for (out, &value) in flat_mut(out).iter_mut().zip(row) {
+                    *out = value.clamp(if value.is_finite() { -1e30 } else { value }, 1e30) as f32;
+                }
+            }
+            padded
+        };
+        let over_state = pad(log_table.view());
+        let mut ceiling = vec![Lanes::IMPOSSIBLE; width];
+        for row in over_state.chunks(width) {
+            for (top, &value) in flat_mut(&mut ceiling).iter_mut().zip(flat(row)) {
+                *top = if value > *top { value } else { *top };
+            }
+        }
+        Ok(Self {
+            states: n,
+            width,
+            over_left: pad(log_table.slice(s![..n, .., ..]).permuted_axes([1, 2, 0])),
+            over_up: pad(log_table.slice(s![.., ..n, ..]).permuted_axes([0, 2, 1])),
+            over_state,
+            ceiling,
+            gains: (0..(n + 1) * (n + 1)).map(|_| OnceLock::new()).collect(),
+            log_table,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn over_state<const W: usize>(&self, left: usize, up: usize) -> &[Lanes; W] {
+        &self.over_state.as_chunks().0[left * (self.states + 1) + up]
+    }
+
+    #[inline(always)]
+    pub(crate) fn over_left<const W: usize>(&self, up: usize, state: usize) -> &[Lanes; W] {
+        &self.over_left.as_chunks().0[up * self.states + state]
+    }
+
+    #[inline(always)]
+    pub(crate) fn over_up<const W: usize>(&self, left: usize, state: usize) -> &[Lanes; W] {
+        &self.over_up.as_chunks().0[left * self.states + state]
+    }
+
+    #[inline(always)]
+    pub(crate) fn gains<S: Simd>(&self, simd: S, left: usize, up: usize) -> &Gains {
+        self.gains[left * (self.states + 1) + up].get_or_init(|| self.find_gains(simd, left, up))
+    }
+
+    fn find_gains<S: Simd>(&self, simd: S, left: usize, up: usize) -> Gains {
+        let row = |i: usize, j: usize| &self.over_state[(i * (self.states + 1) + j) * self.width..];
+        let base = &row(left, up)[..self.width];
+        let none = vec![Lanes::IMPOSSIBLE; self.width];
+        let both = largest_gain(simd, &self.ceiling, base);
+        let mut gains = Gains { left: none.clone(), up: none, both };
+        for rival in 0..self.states {
+            flat_mut(&mut gains.left)[rival] = largest_gain(simd, row(rival, up), base);
+            flat_mut(&mut gains.up)[rival] = largest_gain(simd, row(left, rival), base);
+        }
+        gains
+    }
+}
+
+#[simd]
+fn largest_gain<S: Simd>(simd: S, rival: &[Lanes], base: &[Lanes]) -> f32 {
+    let mut largest = splat(simd, f32::NEG_INFINITY);
+    for (rival, base) in rival.iter().zip(base) {
+        // Where both are impossible the difference is NaN, which never compares as larger.
+        let gain = rival.load(simd) - base.load(simd);
+        largest = gain.simd_gt(largest).select(gain, largest);
+    }
+    largest.reduce_max()
+}
