@@ -1,0 +1,107 @@
+"""The extension module. Every image here has three axes, (depth, rows, cols), before any other."""
+
+from collections.abc import Sequence
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._types import Array, Floats, Labels, Mask, Shape, Sites
+
+__version__: str
+MAX_STATES: int
+
+_Pixels = tuple[Array, Mask | None]
+_Windows = Sequence[tuple[Shape, Shape]] | None
+#: Labels, their log-probability, and their ambiguity if it was asked for.
+_Decoding = tuple[Labels, float, Any]
+
+def scale(
+    images: Sequence[_Pixels],
+    offset: Floats,
+    step: Floats,
+    unit: Floats,
+    projection: tuple[Floats, Floats] | None,
+) -> list[Sites]: ...
+def survey(image: _Pixels, tile: Shape) -> tuple[NDArray[np.uint32], Floats]: ...
+def convert_colour(images: Sequence[Sites], space: str) -> list[Sites]: ...
+def block_dct(images: Sequence[Sites], side: int, count: int) -> list[Sites]: ...
+def despeckle(images: Sequence[Sites]) -> list[Sites]: ...
+def blur(images: Sequence[Sites], passes: int) -> list[Sites]: ...
+def kmeans_fit(points: Sites, count: int, starts: int, seed: int) -> Sites: ...
+def kmeans_assign(images: Sequence[Sites], centres: Sites) -> list[Labels]: ...
+def count_pairs(labels: Sequence[Labels], states: int) -> Floats: ...
+def count_triples(labels: Sequence[Labels], states: int) -> Floats: ...
+
+@final
+class Emissions:
+    @staticmethod
+    def gaussians(
+        log_weights: Floats,
+        means: Floats,
+        covariances: Floats,
+        loadings: Floats | None,
+        outlier_level: float | None,
+    ) -> Emissions: ...
+    @staticmethod
+    def histograms(log_density: Floats, low: Floats, high: Floats) -> Emissions: ...
+    @staticmethod
+    def given(states: int) -> Emissions: ...
+    def moments(self, images: Sequence[Sites], labels: Sequence[Labels]) -> Floats: ...
+
+@final
+class Mesh:
+    def __new__(
+        cls,
+        log_transitions: Floats,
+        log_start: Floats,
+        log_first_row: Floats,
+        log_first_col: Floats,
+    ) -> Mesh: ...
+    def viterbi(self, log_emissions: Array) -> _Decoding: ...
+    def decode(
+        self,
+        emissions: Emissions,
+        images: Sequence[Sites],
+        windows: _Windows = None,
+        *,
+        tiled: bool = False,
+        refine: bool = False,
+        ambiguity: bool = False,
+    ) -> list[_Decoding]: ...
+    def sample(self, shape: Shape, seed: int) -> Labels: ...
+
+@final
+class Tree:
+    def __new__(cls, log_transitions: Floats, log_start: Floats) -> Tree: ...
+    def viterbi(self, log_emissions: Array, parents: NDArray[np.uint8]) -> tuple[Labels, float]: ...
+    def posteriors(
+        self, log_emissions: Array, parents: NDArray[np.uint8]
+    ) -> tuple[Sites, float]: ...
+    def decode(
+        self, emissions: Emissions, images: Sequence[Sites], seed: int, *, ambiguity: bool = False
+    ) -> list[_Decoding]: ...
+    def sample(self, shape: Shape, tree_seed: int, seed: int) -> Labels: ...
+
+@final
+class Forest:
+    def __new__(
+        cls, log_transitions: Floats, log_start: Floats, weight: float, trees: int, seed: int
+    ) -> Forest: ...
+    def expect(
+        self,
+        emissions: Emissions,
+        patches: Sequence[Sites],
+        *,
+        cuts: Sequence[Sites] | None = None,
+        posteriors: bool = False,
+    ) -> tuple[Floats, Floats, float, list[Sites]]: ...
+    def predict(
+        self,
+        emissions: Emissions,
+        images: Sequence[Sites],
+        windows: _Windows = None,
+        *,
+        cuts: Sequence[Sites] | None = None,
+        probabilities: bool = False,
+    ) -> list[tuple[Labels, Any]]: ...

@@ -1,0 +1,171 @@
+//! Pixels to features, and k-means on them.
+
+use markovmesh::features::{self, ColourSpace, Features, Pixels, Projection, Scaling};
+use markovmesh::{Random, Runtime, Shape, Sites, kmeans};
+use numpy::{
+    IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2,
+    PyReadonlyArray3, PyReadonlyArray4,
+};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use rayon::prelude::*;
+
+use crate::arrays::{LabelsOut, SitesIn, SitesOut, all_sites};
+use crate::threads::run;
+
+#[derive(FromPyObject)]
+enum ValuesIn<'py> {
+    U8(PyReadonlyArray4<'py, u8>),
+    F32(PyReadonlyArray4<'py, f32>),
+    F64(PyReadonlyArray4<'py, f64>),
+    U16(PyReadonlyArray4<'py, u16>),
+    I16(PyReadonlyArray4<'py, i16>),
+}
+
+type PixelsIn<'py> = (ValuesIn<'py>, Option<PyReadonlyArray3<'py, bool>>);
+
+enum AnyPixels<'a> {
+    U8(Pixels<'a, u8>),
+    F32(Pixels<'a, f32>),
+    F64(Pixels<'a, f64>),
+    U16(Pixels<'a, u16>),
+    I16(Pixels<'a, i16>),
+}
+
+/// Evaluates `$body` for whichever type `$value`, one of the two enums above, holds.
+macro_rules! each_type {
+    ($kind:ident, $value:expr, $inner:ident => $body:expr $(, wrapped in $outer:ident)?) => {
+        each_type!(@arms $kind, $value, $inner, $body, [$($outer)?], U8 F32 F64 U16 I16)
+    };
+    (@arms $kind:ident, $value:expr, $inner:ident, $body:expr, [], $($name:ident)*) => {
+        match $value { $($kind::$name($inner) => $body,)* }
+    };
+    (@arms $kind:ident, $value:expr, $inner:ident, $body:expr, [$outer:ident], $($name:ident)*) => {
+        match $value { $($kind::$name($inner) => $outer::$name($body),)* }
+    };
+}
+
+fn pixels<'a>((values, valid): &'a PixelsIn) -> AnyPixels<'a> {
+    let valid = valid.as_ref().map(|valid| valid.as_array());
+    each_type!(ValuesIn, values, array => Pixels { values: array.as_array(), valid }, wrapped in AnyPixels)
+}
+
+/// Applies one kernel to each of several images, in parallel.
+pub fn map_images<'py, I: Sync>(
+    py: Python<'py>,
+    images: &[I],
+    kernel: impl Fn(&Runtime, &I) -> markovmesh::Result<Features> + Send + Sync,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    let results: Vec<Features> =
+        run(py, |runtime| images.par_iter().map(|i| kernel(runtime, i)).collect())?;
+    Ok(results.into_iter().map(|features| features.into_pyarray(py)).collect())
+}
+
+#[pyfunction]
+fn scale<'py>(
+    py: Python<'py>,
+    images: Vec<PixelsIn>,
+    offset: PyReadonlyArray1<f64>,
+    step: PyReadonlyArray1<f64>,
+    unit: PyReadonlyArray1<f64>,
+    projection: Option<(PyReadonlyArray2<f64>, PyReadonlyArray1<f64>)>,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    let [offset, step, unit] = [offset, step, unit].map(|array| array.as_array().to_owned());
+    let projection = projection.map(|(basis, weights)| Projection {
+        basis: basis.as_array().to_owned(),
+        weights: weights.as_array().to_owned(),
+    });
+    let (scaling, images) =
+        (Scaling { offset, step, unit, projection }, images.iter().map(pixels).collect::<Vec<_>>());
+    map_images(
+        py,
+        &images,
+        |runtime, image| each_type!(AnyPixels, image, p => scaling.apply(runtime, *p)),
+    )
+}
+
+type SurveyOut<'py> = (Bound<'py, PyArray1<u32>>, Bound<'py, PyArray3<f64>>);
+
+#[pyfunction]
+fn survey<'py>(py: Python<'py>, image: PixelsIn, tile: Shape) -> PyResult<SurveyOut<'py>> {
+    let image = pixels(&image);
+    let survey =
+        run(py, |runtime| each_type!(AnyPixels, image, p => features::survey(runtime, p, tile)))?;
+    Ok((survey.counts.into_pyarray(py), survey.ranges.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn convert_colour<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    space: &str,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    let space = match space {
+        "yuv" => ColourSpace::Yuv,
+        "lab" => ColourSpace::Lab,
+        "luv" => ColourSpace::Luv,
+        _ => return Err(PyValueError::new_err(format!("unknown colour space {space:?}"))),
+    };
+    map_images(py, &all_sites(&images)?, |runtime, &rgb| {
+        features::convert_colour(runtime, rgb, space)
+    })
+}
+
+#[pyfunction]
+fn block_dct<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    side: usize,
+    count: usize,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &sites| {
+        features::block_dct(runtime, sites, side, count)
+    })
+}
+
+#[pyfunction]
+fn despeckle<'py>(py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |_, &sites| features::despeckle(sites))
+}
+
+#[pyfunction]
+fn blur<'py>(py: Python<'py>, images: Vec<SitesIn>, passes: usize) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |_, &sites| features::blur(sites, passes))
+}
+
+#[pyfunction]
+fn kmeans_fit<'py>(
+    py: Python<'py>,
+    points: PyReadonlyArray2<f32>,
+    count: usize,
+    starts: usize,
+    seed: u64,
+) -> PyResult<Bound<'py, PyArray2<f32>>> {
+    let points = points.as_array();
+    Ok(run(py, |runtime| kmeans::fit(runtime, points, count, starts, Random::new(seed)))?
+        .into_pyarray(py))
+}
+
+#[pyfunction]
+fn kmeans_assign<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    centres: PyReadonlyArray2<f32>,
+) -> PyResult<Vec<LabelsOut<'py>>> {
+    let (images, centres) = (all_sites(&images)?, centres.as_array());
+    let labels: Vec<_> = run(py, |runtime| {
+        images.par_iter().map(|&sites: &Sites| kmeans::assign(runtime, sites, centres)).collect()
+    })?;
+    Ok(labels.into_iter().map(|labels| labels.into_pyarray(py)).collect())
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(scale, module)?)?;
+    module.add_function(wrap_pyfunction!(survey, module)?)?;
+    module.add_function(wrap_pyfunction!(convert_colour, module)?)?;
+    module.add_function(wrap_pyfunction!(block_dct, module)?)?;
+    module.add_function(wrap_pyfunction!(despeckle, module)?)?;
+    module.add_function(wrap_pyfunction!(blur, module)?)?;
+    module.add_function(wrap_pyfunction!(kmeans_fit, module)?)?;
+    module.add_function(wrap_pyfunction!(kmeans_assign, module)?)
+}

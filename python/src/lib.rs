@@ -1,0 +1,20 @@
+//! The extension module `markovmesh._native`: arrays in, the GIL released, errors out.
+
+mod arrays;
+mod emissions;
+mod features;
+mod mesh;
+mod threads;
+mod tree;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("MAX_STATES", markovmesh::mesh::MAX_STATES)?;
+    emissions::register(module)?;
+    features::register(module)?;
+    mesh::register(module)?;
+    tree::register(module)
+}

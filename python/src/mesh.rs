@@ -1,0 +1,93 @@
+//! The Markov mesh.
+
+use markovmesh::Random;
+use markovmesh::mesh::{self, Decoding, Plan, Transitions};
+use markovmesh::ndarray::Axis;
+use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3};
+use pyo3::prelude::*;
+
+use crate::arrays::{
+    DecodingOut, LabelsIn, LabelsOut, ScoresIn, SitesIn, WindowsIn, all_labels, windowed,
+};
+use crate::emissions::Emissions;
+use crate::threads::{raise, run};
+
+fn unpack(py: Python, decoding: Decoding) -> DecodingOut {
+    let ambiguity = decoding.ambiguity.map(|ambiguity| ambiguity.into_pyarray(py));
+    (decoding.labels.into_pyarray(py), decoding.log_prob, ambiguity)
+}
+
+#[pyclass(frozen, module = "markovmesh._native")]
+pub struct Mesh(pub Transitions);
+
+#[pymethods]
+impl Mesh {
+    #[new]
+    fn new(
+        log_transitions: PyReadonlyArray3<f64>,
+        log_start: PyReadonlyArray1<f64>,
+        log_first_row: PyReadonlyArray2<f64>,
+        log_first_col: PyReadonlyArray2<f64>,
+    ) -> PyResult<Self> {
+        let (row, col) = (log_first_row.as_array(), log_first_col.as_array());
+        Transitions::new(log_transitions.as_array(), log_start.as_array(), row, col)
+            .map(Self)
+            .map_err(raise)
+    }
+
+    fn viterbi<'py>(&self, py: Python<'py>, log_emissions: ScoresIn) -> PyResult<DecodingOut<'py>> {
+        let decoding = match &log_emissions {
+            ScoresIn::Single(scores) => {
+                let scores = scores.as_array().remove_axis(Axis(0));
+                run(py, |runtime| mesh::viterbi(runtime, scores, &self.0))
+            }
+            ScoresIn::Double(scores) => {
+                let scores = scores.as_array().remove_axis(Axis(0));
+                run(py, |runtime| mesh::viterbi(runtime, scores, &self.0))
+            }
+        };
+        Ok(unpack(py, decoding?))
+    }
+
+    #[pyo3(signature = (emissions, images, windows=None, *, tiled=false, refine=false, ambiguity=false))]
+    fn decode<'py>(
+        &self,
+        emissions: &Bound<'py, Emissions>,
+        images: Vec<SitesIn>,
+        windows: WindowsIn,
+        tiled: bool,
+        refine: bool,
+        ambiguity: bool,
+    ) -> PyResult<Vec<DecodingOut<'py>>> {
+        let (py, emissions) = (emissions.py(), &emissions.get().0);
+        let (images, plan) = (windowed(&images, windows)?, Plan { tiled, refine, ambiguity });
+        let decodings =
+            run(py, |runtime| mesh::decode(runtime, emissions, &self.0, &images, plan))?;
+        Ok(decodings.into_iter().map(|decoding| unpack(py, decoding)).collect())
+    }
+
+    fn sample<'py>(
+        &self,
+        py: Python<'py>,
+        shape: [usize; 2],
+        seed: u64,
+    ) -> PyResult<LabelsOut<'py>> {
+        Ok(run(py, |runtime| mesh::sample(runtime, &self.0, shape, Random::new(seed)))?
+            .into_pyarray(py))
+    }
+}
+
+#[pyfunction]
+fn count_triples<'py>(
+    py: Python<'py>,
+    labels: Vec<LabelsIn>,
+    states: usize,
+) -> PyResult<Bound<'py, PyArray3<f64>>> {
+    let labels = all_labels(&labels);
+    Ok(run(py, |_| mesh::count_triples(&labels, states))?.into_pyarray(py))
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Mesh>()?;
+    module.add_function(wrap_pyfunction!(count_triples, module)?)
+}

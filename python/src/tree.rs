@@ -1,0 +1,198 @@
+//! Dependency trees, one at a time and averaged.
+
+use markovmesh::ndarray::{Array1, Array3};
+use markovmesh::tree::{self, Scene};
+use markovmesh::{Random, Runtime, Shape};
+use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray3};
+use pyo3::prelude::*;
+use rayon::prelude::*;
+
+use crate::arrays::{
+    DecodingOut, LabelsOut, ScoresIn, SitesIn, SitesOut, WindowsIn, all_sites, windowed,
+};
+use crate::emissions::Emissions;
+use crate::threads::{raise, run};
+
+/// Tables for single trees, which are given or drawn from a seed.
+#[pyclass(frozen, module = "markovmesh._native")]
+struct Tree {
+    log_transitions: Array3<f64>,
+    log_start: Array1<f64>,
+}
+
+impl Tree {
+    fn on(&self, parents: markovmesh::ndarray::ArrayView3<u8>) -> markovmesh::Result<tree::Tree> {
+        tree::Tree::new(self.log_transitions.view(), self.log_start.view(), parents)
+    }
+
+    fn drawn(&self, shape: Shape, random: Random) -> markovmesh::Result<tree::Tree> {
+        self.on(tree::random_parents(shape, random)?.view())
+    }
+}
+
+/// Calls a method of the tree on `$parents` with scores of either precision.
+macro_rules! solve {
+    ($py:expr, $tables:expr, $parents:expr, $scores:expr, $method:ident) => {{
+        let parents = $parents.as_array();
+        match &$scores {
+            ScoresIn::Single(scores) => {
+                let scores = scores.as_array();
+                run($py, |runtime| $tables.on(parents)?.$method(runtime, scores))
+            }
+            ScoresIn::Double(scores) => {
+                let scores = scores.as_array();
+                run($py, |runtime| $tables.on(parents)?.$method(runtime, scores))
+            }
+        }
+    }};
+}
+
+#[pymethods]
+impl Tree {
+    #[new]
+    fn new(log_transitions: PyReadonlyArray3<f64>, log_start: PyReadonlyArray1<f64>) -> Self {
+        Self {
+            log_transitions: log_transitions.as_array().to_owned(),
+            log_start: log_start.as_array().to_owned(),
+        }
+    }
+
+    fn viterbi<'py>(
+        &self,
+        py: Python<'py>,
+        log_emissions: ScoresIn,
+        parents: PyReadonlyArray3<u8>,
+    ) -> PyResult<(LabelsOut<'py>, f64)> {
+        let (labels, log_prob) = solve!(py, self, parents, log_emissions, viterbi)?;
+        Ok((labels.into_pyarray(py), log_prob))
+    }
+
+    fn posteriors<'py>(
+        &self,
+        py: Python<'py>,
+        log_emissions: ScoresIn,
+        parents: PyReadonlyArray3<u8>,
+    ) -> PyResult<(SitesOut<'py>, f64)> {
+        let (probabilities, log_likelihood) = solve!(py, self, parents, log_emissions, posteriors)?;
+        Ok((probabilities.into_pyarray(py), log_likelihood))
+    }
+
+    /// Decodes each image on a tree of its own.
+    #[pyo3(signature = (emissions, images, seed, *, ambiguity=false))]
+    fn decode<'py>(
+        &self,
+        emissions: &Bound<'py, Emissions>,
+        images: Vec<SitesIn>,
+        seed: u64,
+        ambiguity: bool,
+    ) -> PyResult<Vec<DecodingOut<'py>>> {
+        let (py, emissions, images) = (emissions.py(), &emissions.get().0, all_sites(&images)?);
+        let decode = |runtime: &Runtime, index: usize| {
+            let tree = self.drawn(images[index].whole().shape, Random::new(seed).branch(index))?;
+            tree.decode(runtime, emissions, images[index], ambiguity)
+        };
+        let decodings: Vec<_> = run(py, |runtime| {
+            (0..images.len()).into_par_iter().map(|i| decode(runtime, i)).collect()
+        })?;
+        let unpack = |decoding: tree::TreeDecoding| {
+            let ambiguity = decoding.ambiguity.map(|ambiguity| ambiguity.into_pyarray(py));
+            (decoding.labels.into_pyarray(py), decoding.log_prob, ambiguity)
+        };
+        Ok(decodings.into_iter().map(unpack).collect())
+    }
+
+    /// Draws states on the tree that `decode` uses for its first image.
+    fn sample<'py>(
+        &self,
+        py: Python<'py>,
+        shape: Shape,
+        tree_seed: u64,
+        seed: u64,
+    ) -> PyResult<LabelsOut<'py>> {
+        let labels = run(py, |runtime| {
+            self.drawn(shape, Random::new(tree_seed).branch(0))?.sample(runtime, Random::new(seed))
+        })?;
+        Ok(labels.into_pyarray(py))
+    }
+}
+
+fn scenes<'a>(
+    images: &'a [SitesIn],
+    windows: WindowsIn,
+    cuts: &'a Option<Vec<SitesIn>>,
+) -> PyResult<Vec<Scene<'a>>> {
+    let mut cuts = all_sites(cuts.as_deref().unwrap_or_default())?.into_iter();
+    let scene = |(sites, window)| Scene { sites, cuts: cuts.next(), window };
+    Ok(windowed(images, windows)?.into_iter().map(scene).collect())
+}
+
+type Sums<'py> = Bound<'py, PyArray3<f64>>;
+
+#[pyclass(frozen, module = "markovmesh._native")]
+struct Forest {
+    forest: tree::Forest,
+    trees: usize,
+    random: Random,
+}
+
+#[pymethods]
+impl Forest {
+    #[new]
+    fn new(
+        log_transitions: PyReadonlyArray3<f64>,
+        log_start: PyReadonlyArray1<f64>,
+        weight: f64,
+        trees: usize,
+        seed: u64,
+    ) -> PyResult<Self> {
+        let forest = tree::Forest::new(log_transitions.as_array(), log_start.as_array(), weight);
+        Ok(Self { forest: forest.map_err(raise)?, trees, random: Random::new(seed) })
+    }
+
+    #[pyo3(signature = (emissions, patches, *, cuts=None, posteriors=false))]
+    fn expect<'py>(
+        &self,
+        emissions: &Bound<'py, Emissions>,
+        patches: Vec<SitesIn>,
+        cuts: Option<Vec<SitesIn>>,
+        posteriors: bool,
+    ) -> PyResult<(Sums<'py>, Sums<'py>, f64, Vec<SitesOut<'py>>)> {
+        let (py, emissions, patches) =
+            (emissions.py(), &emissions.get().0, scenes(&patches, None, &cuts)?);
+        let tree::Expectation { statistics, posteriors } = run(py, |runtime| {
+            self.forest.expect(runtime, emissions, &patches, self.trees, self.random, posteriors)
+        })?;
+        let posteriors = posteriors.into_iter().map(|array| array.into_pyarray(py)).collect();
+        let (moments, pairs) =
+            (statistics.moments.into_pyarray(py), statistics.pairs.into_pyarray(py));
+        Ok((moments, pairs, statistics.log_likelihood, posteriors))
+    }
+
+    #[pyo3(signature = (emissions, images, windows=None, *, cuts=None, probabilities=false))]
+    fn predict<'py>(
+        &self,
+        emissions: &Bound<'py, Emissions>,
+        images: Vec<SitesIn>,
+        windows: WindowsIn,
+        cuts: Option<Vec<SitesIn>>,
+        probabilities: bool,
+    ) -> PyResult<Vec<(LabelsOut<'py>, Option<SitesOut<'py>>)>> {
+        let (py, emissions, scenes) =
+            (emissions.py(), &emissions.get().0, scenes(&images, windows, &cuts)?);
+        let predictions = run(py, |runtime| {
+            self.forest.predict(runtime, emissions, &scenes, self.trees, self.random, probabilities)
+        })?;
+        let unpack = |prediction: tree::Prediction| {
+            (
+                prediction.labels.into_pyarray(py),
+                prediction.probabilities.map(|p| p.into_pyarray(py)),
+            )
+        };
+        Ok(predictions.into_iter().map(unpack).collect())
+    }
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Tree>()?;
+    module.add_class::<Forest>()
+}
