@@ -1,0 +1,214 @@
+"""Emission families: their parameters, and the update from one pass's moments."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from . import _native
+from ._types import Array, Floats, HasNative, Sites
+
+FAMILIES = ("diagonal", "full", "mixture", "histogram")
+_BINS = 256
+#: A state with less weight than this keeps its parameters.
+_EMPTY = 1e-3
+
+
+@dataclass(frozen=True)
+class Gaussians(HasNative):
+    """A mixture of Gaussians for each state."""
+
+    weights: Floats  #: (states, components)
+    centres: Floats  #: (states, components, channels)
+    #: (states, components, channels, 1) of variances, or (states, components, channels, channels)
+    covariances: Floats
+    #: (states, components, channels): how far a mean moves per unit of the shading field
+    loadings: Floats | None = None
+    #: The log-density of the heavy tail that takes outliers, if there is one.
+    outlier_level: float | None = None
+
+    @classmethod
+    def around(cls, means: Floats, *, full: bool, variance: float | Floats = 1.0) -> Self:
+        """One round Gaussian at each of `means` (states, channels)."""
+        states, channels = means.shape
+        shape = np.eye(channels) if full else np.ones((channels, 1))
+        covariances = np.tile(shape * np.reshape(variance, (-1, 1)), (states, 1, 1, 1))
+        return cls(np.ones((states, 1)), means[:, None].astype(np.float64), covariances)
+
+    @cached_property
+    def native(self) -> _native.Emissions:
+        channels = self.centres.shape[-1]
+        return _native.Emissions.gaussians(
+            np.log(np.maximum(self.weights, 1e-30)),
+            self.centres.reshape(-1, channels),
+            self.covariances.reshape(-1, *self.covariances.shape[2:]),
+            None if self.loadings is None else self.loadings.reshape(-1, channels),
+            self.outlier_level,
+        )
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.covariances.shape[-1] > 1)
+
+    @property
+    def means(self) -> Floats:
+        """(states, channels)"""
+        return np.asarray((self.weights[..., None] * self.centres).sum(axis=1))
+
+    @property
+    def matrices(self) -> Floats:
+        """(states, components, channels, channels)"""
+        return (
+            self.covariances if self.is_full else self.covariances * np.eye(self.centres.shape[-1])
+        )
+
+    @property
+    def spreads(self) -> Floats:
+        """(states, channels, channels): the covariance of each state's whole mixture."""
+        offsets = self.centres - self.means[:, None]
+        total = self.matrices + offsets[..., :, None] * offsets[..., None, :]
+        return np.asarray((self.weights[..., None, None] * total).sum(axis=1))
+
+    @property
+    def deviations(self) -> Floats:
+        """(states, components, channels)"""
+        diagonal = (
+            np.diagonal(self.covariances, 0, -2, -1) if self.is_full else self.covariances[..., 0]
+        )
+        return np.sqrt(diagonal)
+
+    def select(self, states: Array) -> Self:
+        return replace(
+            self,
+            weights=self.weights[states],
+            centres=self.centres[states],
+            covariances=self.covariances[states],
+            loadings=None if self.loadings is None else self.loadings[states],
+        )
+
+    def split(self, components: int) -> Self:
+        """Replace each single Gaussian by several, set along its spread."""
+        places = np.linspace(-0.8, 0.8, components)[:, None] if components > 1 else 0.0
+        return replace(
+            self,
+            weights=np.full((len(self.weights), components), 1 / components),
+            centres=self.centres + places * self.deviations,
+            covariances=np.repeat(self.covariances, components, axis=1),
+            loadings=None
+            if self.loadings is None
+            else np.repeat(self.loadings, components, axis=1),
+        )
+
+    def updated(self, moments: Floats, floor: Floats) -> Self:
+        """The maximum-likelihood parameters; the core documents the order of the sums."""
+        moments = moments.reshape(*self.centres.shape, -1)
+        counts = moments[..., 0]
+        is_empty = counts < _EMPTY
+        safe = np.maximum(counts, _EMPTY)
+        shift = np.where(is_empty, 0, moments[..., 1] / safe)
+        variances = np.maximum(moments[..., 2] / safe - shift**2, 0)
+        if self.is_full:
+            # A missing channel adds nothing to a product, which keeps the matrix positive.
+            root = np.sqrt(safe)
+            sums = shift * root
+            cross = np.tril(moments[..., 6:] - sums[..., :, None] * sums[..., None, :], -1)
+            cross = (cross + cross.swapaxes(-1, -2)) / (root[..., :, None] * root[..., None, :])
+            # Single-precision sums leave errors of about this share of the old deviations.
+            diagonal = variances + floor + 1e-5 * moments[..., 2] / safe
+            covariances = cross + diagonal[..., None] * np.eye(len(floor))
+        else:
+            covariances = np.maximum(variances, floor)[..., None]
+        covariances = np.where(
+            is_empty.all(axis=-1, keepdims=True)[..., None], self.covariances, covariances
+        )
+        totals = safe.max(axis=-1)
+        weights = totals / totals.sum(axis=1, keepdims=True)
+        return replace(self, weights=weights, centres=self.centres + shift, covariances=covariances)
+
+    def draw(self, labels: Array, rng: np.random.Generator) -> Floats:
+        """One observation (..., channels) for each label."""
+        drawn = np.empty((*labels.shape, self.centres.shape[-1]))
+        roots = np.linalg.cholesky(self.matrices)
+        for state, weights in enumerate(self.weights):
+            values = rng.standard_normal((np.count_nonzero(labels == state), drawn.shape[-1]))
+            components = rng.choice(len(weights), len(values), p=weights / weights.sum())
+            for component, root in enumerate(roots[state]):
+                chosen = components == component
+                values[chosen] = values[chosen] @ root.T + self.centres[state, component]
+            drawn[labels == state] = values
+        return drawn
+
+
+@dataclass(frozen=True)
+class Histograms(HasNative):
+    """A histogram for each state and channel."""
+
+    shares: Floats  #: (states, channels, bins)
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def flat(cls, states: int, patches: list[Sites]) -> Self:
+        """Even histograms whose bins cover all but the wildest of the values."""
+        values = np.concatenate([patch.reshape(-1, patch.shape[-1]) for patch in patches])
+        low, high = np.quantile(np.nan_to_num(values), [0.001, 0.999], axis=0).astype(np.float64)
+        room = np.maximum(0.05 * (high - low), 0.1)
+        return cls(np.full((states, len(low), _BINS), 1 / _BINS), low - room, high + room)
+
+    @cached_property
+    def native(self) -> _native.Emissions:
+        return _native.Emissions.histograms(np.log(self.shares / self._width), self.low, self.high)
+
+    @property
+    def _width(self) -> Floats:
+        return np.asarray((self.high - self.low)[:, None] / self.shares.shape[-1])
+
+    @property
+    def _centres(self) -> Floats:
+        return np.asarray(
+            self.low[:, None] + (np.arange(self.shares.shape[-1]) + 0.5) * self._width
+        )
+
+    @property
+    def means(self) -> Floats:
+        return np.asarray((self.shares * self._centres).sum(axis=-1))
+
+    @property
+    def deviations(self) -> Floats:
+        squares = (self._centres - self.means[..., None]) ** 2
+        return np.asarray(np.sqrt((self.shares * squares).sum(axis=-1)))
+
+    @property
+    def spreads(self) -> Floats:
+        return np.asarray(self.deviations[..., None] ** 2 * np.eye(len(self.low)))
+
+    def select(self, states: Array) -> Self:
+        return replace(self, shares=self.shares[states])
+
+    def updated(self, moments: Floats, floor: Floats) -> Self:
+        """The counts, smoothed by Silverman's rule so that no bin is empty by chance."""
+        bins = moments.shape[-1]
+        counts = np.maximum(moments.sum(axis=-1, keepdims=True), _EMPTY)
+        shares, places = moments / counts, np.arange(bins)
+        means = (shares * places).sum(axis=-1, keepdims=True)
+        variances = (shares * (places - means) ** 2).sum(axis=-1, keepdims=True)
+        blur = variances * np.maximum(counts, 1) ** -0.4 + floor[:, None] / self._width**2
+        response = np.exp(blur * (np.cos(2 * np.pi * np.fft.rfftfreq(2 * bins)) - 1))
+        smooth = np.fft.irfft(np.fft.rfft(shares, 2 * bins) * response)[..., :bins]
+        # A tail that falls with distance sends unseen values to the nearest state.
+        smooth = np.maximum(smooth, 0) + 1e-5 / (1 + (places - means) ** 2)
+        shares = smooth / smooth.sum(axis=-1, keepdims=True)
+        return replace(self, shares=np.where(counts > _EMPTY, shares, self.shares))
+
+    def draw(self, labels: Array, rng: np.random.Generator) -> Floats:
+        drawn = np.empty((*labels.shape, len(self.low)))
+        for state, channel in np.ndindex(self.shares.shape[:2]):
+            edges = np.linspace(self.low[channel], self.high[channel], self.shares.shape[-1] + 1)
+            below = np.concatenate([[0], np.cumsum(self.shares[state, channel])])
+            chosen = labels == state
+            drawn[chosen, channel] = np.interp(rng.random(np.count_nonzero(chosen)), below, edges)
+        return drawn
+
+
+Emissions = Gaussians | Histograms

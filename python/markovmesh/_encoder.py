@@ -1,0 +1,117 @@
+"""From the user's images to the sites that a model sees."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from . import _features, _progress, _storage
+from ._features import Features, FeaturesLike, choose_features
+from ._image import Image, Pixels
+from ._patches import Patch, take_patches
+from ._scaling import Scaling
+from ._signature import Signature
+from ._types import Array, Floats, Labels, Sites
+
+#: However many images there are, the sample grows to no more than this many times one image's.
+_MOST_GROWTH = 16
+
+
+@dataclass(frozen=True)
+class Encoder:
+    signature: Signature
+    features: Features
+    scaling: Scaling
+
+    def checked(self, image: Image) -> Image:
+        self.signature.check(image, grey_is_colour=self.features.grey_is_colour)
+        return image
+
+    def encode(self, parts: list[Pixels]) -> list[Sites]:
+        """Features in working units, for parts of images that `features.prepare` gave."""
+        return self.scaling.apply(self.features.compute(parts))
+
+    def to_arrays(self) -> dict[str, Array]:
+        if self.features.name not in _features.KINDS:
+            raise TypeError(
+                "cannot save a model fitted with features=<your function>: a model file holds "
+                "no code; use pickle for this model"
+            )
+        return {
+            **_storage.flatten("signature", self.signature),
+            **_storage.flatten("features", self.features),
+            **_storage.flatten("scaling", self.scaling),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+        kind = _features.KINDS[arrays["features.name"].item()]
+        return cls(
+            _storage.restore(Signature, "signature", arrays),
+            _storage.restore(kind, "features", arrays),
+            _storage.restore(Scaling, "scaling", arrays),
+        )
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The patches that training looks at."""
+
+    patches: list[Patch]
+    owners: list[int]  #: for each patch, the place of its image in the list
+    sites: list[Sites]  #: for each patch, its features in working units
+
+    def mean_colours(self, labels: list[Labels], states: int) -> Floats:
+        """(states, channels): the mean pixel of each label, or of all for an unused one."""
+        channels = max(patch.pixels.values.shape[-1] for patch in self.patches)
+        colours = [
+            np.broadcast_to(patch.pixels.values, (*part.shape, channels))[_shown(patch, part)]
+            for patch, part in zip(self.patches, labels, strict=True)
+        ]
+        owners = np.concatenate(
+            [part[_shown(p, part)] for p, part in zip(self.patches, labels, strict=True)]
+        )
+        means = np.empty((states, channels))
+        for channel, values in enumerate(np.concatenate(colours).T.astype(np.float64)):
+            known = ~np.isnan(values)
+            sums = np.bincount(owners[known], values[known], states)
+            counts = np.bincount(owners[known], minlength=states)
+            overall = sums.sum() / max(counts.sum(), 1)
+            means[:, channel] = np.where(counts > 0, sums / np.maximum(counts, 1), overall)
+        return means
+
+
+def _shown(patch: Patch, labels: Labels) -> Array:
+    return labels >= 0 if patch.pixels.valid is None else (labels >= 0) & patch.pixels.valid
+
+
+def gather(
+    images: Sequence[Image], features: FeaturesLike, sites: int | None, seed: int
+) -> tuple[Encoder, Sample]:
+    """Read each image once, and keep patches of it: about `sites` for one image, None for all."""
+    if not images:
+        raise ValueError("there are no images to fit; the list is empty")
+    if sites is not None:
+        sites = int(sites * min(math.sqrt(len(images)), _MOST_GROWTH) / len(images)) + 1
+    patches: list[Patch] = []
+    owners: list[int] = []
+    signature = chosen = None
+    for index, image in enumerate(images):
+        if signature is not None and chosen is not None:
+            signature.check(image, grey_is_colour=chosen.grey_is_colour)
+        if signature is None or chosen is None or not patches:
+            signature, chosen = Signature.of(image), choose_features(features, image)
+        taken = take_patches(image, chosen, sites, seed + 389 * index)
+        patches += taken
+        owners += [index] * len(taken)
+        if len(images) > 1:
+            _progress.report("reading", index + 1, len(images))
+    if signature is None or chosen is None or not patches:
+        raise ValueError("there is no valid site to fit: every value is NaN, masked or no-data")
+    parts = [patch.features for patch in patches]
+    if len(widths := {part.values.shape[-1] for part in parts}) > 1:
+        raise ValueError(f"features returned vectors of different lengths: {sorted(widths)}")
+    scaling = Scaling.fit(parts)
+    return Encoder(signature, chosen, scaling), Sample(patches, owners, scaling.apply(parts))

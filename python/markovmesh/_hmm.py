@@ -1,0 +1,404 @@
+"""What `MeshHMM` and `TreeHMM` share: input, emissions, fitted attributes and files."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _checks, _native, _storage, _threads
+from ._emissions import FAMILIES, Emissions, Gaussians, Histograms
+from ._encoder import Encoder, Sample, gather
+from ._estimator import Estimator
+from ._features import Features, FeaturesLike
+from ._image import ChannelAxis, Image, ImageLike, Images, Pixels, as_image
+from ._scaling import Scaling
+from ._signature import Signature
+from ._slabs import Slab, map_slabs
+from ._training import ConvergenceWarning, Outcome, Parameters, T
+from ._types import Array, Floats, Labels, Shape, Sites
+from .inference import Decoding
+
+_MOST_SAMPLED_SITES = 1 << 31
+
+
+class Draw(NamedTuple):
+    """An image drawn from a model, and the states behind it."""
+
+    image: Array
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Fitted(Generic[T]):
+    encoder: Encoder
+    parameters: Parameters[T]
+    colours: Floats  #: (states, channels): each state's mean pixel
+    history: Floats
+    converged: bool
+    seed: int
+
+
+class HMM(Estimator, Generic[T]):
+    """A hidden Markov model of images, whose spatial part is a `T`."""
+
+    n_states: Any
+    emissions: str
+    features: FeaturesLike
+    n_components: int
+    max_sites: int | None
+    max_iter: int
+    tol: float
+    channel_axis: ChannelAxis
+    n_jobs: int | None
+    random_state: Any
+
+    _fitted: Fitted[T]
+
+    def _train(
+        self, encoder: Encoder, sample: Sample, seed: int
+    ) -> tuple[Encoder, Outcome[Parameters[T]]]:
+        raise NotImplementedError
+
+    def _label_patches(self, parameters: Parameters[T], sample: Sample) -> list[Labels]:
+        raise NotImplementedError
+
+    def _predict(self, images: Images) -> list[Array]:
+        raise NotImplementedError
+
+    def _decode(self, image: Image, sites: Sites, *, ambiguity: bool) -> tuple[Labels, float, Any]:
+        raise NotImplementedError
+
+    def _sample_states(self, shape: Shape, seed: int) -> Labels:
+        raise NotImplementedError
+
+    def _restore_transitions(self, arrays: dict[str, Array]) -> T:
+        raise NotImplementedError
+
+    def _check_params(self) -> None:
+        _checks.choice("emissions", self.emissions, FAMILIES)
+        _checks.whole_number("n_components", self.n_components, 1, 64)
+        _checks.whole_number("max_iter", self.max_iter, 1, 10**6)
+        _checks.number("tol", self.tol, 0, np.inf)
+        if self.max_sites is not None:
+            _checks.whole_number("max_sites", self.max_sites, 1, 2**40)
+
+    def _check_image(self, image: Image) -> Image:
+        return image
+
+    def fit(self, images: ImageLike, y: None = None, *, mask: ImageLike | None = None) -> Self:
+        """Learn one model from an image or a list of them. `mask` is true at the sites to use."""
+        if y is not None:
+            raise TypeError("fit takes no labels; pass a mask as mask=, or use SemanticSegmenter")
+        self._fit(Images(images, mask, self.channel_axis))
+        return self
+
+    def _fit(self, images: Images) -> None:
+        self._check_params()
+        seed = _checks.seed(self.random_state)
+        with _threads.limit(self.n_jobs):
+            checked = images.mapped(self._check_image)
+            encoder, sample = gather(checked, self.features, self.max_sites, seed)
+            encoder, outcome = self._train(encoder, sample, seed)
+            parameters = outcome.parameters
+            if encoder.features == Features() and isinstance(parameters.emissions, Gaussians):
+                colours = encoder.scaling.to_user(parameters.emissions.means)
+            else:
+                sample = replace(
+                    sample, sites=encoder.scaling.apply([p.features for p in sample.patches])
+                )
+                labels = self._label_patches(parameters, sample)
+                colours = sample.mean_colours(labels, len(parameters.transitions.shares))
+        parameters, colours = _dark_to_bright(
+            parameters, colours, sum(s[..., 0].size for s in sample.sites)
+        )
+        history = np.array(outcome.history) + encoder.scaling.log_jacobian
+        self._fitted = Fitted(encoder, parameters, colours, history, outcome.converged, seed)
+        if not outcome.converged:
+            message = (
+                f"training was still improving after max_iter={self.max_iter} iterations; raise it"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def predict(self, images: ImageLike, *, mask: ImageLike | None = None) -> Any:
+        """Each pixel's state, or -1 where it is missing. A list gives a list."""
+        return self._predict_images(self._open(images, mask))
+
+    def fit_predict(
+        self, images: ImageLike, y: None = None, *, mask: ImageLike | None = None
+    ) -> Any:
+        """`fit`, then `predict` on the same images."""
+        if y is not None:
+            raise TypeError("fit_predict takes no labels; pass a mask as mask=")
+        opened = Images(images, mask, self.channel_axis)
+        self._fit(opened)
+        return self._predict_images(opened)
+
+    def _predict_images(self, images: Images) -> Any:
+        with _threads.limit(self.n_jobs):
+            return images.like_input(self._predict(images))
+
+    def decode(self, image: ImageLike, *, mask: ImageLike | None = None) -> Decoding:
+        """Viterbi on the whole image: `.labels`, their joint `.log_prob`, and `.ambiguity`."""
+        opened, sites, (labels, log_prob, ambiguity) = self._decode_whole(image, mask, True)
+        features, present = self._model.encoder.features, opened.read().present()
+        labels, ambiguity = (features.expand(part, opened.shape) for part in (labels, ambiguity))
+        if present is not None:
+            labels[~present], ambiguity[~present] = -1, 0
+        shape = opened.user_shape
+        return Decoding(
+            labels.reshape(shape), log_prob + self._log_jacobian(sites), ambiguity.reshape(shape)
+        )
+
+    def score(self, image: ImageLike, y: None = None, *, mask: ImageLike | None = None) -> float:
+        """The log-probability per valid site of the image and its decoded labels."""
+        total, count = 0.0, 0
+        for opened in self._open(image, mask):
+            _, sites, (labels, log_prob, _) = self._decode_whole(opened, None, False)
+            total += log_prob + self._log_jacobian(sites)
+            count += int(np.count_nonzero(labels >= 0))
+        if not count:
+            raise ValueError("there is no valid site to score: every value is missing")
+        return total / count
+
+    def _decode_whole(
+        self, image: ImageLike, mask: Any, ambiguity: bool
+    ) -> tuple[Image, Sites, tuple[Labels, float, Any]]:
+        encoder = self._model.encoder
+        opened = encoder.checked(as_image(image, mask, self.channel_axis, encoder.signature.layout))
+        with _threads.limit(self.n_jobs):
+            (sites,) = encoder.encode([encoder.features.prepare(opened).read()])
+            return opened, sites, self._decode(opened, sites, ambiguity=ambiguity)
+
+    def _log_jacobian(self, sites: Sites) -> float:
+        scaling = self._model.encoder.scaling
+        counts = np.full(sites.shape[-1], sites[..., 0].size)
+        if (missing := np.isnan(sites)).any():
+            counts -= missing.sum(axis=(0, 1, 2))
+        if scaling.basis is None:
+            return -float(counts @ np.log(scaling.spread))
+        return float(counts[0] * scaling.log_jacobian)
+
+    def render(self, labels: ArrayLike) -> Array:
+        """Each state in its mean colour, in the training image's units and type.
+
+        The result is a masked array if any label is -1.
+        """
+        labels, model = np.asarray(labels), self._model
+        if (
+            labels.dtype.kind not in "iu"
+            or labels.min(initial=0) < -1
+            or labels.max(initial=0) >= self.n_states_
+        ):
+            raise ValueError(f"labels must be whole numbers from -1 to {self.n_states_ - 1}")
+        picture = self._as_pixels(model.colours).take(labels, axis=0)
+        if labels.min(initial=0) < 0:
+            missing = np.broadcast_to((labels < 0)[..., None], picture.shape)
+            picture = np.ma.MaskedArray(
+                np.where(missing, picture.dtype.type(0), picture), missing.copy()
+            )
+        return self._with_user_axes(picture)
+
+    def _as_pixels(self, values: Array) -> Array:
+        dtype = np.dtype(self._model.encoder.signature.dtype)
+        if dtype.kind in "iu":
+            values = np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return values.astype(np.float32 if dtype.kind == "b" else dtype)
+
+    def _with_user_axes(self, picture: Array) -> Array:
+        """From channels last to the arrangement in which the user gives images."""
+        if picture.shape[-1] == 1 and not self._model.encoder.signature.has_channel_axis:
+            return picture[..., 0]
+        if self.channel_axis is None or self.channel_axis == "auto":
+            return picture
+        return np.moveaxis(picture, -1, self.channel_axis)
+
+    def sample(self, shape: Shape, *, random_state: Any = 0, mean_colours: bool = False) -> Draw:
+        """Draw `.labels` of any `shape`, and an `.image` from their emissions.
+
+        With `mean_colours`, or features other than the pixels, each state has its mean colour.
+        """
+        model = self._model
+        features, ndim = model.encoder.features, model.encoder.signature.ndim
+        if np.ndim(shape) != 1 or len(shape) != ndim:
+            raise ValueError(f"shape is {shape!r}, but this model draws images with {ndim} axes")
+        shape = tuple(
+            _checks.whole_number("each side of shape", n, 1, _MOST_SAMPLED_SITES) for n in shape
+        )
+        _checks.number(
+            "the number of sites in shape", np.prod(shape, dtype=float), 1, _MOST_SAMPLED_SITES
+        )
+        seed, grid = _checks.seed(random_state), (1, *shape)[-3:]
+        with _threads.limit(self.n_jobs):
+            labels = self._sample_states(features.site_shape(grid), seed)
+        labels = features.expand(labels, grid).reshape(shape)
+        if mean_colours or features != Features():
+            return Draw(self.render(labels), labels)
+        drawn = model.parameters.emissions.draw(labels, np.random.Generator(np.random.PCG64(seed)))
+        return Draw(
+            self._with_user_axes(self._as_pixels(model.encoder.scaling.to_user(drawn))), labels
+        )
+
+    @property
+    def _model(self) -> Fitted[T]:
+        if "_fitted" not in vars(self):
+            raise self._not_fitted()
+        return self._fitted
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    @property
+    def n_states_(self) -> int:
+        """The number of states. Any that training left unused come last."""
+        return len(self._model.colours)
+
+    @property
+    def means_(self) -> Floats:
+        """(states, features): each state's mean, in the features' own units."""
+        return self._model.encoder.scaling.to_user(self._model.parameters.emissions.means)
+
+    @property
+    def covariances_(self) -> Floats:
+        """(states, features, features): each state's covariance."""
+        return self._model.encoder.scaling.covariances_to_user(
+            self._model.parameters.emissions.spreads
+        )
+
+    @property
+    def shares_(self) -> Floats:
+        """(states,): each state's share of the training sites."""
+        return self._model.parameters.transitions.shares.copy()
+
+    @property
+    def history_(self) -> Floats:
+        """The training sites' score per site at each iteration."""
+        return self._model.history.copy()
+
+    @property
+    def n_iter_(self) -> int:
+        return len(self._model.history)
+
+    @property
+    def converged_(self) -> bool:
+        """Whether training stopped before `max_iter`."""
+        return self._model.converged
+
+    def _open(self, images: ImageLike, mask: ImageLike | None) -> Images:
+        return Images(images, mask, self.channel_axis, self._model.encoder.signature.layout)
+
+    def _map(
+        self,
+        images: Images,
+        compute: Callable[[list[Slab], list[Sites]], list[Array]],
+        *,
+        missing: float | None,
+        values_per_site: int = 0,
+    ) -> list[Array]:
+        """`map_slabs`, with each slab's sites encoded."""
+        encoder = self._model.encoder
+        return map_slabs(
+            images.mapped(encoder.checked),
+            encoder.features,
+            lambda slabs: compute(slabs, encoder.encode([slab.pixels for slab in slabs])),
+            missing=missing,
+            values_per_site=values_per_site + len(encoder.scaling.floor),
+        )
+
+    def _adopt(self, means: ArrayLike, covariances: ArrayLike, transitions: T, ndim: int) -> Self:
+        """Become the model with these Gaussian emissions, in the user's units."""
+        centres = np.array(means, dtype=np.float64)
+        has_channel_axis = centres.ndim == 2
+        centres = centres.reshape(len(centres), -1)
+        states, channels = centres.shape
+        matrices = np.array(covariances, dtype=np.float64)
+        if matrices.shape == (states, channels, channels):
+            variances = np.diagonal(matrices, 0, 1, 2)
+        elif matrices.shape in ((), (states,), (states, channels)):
+            variances = np.broadcast_to(
+                matrices.reshape(matrices.shape + (1,) * (2 - matrices.ndim)), centres.shape
+            )
+            matrices = variances[..., None]
+        else:
+            raise ValueError(
+                f"covariances has shape {matrices.shape}; give one variance, or "
+                f"{(states,)}, {(states, channels)} or {(states, channels, channels)}"
+            )
+        if not (
+            np.isfinite(centres).all() and np.isfinite(matrices).all() and (variances > 0).all()
+        ):
+            raise ValueError("means must be finite, and covariances finite and positive")
+        centre, spread = centres.mean(axis=0), np.sqrt(centres.var(axis=0) + variances.mean(axis=0))
+        is_full = matrices.shape[-1] > 1
+        matrices = matrices / spread[:, None] / (spread if is_full else spread[:, None])
+        emissions = Gaussians(
+            np.ones((states, 1)), ((centres - centre) / spread)[:, None], matrices[:, None]
+        )
+        self.emissions = "full" if is_full else "diagonal"
+        signature = Signature(ndim, channels, has_channel_axis, "float64", 0.0)
+        encoder = Encoder(signature, Features(), Scaling.around(centre, spread))
+        seed = _checks.seed(self.random_state)
+        self._fitted = Fitted(
+            encoder, Parameters(emissions, transitions), centres, np.empty(0), True, seed
+        )
+        self._try_out()
+        return self
+
+    def _try_out(self) -> None:
+        """Run the model once, so that the core checks every parameter now."""
+        model = self._model
+        signature, states = model.encoder.signature, self.n_states_
+        _checks.whole_number("n_states", states, 1, _native.MAX_STATES)
+        _checks.choice("the data's type", np.dtype(signature.dtype).kind, ["b", "i", "u", "f"])
+        if len(model.parameters.transitions.shares) != states or model.colours.ndim != 2:
+            raise ValueError("its parts have different numbers of states")
+        nothing = np.full((1, 2, 2, model.colours.shape[1]), np.nan, np.float32)
+        (sites,) = model.encoder.encode([Pixels(nothing, None)])
+        self._decode(Image(nothing[0], None, 2), sites, ambiguity=False)
+
+    def _to_arrays(self) -> dict[str, Array]:
+        model = self._model
+        emissions = model.parameters.emissions
+        return {
+            **model.encoder.to_arrays(),
+            **_storage.flatten(type(emissions).__name__.lower(), emissions),
+            **_storage.flatten("transitions", model.parameters.transitions),
+            "colours": model.colours,
+            "history": model.history,
+            "converged": np.array(model.converged),
+            "seed": np.array(model.seed),
+        }
+
+    def _from_arrays(self, arrays: dict[str, Array]) -> None:
+        emissions: Emissions = (
+            _storage.restore(Histograms, "histograms", arrays)
+            if "histograms.shares" in arrays
+            else _storage.restore(Gaussians, "gaussians", arrays)
+        )
+        self._fitted = Fitted(
+            Encoder.from_arrays(arrays),
+            Parameters(emissions, self._restore_transitions(arrays)),
+            arrays["colours"],
+            arrays["history"],
+            bool(arrays["converged"]),
+            _checks.seed(int(arrays["seed"])),
+        )
+        self._try_out()
+
+
+def _dark_to_bright(
+    parameters: Parameters[T], colours: Floats, sites: int
+) -> tuple[Parameters[T], Floats]:
+    """Number the states by brightness. Unused ones come last, as copies of the brightest."""
+    is_unused = parameters.transitions.shares * sites < 0.5
+    is_unused[np.argmax(parameters.transitions.shares)] = False
+    order = np.lexsort((colours.sum(axis=1), is_unused))
+    looks = np.where(is_unused[order], order[np.count_nonzero(~is_unused) - 1], order)
+    ordered = replace(
+        parameters,
+        emissions=parameters.emissions.select(looks),
+        transitions=parameters.transitions.select(order),
+    )
+    return ordered, colours[looks]

@@ -1,0 +1,226 @@
+"""The Markov mesh estimator (DeMenthon, Vuilleumier and Doermann, 2000)."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _checks, _native, _starts, _storage
+from ._encoder import Encoder, Sample
+from ._features import FeaturesLike
+from ._hmm import HMM
+from ._image import ChannelAxis, Image, Images
+from ._mesh_transitions import MeshTransitions
+from ._slabs import Slab
+from ._training import Outcome, Parameters, train
+from ._types import Array, Floats, Labels, Shape, Sites
+
+MeshParameters = Parameters[MeshTransitions]
+
+
+class MeshHMM(HMM[MeshTransitions]):
+    """A hidden Markov mesh: each site's state depends on the states to its left and above it.
+
+    It is trained by segmental k-means. `MeshHMM.published()` runs the paper exactly.
+
+    Parameters
+    ----------
+    n_states
+        The number of states, from 1 to 128.
+    emissions
+        "diagonal" or "full" Gaussians, a "mixture" of diagonal ones, or a "histogram" per channel.
+    features
+        "pixels", "yuv", "lab", "luv", "dct", "texture", or a function from an image to an array
+        with a number or a vector for each pixel or block.
+    n_components
+        Gaussians per state in a mixture.
+    init
+        "kmeans" starts from k-means on lightly smoothed sites; "random" is the paper's start.
+    max_sites
+        About how many sites of an image training looks at, or None for all of them.
+    refine
+        Decode each row and column again after the mesh decoder, and let `predict` work in tiles.
+    max_iter, tol
+        Training stops when no parameter changes by more than `tol`, in standard deviations of the
+        data. From the k-means start it also stops when the score gains less than `tol` nats per
+        site and iteration.
+    channel_axis
+        Where an array's channels are.
+    n_jobs
+        Threads to use; None means every core. It never changes a result.
+    random_state
+        The seed.
+    """
+
+    def __init__(
+        self,
+        n_states: int = 10,
+        *,
+        emissions: str = "diagonal",
+        features: FeaturesLike = "pixels",
+        n_components: int = 3,
+        init: str = "kmeans",
+        max_sites: int | None = 32768,
+        refine: bool = True,
+        max_iter: int = 100,
+        tol: float = 3e-3,
+        channel_axis: ChannelAxis = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_states = n_states
+        self.emissions = emissions
+        self.features = features
+        self.n_components = n_components
+        self.init = init
+        self.max_sites = max_sites
+        self.refine = refine
+        self.max_iter = max_iter
+        self.tol = tol
+        self.channel_axis = channel_axis
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    @classmethod
+    def published(cls, n_states: int = 10, **params: Any) -> Self:
+        """The paper's procedure: a random start, every pixel, and no refinement."""
+        return cls(n_states, **{"init": "random", "max_sites": None, "refine": False, **params})
+
+    @classmethod
+    def from_parameters(
+        cls,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        transitions: ArrayLike,
+        *,
+        start: ArrayLike | None = None,
+        first_row: ArrayLike | None = None,
+        first_col: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """A model that is ready to use, with Gaussian emissions of the pixels.
+
+        `means` is (states,) for grey images or (states, channels). `covariances` is one variance,
+        one per state, one per state and channel, or a matrix per state. `transitions` is
+        [left, up, state], and `first_row` and `first_col` are [previous, state].
+        """
+        borders = (
+            None if table is None else np.asarray(table) for table in (start, first_row, first_col)
+        )
+        tables = MeshTransitions.given(np.atleast_1d(transitions), *borders)
+        return cls(len(tables.start), **params)._adopt(means, covariances, tables, 2)
+
+    @property
+    def transitions_(self) -> Floats:
+        """[left, up, state]: the probability of a state, given its two neighbours."""
+        return self._model.parameters.transitions.table.copy()
+
+    @property
+    def start_(self) -> Floats:
+        """[state]: the probabilities at the first site."""
+        return self._model.parameters.transitions.start.copy()
+
+    @property
+    def first_row_(self) -> Floats:
+        """[left, state]: the transitions along the first row."""
+        return self._model.parameters.transitions.first_row.copy()
+
+    @property
+    def first_col_(self) -> Floats:
+        """[up, state]: the transitions down the first column."""
+        return self._model.parameters.transitions.first_col.copy()
+
+    def _check_params(self) -> None:
+        _checks.whole_number("n_states", self.n_states, 1, _native.MAX_STATES)
+        _checks.choice("init", self.init, ["kmeans", "random"])
+        super()._check_params()
+
+    def _check_image(self, image: Image) -> Image:
+        if len(image.user_shape) != 2:
+            raise ValueError(
+                f"{image.name} is a volume, but a mesh is flat; use TreeHMM, or set channel_axis"
+            )
+        return image
+
+    def _train(
+        self, encoder: Encoder, sample: Sample, seed: int
+    ) -> tuple[Encoder, Outcome[MeshParameters]]:
+        patches, states = sample.sites, int(self.n_states)
+        is_tuned = self.init == "kmeans"
+        if (
+            is_tuned
+            and (scaling := encoder.scaling.without_repeats(patches)) is not encoder.scaling
+        ):
+            encoder = replace(encoder, scaling=scaling)
+            patches = scaling.apply([patch.features for patch in sample.patches])
+        floor = encoder.scaling.floor
+        if is_tuned:
+            patches, centres, labels = _starts.quick_start(patches, states, seed)
+            start = self._estimate(centres, patches, labels, floor)
+        else:
+            start = self._random_start(patches, floor, seed)
+        sites = len(_starts.points_of(patches))
+
+        def step(old: MeshParameters, iteration: int) -> tuple[MeshParameters, float]:
+            labels, log_prob = self._label(old, patches)
+            emissions = old.emissions.updated(old.emissions.native.moments(patches, labels), floor)
+            return Parameters(emissions, MeshTransitions.counted(labels, states)), log_prob / sites
+
+        min_gain = self.tol if is_tuned else None
+        return encoder, train(start, step, max_iter=self.max_iter, tol=self.tol, min_gain=min_gain)
+
+    def _estimate(
+        self, centres: Array, patches: list[Sites], labels: list[Labels], floor: Floats
+    ) -> MeshParameters:
+        emissions = _starts.emissions_from_labels(
+            self.emissions, self.n_components, centres, patches, labels, floor
+        )
+        return Parameters(emissions, MeshTransitions.counted(labels, len(centres)))
+
+    def _random_start(self, patches: list[Sites], floor: Floats, seed: int) -> MeshParameters:
+        gaussians = _starts.published_start(patches, self.n_states)
+        rng = np.random.Generator(np.random.PCG64(seed))
+        start = Parameters(gaussians, MeshTransitions.random(self.n_states, rng))
+        if self.emissions == "diagonal":
+            return start
+        return self._estimate(gaussians.means, patches, self._label(start, patches)[0], floor)
+
+    def _label(
+        self, parameters: MeshParameters, patches: list[Sites]
+    ) -> tuple[list[Labels], float]:
+        mesh, emissions = parameters.transitions.native, parameters.emissions.native
+        decodings = mesh.decode(emissions, patches, tiled=self.refine, refine=self.refine)
+        return [labels for labels, _, _ in decodings], sum(log_prob for _, log_prob, _ in decodings)
+
+    def _label_patches(self, parameters: MeshParameters, sample: Sample) -> list[Labels]:
+        return self._label(parameters, sample.sites)[0]
+
+    def _predict(self, images: Images) -> list[Array]:
+        parameters = self._model.parameters
+        mesh, emissions = parameters.transitions.native, parameters.emissions.native
+
+        def label(slabs: list[Slab], sites: list[Sites]) -> list[Array]:
+            windows = [slab.window for slab in slabs]
+            decodings = mesh.decode(
+                emissions, sites, windows, tiled=self.refine, refine=self.refine
+            )
+            return [labels for labels, _, _ in decodings]
+
+        # Without tiles, a slab's whole trellis is in memory.
+        return self._map(
+            images, label, missing=-1, values_per_site=0 if self.refine else self.n_states_ // 4
+        )
+
+    def _decode(self, image: Image, sites: Sites, *, ambiguity: bool) -> tuple[Labels, float, Any]:
+        parameters = self._model.parameters
+        mesh, emissions = parameters.transitions.native, parameters.emissions.native
+        return mesh.decode(emissions, [sites], refine=self.refine, ambiguity=ambiguity)[0]
+
+    def _sample_states(self, shape: Shape, seed: int) -> Labels:
+        return self._model.parameters.transitions.native.sample(shape[1:], seed)
+
+    def _restore_transitions(self, arrays: dict[str, Array]) -> MeshTransitions:
+        tables = _storage.restore(MeshTransitions, "transitions", arrays)
+        MeshTransitions.given(tables.table, tables.start, tables.first_row, tables.first_col)
+        return tables

@@ -1,0 +1,90 @@
+"""The mesh's transition tables, and their estimate from labels."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from . import _checks, _native
+from ._training import logs, normalised
+from ._types import Array, Floats, HasNative, Labels
+
+#: The weight, in sites, of the guess that fills each row of a table.
+_PSEUDO_COUNT = 0.5
+
+
+@dataclass(frozen=True)
+class MeshTransitions(HasNative):
+    table: Floats  #: [left, up, state]
+    start: Floats
+    first_row: Floats  #: [left, state]
+    first_col: Floats  #: [up, state]
+    contexts: Floats  #: [left, up]: how often each pair of neighbours occurs
+    shares: Floats
+
+    @classmethod
+    def given(
+        cls, table: Array, start: Array | None, first_row: Array | None, first_col: Array | None
+    ) -> Self:
+        """Check the user's tables. The borders default to the table with both neighbours alike."""
+        n = len(table)
+        table = _checks.distributions("transitions", table, (n, n, n))
+        even, alike = np.full(n, 1 / n), table[np.arange(n), np.arange(n)]
+        return cls(
+            table,
+            _checks.distributions("start", even if start is None else start, (n,)),
+            _checks.distributions("first_row", alike if first_row is None else first_row, (n, n)),
+            _checks.distributions("first_col", alike if first_col is None else first_col, (n, n)),
+            np.outer(even, even),
+            even,
+        )
+
+    @classmethod
+    def random(cls, states: int, rng: np.random.Generator) -> Self:
+        table, start, first_row, first_col = (
+            normalised(rng.random((states,) * n)) for n in (3, 1, 2, 2)
+        )
+        return cls.given(table, start, first_row, first_col)
+
+    @classmethod
+    def counted(cls, labels: list[Labels], states: int) -> Self:
+        """Relative frequencies. No entry is zero, because the decoder's votes can give any triple.
+
+        A rare pair of neighbours leans on what each of the two implies alone.
+        """
+        counts = _native.count_triples(labels, states)
+        inner = counts[:-1, :-1]
+        shares = normalised(counts.sum(axis=(0, 1)) + 1e-3)
+        prior = _PSEUDO_COUNT * (shares + 0.01 / states)
+        after_left = normalised(counts[:-1].sum(axis=1) + prior)
+        after_up = normalised(counts[:, :-1].sum(axis=0) + prior)
+        guess = normalised(np.sqrt(after_left)[:, None] * np.sqrt(after_up))
+        return cls(
+            normalised(inner + _PSEUDO_COUNT * guess),
+            shares,
+            normalised(counts[:-1, -1] + _PSEUDO_COUNT * after_left),
+            normalised(counts[-1, :-1] + _PSEUDO_COUNT * after_up),
+            inner.sum(axis=-1) / max(inner.sum(), 1),
+            shares,
+        )
+
+    @cached_property
+    def native(self) -> _native.Mesh:
+        return _native.Mesh(*map(logs, (self.table, self.start, self.first_row, self.first_col)))
+
+    @property
+    def frequencies(self) -> Floats:
+        return np.asarray(self.contexts[..., None] * self.table)
+
+    def select(self, states: Array) -> Self:
+        pairs = np.ix_(states, states)
+        return replace(
+            self,
+            table=self.table[np.ix_(states, states, states)],
+            start=self.start[states],
+            first_row=self.first_row[pairs],
+            first_col=self.first_col[pairs],
+            contexts=self.contexts[pairs],
+            shares=self.shares[states],
+        )

@@ -1,0 +1,144 @@
+"""The map from the user's units to those in which models work, and back.
+
+It is found from the data alone, so regions do not depend on any channel's scale or offset.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from . import _native
+from ._image import Pixels
+from ._types import Array, Floats, Sites
+
+#: Values are rounded to this fraction of the data's own step.
+_FINER = 16
+#: The statistics below need no more values than this from each channel.
+_ENOUGH = 8192
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """`round((value - offset) / step) * unit`, then optionally a projection onto `basis`."""
+
+    offset: Floats
+    step: Floats
+    unit: Floats
+    #: (coordinates,): no state is narrower than this variance.
+    floor: Floats
+    basis: Floats | None = None  #: (channels, coordinates)
+    weights: Floats | None = None  #: (channels,): how much each counts in the projection
+
+    @classmethod
+    def around(cls, centre: Floats, spread: Floats) -> "Scaling":
+        """The plain map that takes `centre` to 0 and `spread` to 1."""
+        fine = np.full(len(centre), 2.0**-30)
+        return cls(centre, spread * fine, fine, np.full(len(centre), 1e-12))
+
+    @classmethod
+    def fit(cls, patches: list[Pixels]) -> "Scaling":
+        values, neighbours = neighbour_pairs(patches)
+        channels = [_describe(*pair) for pair in zip(values.T, neighbours.T, strict=True)]
+        return cls(*(np.array(column) for column in zip(*channels, strict=True)))
+
+    @property
+    def spread(self) -> Floats:
+        """One working unit of each channel, in the user's units."""
+        return self.step / self.unit
+
+    @property
+    def log_jacobian(self) -> float:
+        """Added to a log-density in working units, this gives it in the user's."""
+        if self.basis is None:
+            return -float(np.log(self.spread).sum())
+        return -float(np.log(np.linalg.svdvals(self.basis * self.spread[:, None])).sum())
+
+    def apply(self, parts: list[Pixels]) -> list[Sites]:
+        projection = (
+            None if self.basis is None or self.weights is None else (self.basis, self.weights)
+        )
+        return _native.scale(parts, self.offset, self.step, self.unit, projection)
+
+    def to_user(self, points: Array) -> Floats:
+        """Points (..., coordinates) in the user's channels and units."""
+        points = points if self.basis is None else points @ self.basis.T
+        return np.asarray(points * self.spread + self.offset)
+
+    def covariances_to_user(self, covariances: Floats) -> Floats:
+        """Full covariances (..., coordinates, coordinates) in the user's channels and units."""
+        basis = np.diag(self.spread) if self.basis is None else self.basis * self.spread[:, None]
+        return np.asarray(basis @ covariances @ basis.T)
+
+    def without_repeats(self, patches: list[Sites]) -> "Scaling":
+        """Count equal channels once, as with grey that is stored in colour."""
+        values = np.concatenate([patch.reshape(-1, patch.shape[-1])[::3] for patch in patches])
+        groups: dict[bytes, list[int]] = {}
+        for channel, column in enumerate(np.ascontiguousarray(values.T)):
+            groups.setdefault(column.tobytes(), []).append(channel)
+        if len(groups) == len(self.offset) or len(values) < 64:
+            return self
+        basis = np.zeros((len(self.offset), len(groups)))
+        for coordinate, members in enumerate(groups.values()):
+            basis[members, coordinate] = 1
+        floor = self.floor[[members[0] for members in groups.values()]]
+        return replace(self, basis=basis, weights=np.full(len(basis), 1e12), floor=floor)
+
+
+def neighbour_pairs(patches: list[Pixels]) -> tuple[Floats, Floats]:
+    """Some sites (sites, channels) of every patch, and the next site after each; NaN if missing."""
+    rows = [patch.values.reshape(-1, patch.values.shape[-1]) for patch in patches]
+    values = np.concatenate(rows)
+    present = np.ones(len(values), bool)
+    if any(patch.valid is not None for patch in patches):
+        masks = [
+            np.ones(len(r), bool) if p.valid is None else p.valid.ravel()
+            for p, r in zip(patches, rows, strict=True)
+        ]
+        present = np.concatenate(masks)
+    if values.dtype.kind == "f" and np.isnan(values[:, 0]).any():
+        present &= ~np.isnan(values).all(axis=1)
+    places = np.flatnonzero(present)
+    # An odd stride does not fall into step with the patches' rows.
+    chosen = np.arange(0, len(places), (len(places) // _ENOUGH) | 1)
+    following = np.minimum(chosen + 1, len(places) - 1)
+    return values[places[chosen]].astype(np.float64), values[places[following]].astype(np.float64)
+
+
+def _describe(values: Floats, neighbours: Floats) -> tuple[float, float, float, float]:
+    """One channel's offset, step, unit and variance floor."""
+    ordered = np.sort(values)
+    ordered = ordered[: np.count_nonzero(ordered == ordered)]
+    if not ordered.size:
+        return 0.0, 2.0**-30, 2.0**-30, 1.0
+    offset = float(ordered[len(ordered) // 2])
+    if ordered[0] == ordered[-1]:
+        return offset, (abs(offset) or 1.0) * 2.0**-30, 2.0**-30, 1e-4
+    # A few wild values must not set the scale, unless they are all that differs.
+    trim = len(ordered) // 500
+    if trim and ordered[trim] < ordered[-1 - trim]:
+        ordered = ordered[trim:-trim]
+    quantum = _quantum(ordered)
+    step = quantum / _FINER if quantum else float(ordered[-1] - ordered[0]) * 2.0**-40
+    unit = 1 / float(np.rint((ordered - offset) / step).std())
+    jumps = np.abs(np.rint((neighbours - values) / step))
+    jumps = jumps[jumps > 0]
+    noise = float(np.partition(jumps, len(jumps) // 4)[len(jumps) // 4]) if jumps.size else 0.0
+    # Rounding alone spreads a state by this much. The cap keeps apart the levels of an image that
+    # has only a few, and the share of the noise keeps a flat area's likelihood within reason.
+    width = max(_FINER / 12**0.5 if quantum else 0.0, 0.1 * noise) * unit
+    return offset, step, unit, float(np.clip(width, 1e-6, 0.02)) ** 2
+
+
+def _quantum(ordered: Floats) -> float:
+    """The step of which all differences are multiples, or 0 if there is none."""
+    gaps = np.diff(ordered)
+    gaps = gaps[gaps > 0]
+    if gaps.min() < (ordered[-1] - ordered[0]) * 1e-6:
+        return 0.0
+    multiples = gaps / gaps.min()
+    whole = np.rint(multiples)
+    if (np.abs(multiples - whole) > 0.02 * whole).any() or (whole == 1).sum() < min(len(gaps), 2):
+        return 0.0
+    quantum = float(gaps.sum() / whole.sum())
+    steps = (ordered - ordered[0]) / quantum
+    return quantum if np.abs(steps - np.rint(steps)).max() < 0.4 / _FINER else 0.0

@@ -1,0 +1,101 @@
+"""First labels and first emissions, from which training sets out."""
+
+import numpy as np
+
+from . import _native
+from ._emissions import Emissions, Gaussians, Histograms
+from ._types import Floats, Labels, Sites
+
+#: k-means looks at no more points than this.
+_POINTS = 4096
+#: A lone value this many deviations beyond all its neighbours is a fault of the sensor.
+_SPIKE = 5.0
+
+
+def points_of(patches: list[Sites], limit: int | None = None) -> Sites:
+    """The sites that are present as (sites, channels), evenly thinned to about `limit`."""
+    points = np.concatenate([patch.reshape(-1, patch.shape[-1]) for patch in patches])
+    if np.isnan(points[:, 0]).any():
+        points = points[~np.isnan(points).all(axis=1)]
+    return points if limit is None else points[:: (len(points) // limit) | 1]
+
+
+def few_values(patches: list[Sites], states: int) -> Sites | None:
+    """The distinct sites, if there are no more of them than states."""
+    points = points_of(patches)
+    if len(np.unique(points[:: (len(points) // 512) | 1, 0])) > states + 1:
+        return None
+    centres = _native.kmeans_fit(points, states + 1, 1, 0)
+    return centres if len(centres) <= states else None
+
+
+def without_spikes(patches: list[Sites]) -> list[Sites]:
+    """The patches with lone, wild values set to their neighbours' level."""
+    suspects = [i for i, patch in enumerate(patches) if (np.abs(patch) > _SPIKE).any()]
+    cleaned = list(patches)
+    for i, calm in zip(suspects, _native.despeckle([patches[i] for i in suspects]), strict=True):
+        cleaned[i] = np.where(np.abs(patches[i] - calm) > _SPIKE, calm, patches[i])
+    return cleaned
+
+
+def noise_share(patches: list[Sites]) -> float:
+    """Roughly the share of the deviation that is noise, from steps between neighbours."""
+    points = points_of(patches[:: 1 + len(patches) // 16])
+    if len(points) < 2:
+        return 0.0
+    steps = np.sort(np.nan_to_num(np.abs(points[1:] - points[:-1])).sum(axis=1) / points.shape[1])
+    return float(steps[len(steps) // 2])
+
+
+def kmeans_start(
+    patches: list[Sites], states: int, passes: int, seed: int, starts: int = 2
+) -> tuple[Sites, list[Labels]]:
+    """Centres and labels of k-means on the patches, blurred `passes` times."""
+    smooth = _native.despeckle(patches)
+    centres = few_values(smooth, states)
+    if centres is None:
+        smooth = _native.blur(smooth, passes) if passes else smooth
+        centres = _native.kmeans_fit(points_of(smooth, _POINTS), states, starts, seed)
+    return centres, _native.kmeans_assign(smooth, centres)
+
+
+def published_start(patches: list[Sites], states: int) -> Gaussians:
+    """Gaussians that overlap and cover the range (DeMenthon et al., 2000, section 8)."""
+    points = np.nan_to_num(points_of(patches)).astype(np.float64)
+    low, high = points.min(axis=0), points.max(axis=0)
+    means = low + (high - low) * (np.arange(states)[:, None] + 0.5) / states
+    return Gaussians.around(means, full=False, variance=((high - low) / states) ** 2 + 1e-6)
+
+
+def emissions_from_labels(
+    family: str,
+    components: int,
+    centres: Sites | Floats,
+    patches: list[Sites],
+    labels: list[Labels],
+    floor: Floats,
+) -> Emissions:
+    """Emissions of a family, fitted to labels whose states lie near `centres`."""
+    emissions: Emissions
+    if family == "histogram":
+        emissions = Histograms.flat(len(centres), patches)
+    else:
+        emissions = Gaussians.around(centres.astype(np.float64), full=family == "full")
+    emissions = emissions.updated(emissions.native.moments(patches, labels), floor)
+    if family == "mixture" and isinstance(emissions, Gaussians):
+        return emissions.split(components)
+    return emissions
+
+
+def quick_start(
+    patches: list[Sites], states: int, seed: int
+) -> tuple[list[Sites], Sites, list[Labels]]:
+    """The patches to train on, a centre for each state, and first labels."""
+    centres = few_values(patches, states)
+    if centres is not None:
+        labels = _native.kmeans_assign(patches, centres)
+    else:
+        patches = without_spikes(patches)
+        passes = int(np.searchsorted([0.1, 0.55, 0.75], noise_share(patches)))
+        centres, labels = kmeans_start(patches, states, passes, seed)
+    return patches, centres[np.minimum(np.arange(states), len(centres) - 1)], labels

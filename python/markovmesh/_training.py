@@ -1,0 +1,97 @@
+"""The training loop that the mesh and the tree share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, Self, TypeVar
+
+import numpy as np
+
+from . import _progress
+from ._emissions import Emissions
+from ._types import Array, Floats
+
+#: Training has also converged when this many iterations together gain less than the tolerance.
+_PATIENCE = 3
+
+
+class ConvergenceWarning(UserWarning):
+    """Training reached `max_iter` while the model was still improving."""
+
+
+class Transitions(Protocol):
+    """What the loop needs to know of a spatial model."""
+
+    @property
+    def shares(self) -> Floats:
+        """Each state's share of the sites."""
+
+    @property
+    def frequencies(self) -> Floats:
+        """How often each transition happens."""
+
+    def select(self, states: Array) -> Self:
+        """The same model with its states in another order."""
+
+
+T = TypeVar("T", bound=Transitions)
+
+
+@dataclass(frozen=True)
+class Parameters(Generic[T]):
+    emissions: Emissions
+    transitions: T
+
+    def largest_change(self, old: "Parameters[T]") -> float:
+        """In working units for the emissions, and in shares of the sites for the transitions."""
+        pairs = [
+            (self.emissions.means, old.emissions.means),
+            (self.emissions.deviations, old.emissions.deviations),
+            (self.transitions.frequencies, old.transitions.frequencies),
+        ]
+        return max(float(np.abs(new - before).max()) for new, before in pairs)
+
+
+P = TypeVar("P")
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[P]):
+    parameters: P
+    history: list[float]  #: the score per site before each update
+    converged: bool
+
+
+def train(
+    start: Parameters[T],
+    step: Callable[[Parameters[T], int], tuple[Parameters[T], float]],
+    *,
+    max_iter: int,
+    tol: float,
+    min_gain: float | None = None,
+) -> Outcome[Parameters[T]]:
+    """Repeat `step`, which infers, counts and re-estimates, and returns the old model's score.
+
+    It stops when no parameter changes by more than `tol` (DeMenthon et al., 2000, section 8), or
+    when the score per site has stopped rising by `min_gain` per iteration.
+    """
+    parameters, history = start, []
+    for iteration in range(max_iter):
+        old, (parameters, score) = parameters, step(parameters, iteration)
+        history.append(score)
+        _progress.report("training", iteration + 1, max_iter)
+        gain = score - history[-1 - _PATIENCE] if iteration >= _PATIENCE else np.inf
+        has_stalled = min_gain is not None and gain < min_gain * _PATIENCE
+        if has_stalled or parameters.largest_change(old) <= tol:
+            _progress.report("training", max_iter, max_iter)
+            return Outcome(parameters, history, True)
+    return Outcome(parameters, history, False)
+
+
+def normalised(counts: Floats) -> Floats:
+    """Counts as probabilities along the last axis."""
+    return np.asarray(counts / counts.sum(axis=-1, keepdims=True))
+
+
+def logs(probabilities: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)

@@ -1,0 +1,54 @@
+"""The tree's transition tables, and their estimate from counts of neighbours."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from . import _checks, _native
+from ._training import logs, normalised
+from ._types import Array, Floats
+
+
+@dataclass(frozen=True)
+class TreeTransitions:
+    tables: Floats  #: [axis, parent, state], for depth, rows and columns
+    shares: Floats
+
+    @classmethod
+    def given(cls, tables: Array, start: Array | None) -> Self:
+        """Check the user's tables, of which there is one for each axis of an image or a volume."""
+        n = tables.shape[-1]
+        tables = _checks.distributions("transitions", tables, (3 if len(tables) == 3 else 2, n, n))
+        start = np.full(n, 1 / n) if start is None else start
+        return cls(tables[[0, -2, -1]], _checks.distributions("start", start, (n,)))
+
+    @classmethod
+    def counted(cls, pairs: Floats, sizes: Floats | None = None) -> Self:
+        """From `pairs[axis, earlier, later]`, lightly smoothed.
+
+        `sizes` counts each state's sites, which matters when few of them have neighbours. An axis
+        along which there were no neighbours borrows the other axes' counts.
+        """
+        sizes = pairs.sum(axis=(0, 1)) + pairs.sum(axis=(0, 2)) if sizes is None else sizes
+        shares = normalised(sizes + 1e-3)
+        is_seen = pairs.sum(axis=(1, 2), keepdims=True) > 0
+        pairs = np.where(is_seen, pairs, pairs.sum(axis=0))
+        return cls(normalised(pairs + 0.5 * shares + 1e-4), shares)
+
+    @property
+    def frequencies(self) -> Floats:
+        return np.asarray(self.shares[:, None] * self.tables)
+
+    def select(self, states: Array) -> Self:
+        return replace(
+            self, tables=self.tables[:, states][:, :, states], shares=self.shares[states]
+        )
+
+    def tree(self) -> _native.Tree:
+        """Exact inference on one tree at a time."""
+        return _native.Tree(logs(self.tables), logs(self.shares))
+
+    def forest(self, trees: int, seed: int, weight: float = 1.0) -> _native.Forest:
+        """Posteriors averaged over `trees` trees, with the log-emissions times `weight`."""
+        return _native.Forest(logs(self.tables), logs(self.shares), weight, trees, seed)
