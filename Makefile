@@ -1,0 +1,66 @@
+# `make demo` and `make test` need only Python 3.11 or later, Rust and make.
+PYTHON ?= python3
+VENV := .venv
+BARE := .venv-bare
+BIN := $(VENV)/bin
+SOURCES := Cargo.toml Cargo.lock pyproject.toml python/Cargo.toml \
+	$(shell find src python/src python/markovmesh -name '*.rs' -o -name '*.py' -o -name '*.pyi')
+export PYO3_PYTHON := $(abspath $(BIN)/python)
+
+.PHONY: demo test lint test-rust test-python test-bare bench clean
+
+demo: $(VENV)/installed $(VENV)/group-demo
+	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
+
+test: lint test-rust test-python test-bare
+
+lint: $(VENV)/installed $(VENV)/extras $(VENV)/group-lint
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test-rust:
+	cargo test
+
+test-python: $(VENV)/installed $(VENV)/extras $(VENV)/group-test
+	$(BIN)/pytest -q
+
+# The same wheel with only its required dependencies.
+test-bare: $(VENV)/wheel
+	test -d $(BARE) || $(PYTHON) -m venv $(BARE)
+	$(BARE)/bin/pip install -q pytest dist/*.whl
+	$(BARE)/bin/pip install -q --force-reinstall --no-deps dist/*.whl
+	$(BARE)/bin/pytest -q tests/test_files*.py tests/test_cli*.py
+
+# Installs the peers, for the scripts in benches/, and times the kernels.
+bench: $(VENV)/installed $(VENV)/extras $(VENV)/group-bench
+	cargo bench
+
+clean:
+	rm -rf $(VENV) $(BARE) dist demo target
+
+$(VENV)/tools:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q 'pip>=25.1' 'maturin>=1.9,<2'
+	touch $@
+
+$(VENV)/wheel: $(VENV)/tools $(SOURCES)
+	rm -rf dist
+	$(BIN)/maturin build --release --quiet --out dist
+	touch $@
+
+# Everything runs on the installed wheel, as users do, and not on the checkout.
+$(VENV)/installed: $(VENV)/wheel
+	$(BIN)/pip install -q dist/*.whl
+	$(BIN)/pip install -q --force-reinstall --no-deps dist/*.whl
+	touch $@
+
+$(VENV)/extras: pyproject.toml | $(VENV)/installed
+	$(BIN)/pip install -q "$$(ls dist/*.whl)[all]"
+	touch $@
+
+$(VENV)/group-%: $(VENV)/tools pyproject.toml
+	$(BIN)/pip install -q --group $*
+	touch $@

@@ -1,0 +1,50 @@
+"""What the benchmarks share: their arguments, timing, scoring and tables."""
+
+import argparse
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def arguments(description: str | None, parts: Iterable[str] = ()) -> argparse.Namespace:
+    """`.data` is the folder of data sets, and `.parts` the parts of the benchmark to run."""
+    parts = list(parts)
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder that holds the data sets")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    return parser.parse_args()
+
+
+def seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    """The median time of several runs. The pause lets another library's spinning threads rest."""
+    time.sleep(0.2)
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def matched_error(labels: NDArray, truth: NDArray) -> float:
+    """The share of wrong sites under the best one-to-one naming of the labels."""
+    from scipy.optimize import linear_sum_assignment
+
+    table = np.zeros((labels.max() + 1, truth.max() + 1))
+    np.add.at(table, (labels.ravel(), truth.ravel()), 1)
+    return 1 - table[linear_sum_assignment(table, maximize=True)].sum() / truth.size
+
+
+def row(*cells: object) -> None:
+    """Print one row of a Markdown table."""
+    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("| " + " | ".join(texts) + " |", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
