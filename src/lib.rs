@@ -18,6 +18,7 @@ pub mod features;
 mod grid;
 pub mod kmeans;
 pub mod mesh;
+pub mod network;
 mod random;
 mod runtime;
 mod scores;

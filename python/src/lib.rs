@@ -1,6 +1,7 @@
 //! The extension module `markovmesh._native`: arrays in, the GIL released, errors out.
 
 mod arrays;
+mod context;
 mod emissions;
 mod features;
 mod mesh;
@@ -13,6 +14,7 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("MAX_STATES", markovmesh::mesh::MAX_STATES)?;
+    context::register(module)?;
     emissions::register(module)?;
     features::register(module)?;
     mesh::register(module)?;

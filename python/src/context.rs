@@ -1,0 +1,180 @@
+//! Texture, wide context and edges, and the network that reads them.
+
+use markovmesh::features::{self, Layer, Stack, Texture, Upsampler};
+use markovmesh::ndarray::Array1;
+use markovmesh::{Runtime, Shape, Sites, network};
+use numpy::{IntoPyArray, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::prelude::*;
+use rayon::prelude::*;
+
+use crate::arrays::{LabelsOut, SitesIn, SitesOut, all_sites, sites};
+use crate::features::map_images;
+use crate::threads::{raise, run};
+
+#[pyfunction]
+#[pyo3(signature = (images, block, scales, floor, *, volume=false))]
+fn texture<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    block: Shape,
+    scales: usize,
+    floor: f32,
+    volume: bool,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    let texture = Texture { block, scales, floor, is_volume: volume };
+    map_images(py, &all_sites(&images)?, |runtime, &sites| texture.measure(runtime, sites))
+}
+
+#[pyfunction]
+fn block_means<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    block: Shape,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &s| features::block_means(runtime, s, block))
+}
+
+#[pyfunction]
+fn halve<'py>(py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &sites| features::halve(runtime, sites))
+}
+
+#[pyfunction]
+fn wide_blur<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    halvings: usize,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &s| features::wide_blur(runtime, s, halvings))
+}
+
+/// Cells, their origin and their step.
+type LayersIn<'py> = Vec<(SitesIn<'py>, [f64; 3], [f64; 3])>;
+
+fn stack<'a>(layers: &'a LayersIn) -> PyResult<Stack<'a>> {
+    let layers = layers.iter().map(|(cells, origin, step)| {
+        Ok(Layer { cells: sites(cells)?, origin: *origin, step: *step })
+    });
+    Stack::new(layers.collect::<PyResult<_>>()?).map_err(raise)
+}
+
+#[pyfunction]
+fn gather<'py>(
+    py: Python<'py>,
+    layers: LayersIn,
+    sites: PyReadonlyArray2<u32>,
+) -> PyResult<Bound<'py, PyArray2<f32>>> {
+    let (stack, sites) = (stack(&layers)?, sites.as_array());
+    Ok(run(py, |runtime| stack.gather(runtime, sites))?.into_pyarray(py))
+}
+
+#[pyclass(frozen, module = "markovmesh._native")]
+struct Network(network::Network);
+
+#[pymethods]
+impl Network {
+    #[new]
+    fn new(
+        centre: PyReadonlyArray1<f32>,
+        spread: PyReadonlyArray1<f32>,
+        layers: Vec<(PyReadonlyArray2<f32>, PyReadonlyArray1<f32>)>,
+    ) -> PyResult<Self> {
+        let owned =
+            |array: &PyReadonlyArray1<f32>| Array1::from_iter(array.as_array().iter().copied());
+        let layers =
+            layers.iter().map(|(weights, biases)| (weights.as_array().to_owned(), owned(biases)));
+        network::Network::new(owned(&centre), owned(&spread), layers.collect())
+            .map(Self)
+            .map_err(raise)
+    }
+
+    fn classify<'py>(
+        &self,
+        py: Python<'py>,
+        grids: Vec<(LayersIn, Shape)>,
+    ) -> PyResult<Vec<SitesOut<'py>>> {
+        let grids = grids.iter().map(|(layers, shape)| Ok((stack(layers)?, *shape)));
+        map_images(py, &grids.collect::<PyResult<Vec<_>>>()?, |runtime, (stack, shape)| {
+            self.0.classify(runtime, stack, *shape)
+        })
+    }
+}
+
+#[pyfunction]
+#[pyo3(signature = (images, *, volume=false))]
+fn edge_steps<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    volume: bool,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &s| features::edge_steps(runtime, s, volume))
+}
+
+#[pyfunction]
+#[pyo3(signature = (images, contrast, ceiling=1.0, *, volume=false))]
+fn edge_cuts<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    contrast: f32,
+    ceiling: f32,
+    volume: bool,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &guide| {
+        features::edge_cuts(runtime, guide, volume, contrast, ceiling)
+    })
+}
+
+/// Each image's block probabilities and its guide.
+type GuidedIn<'py> = Vec<(SitesIn<'py>, SitesIn<'py>)>;
+
+fn upsample<T: Send>(
+    py: Python,
+    images: &GuidedIn,
+    block: Shape,
+    contrast: f32,
+    finish: impl Fn(&Upsampler, &Runtime) -> markovmesh::Result<T> + Send + Sync,
+) -> PyResult<Vec<T>> {
+    let images = images.iter().map(|(blocks, guide)| Ok((sites(blocks)?, sites(guide)?)));
+    let images: Vec<(Sites, Sites)> = images.collect::<PyResult<_>>()?;
+    run(py, |runtime| {
+        let one = |&(blocks, guide)| {
+            finish(&Upsampler::new(runtime, blocks, guide, block, contrast)?, runtime)
+        };
+        images.par_iter().map(one).collect()
+    })
+}
+
+#[pyfunction]
+fn upsample_labels<'py>(
+    py: Python<'py>,
+    images: GuidedIn,
+    block: Shape,
+    contrast: f32,
+) -> PyResult<Vec<LabelsOut<'py>>> {
+    let labels = upsample(py, &images, block, contrast, |it, runtime| it.labels(runtime))?;
+    Ok(labels.into_iter().map(|labels| labels.into_pyarray(py)).collect())
+}
+
+#[pyfunction]
+fn upsample_probabilities<'py>(
+    py: Python<'py>,
+    images: GuidedIn,
+    block: Shape,
+    contrast: f32,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    let arrays = upsample(py, &images, block, contrast, |it, runtime| it.probabilities(runtime))?;
+    Ok(arrays.into_iter().map(|array| array.into_pyarray(py)).collect())
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Network>()?;
+    module.add_function(wrap_pyfunction!(texture, module)?)?;
+    module.add_function(wrap_pyfunction!(block_means, module)?)?;
+    module.add_function(wrap_pyfunction!(halve, module)?)?;
+    module.add_function(wrap_pyfunction!(wide_blur, module)?)?;
+    module.add_function(wrap_pyfunction!(gather, module)?)?;
+    module.add_function(wrap_pyfunction!(edge_steps, module)?)?;
+    module.add_function(wrap_pyfunction!(edge_cuts, module)?)?;
+    module.add_function(wrap_pyfunction!(upsample_labels, module)?)?;
+    module.add_function(wrap_pyfunction!(upsample_probabilities, module)?)
+}

@@ -1,0 +1,262 @@
+//! Coarser grids of features, and interpolation back onto a fine one.
+//!
+//! A blur that is hundreds of sites wide costs no more than a narrow one when it is kept on a grid
+//! as coarse as the blur, and is only interpolated where it is needed.
+
+use fearless_simd::{dispatch, prelude::*};
+use fearless_simd_macros::simd;
+use ndarray::{Array2, ArrayView2};
+use rayon::prelude::*;
+
+use super::{Features, features};
+use crate::error::{check_finite, check_positive, check_shape, check_values};
+use crate::grid::volume;
+use crate::runtime::filled;
+use crate::{Result, Runtime, Shape, Sites};
+
+/// Values that are worth a task of their own.
+const GRAIN: usize = 1 << 14;
+
+pub(super) fn block_grid(shape: Shape, block: Shape) -> Result<Shape> {
+    let sides = block.map(|side| side as f64);
+    check_values("a block's side", sides, "from 1 to 256", |side| (1.0..=256.0).contains(&side))?;
+    Ok(std::array::from_fn(|axis| shape[axis].div_ceil(block[axis])))
+}
+
+#[inline(always)]
+fn add_known(sums: &mut [f32], weights: &mut [f32], values: &[f32], weight: f32) {
+    for ((sum, total), &value) in sums.iter_mut().zip(weights).zip(values) {
+        *sum += if value.is_nan() { 0.0 } else { value * weight };
+        *total += if value.is_nan() { 0.0 } else { weight };
+    }
+}
+
+/// Along one axis, cell `i` averages the sites from `i * stride - before` on, by `weights`.
+struct Taps {
+    stride: usize,
+    before: usize,
+    weights: Vec<f32>,
+}
+
+impl Taps {
+    #[inline(always)]
+    fn of(&self, cell: usize, extent: usize) -> impl Iterator<Item = (usize, f32)> {
+        let first = (cell * self.stride).wrapping_sub(self.before);
+        let taps = self.weights.iter().enumerate();
+        taps.map(move |(tap, &weight)| (first.wrapping_add(tap), weight))
+            .filter(move |&(at, _)| at < extent)
+    }
+}
+
+#[simd]
+fn reduce_row<S: Simd>(
+    _simd: S,
+    sites: &Sites,
+    taps: &[Taps; 3],
+    [slice, row]: [usize; 2],
+    [sums, weights, totals]: &mut [Vec<f32>; 3],
+    out: &mut [f32],
+) {
+    let ([depth, rows, cols], channels) = (sites.shape, sites.channels);
+    for buffer in [&mut *sums, &mut *weights] {
+        buffer.clear();
+        buffer.resize(cols * channels, 0.0);
+    }
+    for (slice, outer) in taps[0].of(slice, depth) {
+        for (row, inner) in taps[1].of(row, rows) {
+            let values = &sites.values[(slice * rows + row) * cols * channels..];
+            add_known(sums, weights, values, outer * inner);
+        }
+    }
+    totals.clear();
+    totals.resize(out.len(), 0.0);
+    let cells = out.chunks_exact_mut(channels).zip(totals.chunks_exact_mut(channels));
+    for (cell, (out, totals)) in cells.enumerate() {
+        for (col, weight) in taps[2].of(cell, cols) {
+            let sums = &sums[col * channels..][..channels];
+            let weights = &weights[col * channels..][..channels];
+            for channel in 0..channels {
+                out[channel] += sums[channel] * weight;
+                totals[channel] += weights[channel] * weight;
+            }
+        }
+    }
+    out.iter_mut().zip(totals).for_each(|(out, total)| *out /= *total);
+}
+
+fn reduce(runtime: &Runtime, sites: Sites, taps: [Taps; 3]) -> Result<Features> {
+    let grid = block_grid(sites.shape, taps.each_ref().map(|taps| taps.stride))?;
+    let line = grid[2] * sites.channels;
+    let mut values = filled(0.0, volume(grid) * sites.channels)?;
+    let lines = values.par_chunks_mut(line).enumerate().with_min_len(1 + GRAIN / line);
+    lines.try_for_each_init(Default::default, |buffers, (line, out)| {
+        let at = [line / grid[1], line % grid[1]];
+        dispatch!(runtime.level, simd => reduce_row(simd, &sites, &taps, at, buffers, out));
+        runtime.check()
+    })?;
+    Ok(features(grid, sites.channels, values))
+}
+
+/// The mean of the values that each block has, or NaN if it has none.
+pub fn block_means(runtime: &Runtime, sites: Sites, block: Shape) -> Result<Features> {
+    block_grid(sites.shape, block)?;
+    reduce(
+        runtime,
+        sites,
+        block.map(|side| Taps { stride: side, before: 0, weights: vec![1.0; side] }),
+    )
+}
+
+/// Blurs by (1, 3, 3, 1) and keeps one cell for every two sites along each axis, stepping over
+/// missing values. After `k` halvings, the blur's deviation is about `2^k / 2` of the first sites.
+pub fn halve(runtime: &Runtime, sites: Sites) -> Result<Features> {
+    let taps = [(); 3].map(|()| Taps { stride: 2, before: 1, weights: vec![1.0, 3.0, 3.0, 1.0] });
+    reduce(runtime, sites, taps)
+}
+
+/// Features on a grid of their own, as a finer grid sees them.
+#[derive(Debug, Clone, Copy)]
+pub struct Layer<'a> {
+    /// The features.
+    pub cells: Sites<'a>,
+    /// Along each axis, site `i` of the fine grid lies at cell `origin + i * step`.
+    pub origin: [f64; 3],
+    /// Cells per site.
+    pub step: [f64; 3],
+}
+
+impl<'a> Layer<'a> {
+    /// What `count` calls of [`halve`] left of a grid.
+    pub fn halved(cells: Sites<'a>, count: usize) -> Self {
+        let step = 0.5f64.powi(count as i32);
+        Self { cells, origin: [0.5 * step - 0.5; 3], step: [step; 3] }
+    }
+
+    /// The cell at or before a site, and the next cell's share. The border's cells extend outwards.
+    #[inline(always)]
+    fn locate(&self, axis: usize, site: usize) -> (usize, f32) {
+        let last = (self.cells.shape[axis] - 1) as f64;
+        let at = (self.origin[axis] + site as f64 * self.step[axis]).clamp(0.0, last);
+        (at as usize, (at - f64::from(at as u32)) as f32)
+    }
+
+    /// Interpolates linearly between the cells around a site, leaving out missing ones.
+    #[inline(always)]
+    fn read(&self, site: Shape, out: &mut [f32]) {
+        let ([_, rows, cols], channels) = (self.cells.shape, self.cells.channels);
+        let [(slice, deep), (row, down), (col, right)] =
+            [self.locate(0, site[0]), self.locate(1, site[1]), self.locate(2, site[2])];
+        // A corner with no share repeats its neighbour, so that it is never outside the grid.
+        let first = (slice * rows + row) * cols + col;
+        let [below, beside] = [usize::from(down > 0.0) * cols, usize::from(right > 0.0)];
+        let corners = [0, beside, below, below + beside];
+        let shares = [
+            (1.0 - down) * (1.0 - right),
+            (1.0 - down) * right,
+            down * (1.0 - right),
+            down * right,
+        ];
+        let cell = |at: usize| &self.cells.values[at * channels..][..channels];
+        let out = &mut out[..channels];
+        let slices = [(first, 1.0 - deep), (first + rows * cols, deep)];
+        let slices = &slices[..1 + usize::from(deep > 0.0)];
+        let mut has_gaps = false;
+        for (index, &(at, share)) in slices.iter().enumerate() {
+            let [a, b, c, d] =
+                [cell(at), cell(at + corners[1]), cell(at + corners[2]), cell(at + corners[3])];
+            for i in 0..channels {
+                let sum = a[i] * shares[0] + b[i] * shares[1] + c[i] * shares[2] + d[i] * shares[3];
+                out[i] = sum * share + if index == 0 { 0.0 } else { out[i] };
+                has_gaps |= sum.is_nan();
+            }
+        }
+        for (i, out) in out.iter_mut().enumerate().filter(|(_, out)| has_gaps && out.is_nan()) {
+            let (mut sum, mut total) = ([0.0], [0.0]);
+            for &(at, outer) in slices {
+                for (corner, inner) in corners.iter().zip(shares) {
+                    add_known(&mut sum, &mut total, &cell(at + corner)[i..], outer * inner);
+                }
+            }
+            *out = sum[0] / total[0];
+        }
+    }
+}
+
+/// Layers side by side: a site's vector holds the channels of one after another.
+#[derive(Debug, Clone)]
+pub struct Stack<'a> {
+    layers: Vec<Layer<'a>>,
+    width: usize,
+}
+
+impl<'a> Stack<'a> {
+    /// Takes one layer or more.
+    pub fn new(layers: Vec<Layer<'a>>) -> Result<Self> {
+        check_positive("the number of layers", layers.len())?;
+        let places = layers.iter().flat_map(|layer| layer.origin.into_iter().chain(layer.step));
+        check_finite("a layer's origin or step", places)?;
+        Ok(Self { width: layers.iter().map(|layer| layer.cells.channels).sum(), layers })
+    }
+
+    /// The length of a site's vector.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Fills `out[site, channel]` for the sites from raster position `first` on.
+    #[simd]
+    pub(crate) fn read_run<S: Simd>(&self, _simd: S, shape: Shape, first: usize, out: &mut [f32]) {
+        for (at, out) in (first..).zip(out.chunks_exact_mut(self.width)) {
+            let line = at / shape[2];
+            let (site, mut start) = ([line / shape[1], line % shape[1], at % shape[2]], 0);
+            for layer in &self.layers {
+                layer.read(site, &mut out[start..]);
+                start += layer.cells.channels;
+            }
+        }
+    }
+
+    /// The vectors of all sites of a grid.
+    pub fn dense(&self, runtime: &Runtime, shape: Shape) -> Result<Features> {
+        let run = 1 + GRAIN / self.width;
+        let len = shape.iter().fold(self.width, |len, &extent| len.saturating_mul(extent));
+        let mut values = filled(0.0, len)?;
+        values.par_chunks_mut(run * self.width).enumerate().try_for_each(|(index, out)| {
+            dispatch!(runtime.level, simd => self.read_run(simd, shape, index * run, out));
+            runtime.check()
+        })?;
+        Ok(features(shape, self.width, values))
+    }
+
+    /// The vectors at `sites[site, axis]`.
+    pub fn gather(&self, runtime: &Runtime, sites: ArrayView2<u32>) -> Result<Array2<f32>> {
+        check_shape("the sites' last axis", &[sites.ncols()], &[3])?;
+        let mut values = filled(0.0, sites.nrows() * self.width)?;
+        for (site, out) in sites.outer_iter().zip(values.chunks_exact_mut(self.width)) {
+            let [slice, row, col] = [0, 1, 2].map(|axis| site[axis] as usize);
+            let (shape, at) = ([1, row + 1, col + 1], (slice * (row + 1) + row) * (col + 1) + col);
+            dispatch!(runtime.level, simd => self.read_run(simd, shape, at, out));
+        }
+        Ok(Array2::from_shape_vec([sites.nrows(), self.width], values).expect("a vector per site"))
+    }
+}
+
+/// A blur whose deviation is about `0.65 * 2^halvings` sites, and which reaches `2.5 * 2^halvings`
+/// sites. Missing values stay missing. A crop gives the same values as the whole if it starts at a
+/// multiple of `2^halvings`.
+pub fn wide_blur(runtime: &Runtime, sites: Sites, halvings: usize) -> Result<Features> {
+    check_values("the number of halvings", [halvings as f64], "from 1 to 30", |count| {
+        (1.0..=30.0).contains(&count)
+    })?;
+    let mut cells = halve(runtime, sites)?;
+    for _ in 1..halvings {
+        cells = halve(runtime, Sites::new(cells.view())?)?;
+    }
+    let stack = Stack::new(vec![Layer::halved(Sites::new(cells.view())?, halvings)])?;
+    let mut blurred = stack.dense(runtime, sites.shape)?;
+    let values = blurred.as_slice_mut().expect("standard layout");
+    for (blurred, value) in values.iter_mut().zip(sites.values) {
+        *blurred = if value.is_nan() { f32::NAN } else { *blurred };
+    }
+    Ok(blurred)
+}
