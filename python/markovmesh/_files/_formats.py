@@ -18,6 +18,10 @@ class Format(Enum):
     OTHER_PICTURE = (".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm")
 
 
+SIGNED_FORMATS = (Format.PNG, Format.JPEG, Format.TIFF, Format.NIFTI)
+"""The formats that have a place for the signature."""
+
+
 def split_name(path: Path) -> tuple[str, str]:
     """A file's stem and its lower-case extension, of which `.nii.gz` is one."""
     known = (suffix for kind in Format for suffix in kind.value)
@@ -30,8 +34,3 @@ def format_of(path: Path) -> Format | None:
     """The format that the name's extension stands for, if any."""
     _, suffix = split_name(path)
     return next((kind for kind in Format if suffix in kind.value), None)
-
-
-def is_image_name(path: Path) -> bool:
-    """Whether the name has the extension of a format that can be read."""
-    return format_of(path) is not None

@@ -14,6 +14,7 @@ from ._stored import Stored
 
 _UNIT_SYMBOLS = {"meter": "m", "mm": "mm", "micron": "µm"}
 _NIFTI_UNITS = {symbol: unit for unit, symbol in _UNIT_SYMBOLS.items()}
+_RGB = np.dtype([(name, np.uint8) for name in "RGB"])
 _LONGEST_NIFTI1_AXIS = 2**15 - 1
 
 
@@ -57,6 +58,8 @@ def write(path: Path, raster: Raster, *, is_labels: bool = False) -> None:
     values = np.ma.filled(raster.values, np.nan if raster.values.dtype.kind == "f" else 0)
     if raster.has_channels and len(raster.shape) == 2:
         values = values[:, :, np.newaxis]
+    if raster.has_channels and values.shape[-1] == 3 and values.dtype == np.uint8:
+        values = np.ascontiguousarray(values).view(_RGB)[..., 0]
     is_long = max(values.shape) > _LONGEST_NIFTI1_AXIS
     kind = nibabel.Nifti2Image if is_long else nibabel.Nifti1Image
     # A new header, since the source's scaling, display range and notes describe other values.

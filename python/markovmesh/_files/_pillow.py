@@ -22,6 +22,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 _PLAIN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16B", "I;16L", "I;16N"}
 _COLOUR_KEY_MODES = {"1", "L", "RGB", "I", "I;16"}
 _GREY_STEP = {"L;2": 85, "L;4": 17}
+_PNG_HEADER_BYTES = 33
 _pixel_limit_lock = threading.Lock()
 
 
@@ -155,7 +156,12 @@ def write_png(path: Path, planes: NDArray[Any]) -> None:
     if values.dtype == np.uint16 and values.shape[-1] > 1:
         import imagecodecs
 
-        path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(values)))
+        encoded = imagecodecs.png_encode(np.ascontiguousarray(values))
+        with path.open("wb") as file:
+            file.write(encoded[:_PNG_HEADER_BYTES])
+            for name, text, _ in _png_signature().chunks:
+                PngImagePlugin.putchunk(file, name, text)
+            file.write(encoded[_PNG_HEADER_BYTES:])
     else:
         _from_planes(values).save(path, "PNG", pnginfo=_png_signature())
 

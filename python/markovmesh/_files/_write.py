@@ -51,8 +51,6 @@ def write_labels(
     values[missing] = nodata
     palette = _palette(first_label) if dtype == np.uint8 else None
     raster = _placed(path, kind, Raster(values, has_channels=False), _source(like))
-    if kind is Format.PNG:
-        check_fits(path, values.shape, 1, dtype)
 
     with atomic_write(path) as temporary:
         if kind is Format.PNG:
@@ -87,7 +85,6 @@ def write_image(path: StrPath, array: ArrayLike, *, like: StrPath | Raster | Non
     if source is not None:
         has_channels = values.ndim > len(source.shape)
     raster = _placed(path, kind, Raster(values, has_channels), source)
-    check_fits(path, raster.shape, raster.planes.shape[-1], values.dtype)
 
     with atomic_write(path) as temporary:
         if kind is Format.TIFF:
@@ -114,20 +111,29 @@ def checked_format(path: Path, formats: tuple[Format, ...], content: str) -> For
     return kind
 
 
-def check_fits(path: Path, shape: tuple[int, ...], channels: int, dtype: np.dtype[Any]) -> None:
-    """Refuse what a PNG or a JPEG cannot hold, given the spatial shape."""
-    kind = format_of(path)
-    if kind not in _PICTURE_DTYPES:
-        return
-    if len(shape) > 2:
-        problem = f"a volume ({describe_shape(shape)})"
-    elif channels not in (1, 3):
-        problem = f"{channels} channels"
-    elif dtype.name not in _PICTURE_DTYPES[kind]:
-        problem = f"{dtype.name} values"
-    else:
-        return
-    raise ValueError(f"{path}: {kind.name} cannot hold {problem}; end the name in .tif")
+def can_hold(kind: Format | None, channels: int, dtype: np.dtype[Any]) -> bool:
+    """Whether the format stores pixels of this kind without loss of range."""
+    return kind not in _PICTURE_DTYPES or (
+        channels in (1, 3) and dtype.name in _PICTURE_DTYPES[kind]
+    )
+
+
+def check_holds_shape(path: Path, shape: tuple[int, ...]) -> None:
+    """Refuse a volume for a format that holds one plane."""
+    if len(shape) > 2 and format_of(path) in _PICTURE_DTYPES:
+        raise ValueError(
+            f"{path}: this format cannot hold a volume ({describe_shape(shape)}); end the name "
+            "in .tif or .nii.gz"
+        )
+
+
+def _check_holds(path: Path, raster: Raster) -> None:
+    check_holds_shape(path, raster.shape)
+    channels, dtype = raster.planes.shape[-1], raster.values.dtype
+    if not can_hold(format_of(path), channels, dtype):
+        raise ValueError(
+            f"{path}: this format cannot hold {channels}-channel {dtype}; end the name in .tif"
+        )
 
 
 def _checked_labels(labels: ArrayLike) -> tuple[NDArray[Any], NDArray[np.bool_]]:
@@ -167,7 +173,8 @@ def _source(like: StrPath | Raster | None) -> Raster | None:
 
 
 def _placed(path: Path, kind: Format, raster: Raster, source: Raster | None) -> Raster:
-    """`raster` with the place and the pixel size of `source`."""
+    """`raster` with the place and the pixel size of `source`, if the format can hold it."""
+    _check_holds(path, raster)
     # An array that does not name its axes has no place to keep either.
     if source is None or source.has_channels is None:
         return raster
