@@ -77,6 +77,10 @@ impl Scores {
         chunks.with_min_len(128).try_for_each_init(
             || (Vec::new(), Vec::new()),
             |(packed, scores), (values, out)| {
+                if let Some(diagonal) = emissions.diagonal() {
+                    dispatch!(runtime.level, simd => diagonal.score(simd, values, out, width));
+                    return runtime.check();
+                }
                 pack(values, columns, packed);
                 scores.resize(packed.len() / columns * states, Lanes::ZERO);
                 dispatch!(runtime.level, simd => emissions.score(simd, packed, scores));

@@ -91,13 +91,17 @@ pub fn moments(
         let (mut packed, mut weights) = (Vec::new(), Vec::new());
         for (values, labels) in pieces {
             runtime.check()?;
+            let sums = moments.as_slice_mut().expect("standard layout");
+            if let Some(diagonal) = emissions.diagonal() {
+                diagonal.accumulate(values, labels, sums);
+                continue;
+            }
             pack(values, columns, &mut packed);
             weights.clear();
             weights.resize(labels.len().div_ceil(LANES) * states, Lanes::ZERO);
             for (site, &label) in labels.iter().enumerate().filter(|&(_, &label)| label >= 0) {
                 weights[site / LANES * states + label as usize].0[site % LANES] = 1.0;
             }
-            let sums = moments.as_slice_mut().expect("standard layout");
             dispatch!(runtime.level, simd => emissions.accumulate(simd, &packed, &weights, sums));
         }
         Ok(moments)

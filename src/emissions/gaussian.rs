@@ -8,6 +8,7 @@ use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 use ndarray::{Array3, ArrayView2, ArrayView3};
 
+use super::diagonal::Diagonal;
 use super::whitening::Whitening;
 use crate::Result;
 use crate::error::{check_finite, check_positive, check_shape};
@@ -16,9 +17,9 @@ use crate::simd::{LANES, Lanes, exp, ln, or_zero, presence, splat};
 /// Vectors handled at a time. It also bounds how much is summed in single precision.
 const CHUNK: usize = 32;
 /// The sums kept for each channel, ahead of the cross products.
-const SUMS: usize = 6;
+pub(super) const SUMS: usize = 6;
 /// Keeps squared distances finite, however wild a value is.
-const FARTHEST: f32 = 1e30;
+pub(super) const FARTHEST: f32 = 1e30;
 /// The most floats held for patterns of missing channels.
 const CACHE_LIMIT: usize = 1 << 22;
 
@@ -55,6 +56,7 @@ pub struct Gaussians {
     covariances: Array3<f64>,
     complete: Whitening,
     partial: Mutex<HashMap<Vec<bool>, Arc<Whitening>>>,
+    pub(super) diagonal: Option<Box<Diagonal>>,
 }
 
 /// One chunk of sites, channel by channel, and what one component makes of it.
@@ -108,7 +110,7 @@ impl Gaussians {
         };
         check_shape("loadings", loadings.unwrap_or(means).shape(), means.shape())?;
         check_finite("outlier_level", outlier_level)?;
-        Ok(Self {
+        let mut gaussians = Self {
             states,
             channels,
             components,
@@ -119,7 +121,17 @@ impl Gaussians {
             complete: Whitening::new(covariances, &vec![true; channels])?,
             covariances: covariances.to_owned(),
             partial: Mutex::default(),
-        })
+            diagonal: None,
+        };
+        gaussians.diagonal = gaussians.as_diagonal().map(Box::new);
+        Ok(gaussians)
+    }
+
+    fn as_diagonal(&self) -> Option<Diagonal> {
+        let is_plain = self.log_weights.len() == self.states
+            && self.log_weights.iter().all(|&weight| weight == 0.0)
+            && !(self.is_full() || self.is_shaded() || self.outlier_level.is_some());
+        is_plain.then(|| Diagonal::new(&self.means, &self.complete.factors, self.channels))
     }
 
     pub(super) fn is_shaded(&self) -> bool {

@@ -3,6 +3,7 @@
 //! Kernels here take sites packed eight to a vector, `sites[vector, column]`, and do not care
 //! which eight: neighbours in a row, or the same place in eight windows.
 
+mod diagonal;
 mod gaussian;
 mod histogram;
 mod whitening;
@@ -64,6 +65,14 @@ impl Emissions {
     pub(crate) fn check(&self, sites: &Sites, states: usize) -> Result<()> {
         check_shape("the emissions' state axis", &[self.states()], &[states])?;
         check_shape("the sites' channel axis", &[sites.channels], &[self.columns()])
+    }
+
+    /// The short cut, if these emissions allow it.
+    pub(crate) fn diagonal(&self) -> Option<&diagonal::Diagonal> {
+        match self {
+            Self::Gaussians(gaussians) => gaussians.diagonal.as_deref(),
+            _ => None,
+        }
     }
 
     /// Whether the site whose columns these are has any channel.

@@ -14,6 +14,9 @@ use crate::scores::{Scores, impossible};
 use crate::simd::{LANES, Lanes, arg_max, flat, splat};
 use crate::{Result, Runtime};
 
+/// Rows that the sweep works on together.
+const BAND: usize = 4;
+
 /// One score per state, in registers.
 pub(crate) type Vectors<S, const W: usize> = [f32x8<S>; W];
 
@@ -54,13 +57,13 @@ impl<const W: usize> StateSet<W> {
         Self(bits)
     }
 
-    /// The states that trail by less than their `gains`.
+    /// The states that trail `lead` by less than their `gains`.
     #[inline(always)]
-    pub fn rivals<S: Simd>(simd: S, scores: &[Lanes; W], gains: &[Lanes]) -> Self {
+    pub fn rivals<S: Simd>(simd: S, scores: &[Lanes; W], gains: &[Lanes], lead: f32) -> Self {
         let (mut bits, gains) = (0, &gains[..W]);
         for w in 0..W {
-            let lead = scores[w].load(simd) + gains[w].load(simd);
-            bits |= Self::place(lead.simd_gt(0.0).to_bitmask(), w);
+            let reach = scores[w].load(simd) + gains[w].load(simd);
+            bits |= Self::place(reach.simd_gt(lead).to_bitmask(), w);
         }
         Self(bits)
     }
@@ -85,6 +88,29 @@ impl<const W: usize> Iterator for StateSet<W> {
         let bits = if W <= 8 { u128::from(self.0 as u64) } else { self.0 };
         self.0 = bits & bits.wrapping_sub(1);
         (bits != 0).then(|| bits.trailing_zeros() as usize)
+    }
+}
+
+/// A bit for each state, in as few bytes as will do.
+#[derive(Clone, Copy)]
+pub(crate) struct Marks<const W: usize>([u8; W]);
+
+impl<const W: usize> Marks<W> {
+    pub const NONE: Self = Self([0; W]);
+
+    /// Marks the states whose score is above their `base`.
+    #[inline(always)]
+    pub fn raised<S: Simd>(scores: &Vectors<S, W>, base: &Vectors<S, W>) -> Self {
+        let mut bytes = [0; W];
+        for w in 0..W {
+            bytes[w] = scores[w].simd_gt(base[w]).to_bitmask() as u8;
+        }
+        Self(bytes)
+    }
+
+    #[inline(always)]
+    pub fn has(&self, state: usize) -> bool {
+        self.0[state / LANES % W] >> (state % LANES) & 1 == 1
     }
 }
 
@@ -169,7 +195,8 @@ impl Trellis {
 /// Where the sweep gets its transitions.
 pub(crate) trait TransitionSource<const W: usize> {
     /// For each state, the best sum of the neighbours' scores and the transition into it. Called
-    /// once per site in raster order, `index` counting the sites.
+    /// once per site, after its left and upper neighbours and before the site below its left one.
+    /// `index` counts the sites in raster order.
     fn enter<S: Simd>(&mut self, simd: S, index: usize, site: Site<W>) -> Vectors<S, W>;
 
     /// The left and upper states that gave `state` that sum.
@@ -185,13 +212,13 @@ pub(crate) trait TransitionSource<const W: usize> {
 /// The plain mesh: one table for every site.
 pub(crate) struct Plain<'a, const W: usize> {
     transitions: &'a Transitions,
-    /// `[site, vector]`: a bit for each state whose parents are not the neighbours' best states.
-    upsets: Vec<[u8; W]>,
+    /// `[site]`: the states whose parents are not the neighbours' best states.
+    upsets: Vec<Marks<W>>,
 }
 
 impl<'a, const W: usize> Plain<'a, W> {
     pub fn new(transitions: &'a Transitions, sites: usize) -> Result<Self> {
-        Ok(Self { transitions, upsets: crate::runtime::filled([0; W], sites)? })
+        Ok(Self { transitions, upsets: crate::runtime::filled(Marks::NONE, sites)? })
     }
 }
 
@@ -202,10 +229,10 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
         let base = load(simd, table.over_state(left.best, up.best));
         let gains = table.gains(simd, left.best, up.best);
         let mut best = base;
-        for i in StateSet::rivals(simd, left.scores, &gains.left) {
+        for i in StateSet::rivals(simd, left.scores, &gains.left, 0.0) {
             relax(simd, &mut best, table.over_state(i, up.best), left.score(i));
         }
-        for j in StateSet::rivals(simd, up.scores, &gains.up) {
+        for j in StateSet::rivals(simd, up.scores, &gains.up, 0.0) {
             relax(simd, &mut best, table.over_state(left.best, j), up.score(j));
         }
         if left.best < table.states && up.best < table.states {
@@ -224,9 +251,7 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
                 }
             }
         }
-        for w in 0..W {
-            self.upsets[index][w] = best[w].simd_gt(base[w]).to_bitmask() as u8;
-        }
+        self.upsets[index] = Marks::raised(&best, &base);
         best
     }
 
@@ -242,7 +267,7 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
     ) -> (usize, usize) {
         let (table, Site { left, up }) = (self.transitions, site);
         let mut parents = (left.best, up.best);
-        if self.upsets[index][state / LANES] >> (state % LANES) & 1 == 0 {
+        if !self.upsets[index].has(state) {
             return parents;
         }
         if up.best == table.states {
@@ -278,7 +303,8 @@ pub(crate) fn best_sum<S: Simd, const W: usize>(
     arg_max(simd, &sums)
 }
 
-/// Fills the trellis in raster order.
+/// Fills the trellis, a band of rows at a time. Within a band it follows the anti-diagonals, whose
+/// sites do not depend on each other, so the processor can overlap them.
 #[simd]
 pub(crate) fn sweep<S: Simd, const W: usize>(
     simd: S,
@@ -289,16 +315,20 @@ pub(crate) fn sweep<S: Simd, const W: usize>(
 ) -> Result<()> {
     let [_, rows, cols] = scores.shape;
     let emissions: &[[Lanes; W]] = scores.values.as_chunks().0;
-    for row in 0..rows {
+    for top in (0..rows).step_by(BAND) {
         runtime.check()?;
-        for col in 0..cols {
-            let index = row * cols + col;
-            let mut sums = source.enter(simd, index, trellis.site(row, col, cols));
-            for (sum, emission) in sums.iter_mut().zip(&emissions[index]) {
-                *sum += emission.load(simd);
-            }
-            if !trellis.set(index, sums) {
-                return Err(impossible(scores.shape, index));
+        let height = BAND.min(rows - top);
+        for diagonal in 0..cols + height - 1 {
+            for down in (diagonal + 1).saturating_sub(cols)..height.min(diagonal + 1) {
+                let (row, col) = (top + down, diagonal - down);
+                let index = row * cols + col;
+                let mut sums = source.enter(simd, index, trellis.site(row, col, cols));
+                for (sum, emission) in sums.iter_mut().zip(&emissions[index]) {
+                    *sum += emission.load(simd);
+                }
+                if !trellis.set(index, sums) {
+                    return Err(impossible(scores.shape, index));
+                }
             }
         }
     }

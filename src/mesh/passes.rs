@@ -66,8 +66,8 @@ impl Decoder {
             sweep(simd, runtime, &mut source, scores, trellis)?;
             backtrack(simd, runtime, &source, trellis, scores.shape, labels, ambiguity)?;
             if plan.refine {
-                refine::<_, W, false>(simd, runtime, table, scores, trellis, labels)?;
-                refine::<_, W, true>(simd, runtime, table, scores, trellis, labels)?;
+                refine::<_, W, false>(simd, runtime, table, scores, labels)?;
+                refine::<_, W, true>(simd, runtime, table, scores, labels)?;
             }
             Ok(())
         }))
@@ -158,8 +158,16 @@ pub fn decode(
         }
         Ok(log_prob)
     };
+    // Fresh buffers cost more than a small tile does, so they are handed on.
+    let spare = Mutex::new(Vec::new());
+    let with_buffers = |tile| {
+        let mut buffers = spare.lock().expect("no holder panics").pop().unwrap_or_default();
+        let log_prob = decode_tile(&mut buffers, tile);
+        spare.lock().expect("no holder panics").push(buffers);
+        log_prob
+    };
     let parts: Vec<f64> =
-        tiles.par_iter().map_init(Default::default, decode_tile).collect::<Result<_>>()?;
+        tiles.par_iter().with_max_len(1).map(with_buffers).collect::<Result<_>>()?;
     let finish = |(output, (_, window)): (Mutex<_>, &(Sites, Window))| {
         let (labels, ambiguity) = output.into_inner().expect("no holder panics");
         let ambiguity = plan.ambiguity.then(|| shaped(window.shape, ambiguity));

@@ -2,15 +2,35 @@
 //!
 //! A line is then an ordinary chain, which Viterbi solves exactly, so the joint probability never
 //! falls. This is not in the paper.
+//!
+//! Scores are measured from the line's old labels instead of from the best state. Those are known
+//! beforehand and seldom have a rival, so most steps need not wait for the one before.
 
-use fearless_simd::Simd;
+use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
 use super::Transitions;
-use super::decoder::{Neighbour, StateSet, Trellis, best_sum, load, relax};
+use super::decoder::{Marks, StateSet, best_sum, load, relax};
+use crate::runtime::filled;
 use crate::scores::Scores;
-use crate::simd::Lanes;
+use crate::simd::{Lanes, arg_max, flat};
 use crate::{Label, Result, Runtime};
+
+/// A label that scores less than this would cost the other states their precision.
+const HOPELESS: f32 = -256.0;
+
+/// One site of a line.
+#[derive(Clone, Copy)]
+struct Step<const W: usize> {
+    /// At first what the site alone adds for each state; then the best sum over the line so far.
+    scores: [Lanes; W],
+    /// The state from which the next step measures.
+    anchor: usize,
+    /// The label beside this site in the previous line.
+    beside: usize,
+    /// The states whose parent is not the previous anchor.
+    upsets: Marks<W>,
+}
 
 /// Decodes every row again, or with `COLUMNS` every column.
 #[simd]
@@ -19,7 +39,6 @@ pub(crate) fn refine<S: Simd, const W: usize, const COLUMNS: bool>(
     runtime: &Runtime,
     table: &Transitions,
     scores: &Scores,
-    trellis: &mut Trellis,
     labels: &mut [Label],
 ) -> Result<()> {
     let [_, rows, cols] = scores.shape;
@@ -27,61 +46,100 @@ pub(crate) fn refine<S: Simd, const W: usize, const COLUMNS: bool>(
         if COLUMNS { (cols, rows, 1, cols) } else { (rows, cols, cols, 1) };
     let emissions: &[[Lanes; W]] = scores.values.as_chunks().0;
     let outside = table.states;
-    // A site's parents are the previous site of its line and the one beside it in the last line.
-    let parents = |previous, beside| if COLUMNS { (beside, previous) } else { (previous, beside) };
-    'lines: for line in 0..lines {
+    let blank = Step { scores: [Lanes::ZERO; W], anchor: 0, beside: outside, upsets: Marks::NONE };
+    let mut steps = filled(blank, len)?;
+    for line in 0..lines {
         runtime.check()?;
-        let beside = |labels: &[Label], step: usize| match line {
-            0 => outside,
-            _ => labels[(line - 1) * across + step * along] as usize,
-        };
-        for step in 0..len {
-            let site = line * across + step * along;
-            let previous =
-                if step > 0 { trellis.at::<W>(step - 1) } else { Neighbour::outside(outside) };
-            let beside = beside(labels, step);
-            let (left, up) = parents(previous.best, beside);
-            let mut sums = load::<S, W>(simd, table.over_state(left, up));
-            let gains = table.gains(simd, left, up);
-            for rival in StateSet::rivals(
-                simd,
-                previous.scores,
-                if COLUMNS { &gains.up } else { &gains.left },
-            ) {
-                let (left, up) = parents(rival, beside);
-                relax(simd, &mut sums, table.over_state(left, up), previous.score(rival));
-            }
+        let mut other = outside;
+        for (place, step) in steps.iter_mut().enumerate() {
+            let site = line * across + place * along;
             let mut own = load(simd, &emissions[site]);
             if line + 1 < lines {
                 // This site is also a parent of the one beside it in the next line.
                 let child = labels[site + across] as usize;
-                let other = if step > 0 { labels[site + across - along] as usize } else { outside };
-                let row = if COLUMNS {
-                    table.over_left::<W>(other, child)
-                } else {
-                    table.over_up(other, child)
-                };
+                let row = over_beside::<W, COLUMNS>(table, other, child);
                 for w in 0..W {
                     own[w] += row[w].load(simd);
                 }
+                other = child;
             }
             for w in 0..W {
-                sums[w] += own[w];
+                step.scores[w].store(own[w]);
             }
-            if !trellis.set(step, sums) {
-                // Hard zeros leave this line no labelling that fits its neighbours.
-                continue 'lines;
-            }
+            step.anchor = labels[site] as usize;
+            step.beside = if line > 0 { labels[site - across] as usize } else { outside };
         }
-        let mut state = trellis.at::<W>(len - 1).best;
-        for step in (1..len).rev() {
-            labels[line * across + step * along] = state as Label;
-            let beside = beside(labels, step);
-            let row =
-                if COLUMNS { table.over_up(beside, state) } else { table.over_left(beside, state) };
-            state = best_sum::<S, W>(simd, trellis.at(step - 1).scores, 0.0, row).1;
+        if !forward::<S, W, COLUMNS>(simd, table, &mut steps) {
+            // Hard zeros leave this line no labelling that fits its neighbours.
+            continue;
+        }
+        let mut state = arg_max(simd, &steps[len - 1].scores).1;
+        for place in (1..len).rev() {
+            labels[line * across + place * along] = state as Label;
+            let (previous, step) = (&steps[place - 1], &steps[place]);
+            state = if step.upsets.has(state) {
+                let row = over_previous::<W, COLUMNS>(table, step.beside, state);
+                best_sum(simd, &previous.scores, 0.0, row).1
+            } else {
+                previous.anchor
+            };
         }
         labels[line * across] = state as Label;
     }
     Ok(())
+}
+
+/// Viterbi's forward pass along one line. Says whether any labelling is possible.
+#[inline(always)]
+fn forward<S: Simd, const W: usize, const COLUMNS: bool>(
+    simd: S,
+    table: &Transitions,
+    steps: &mut [Step<W>],
+) -> bool {
+    let parents = |previous, beside| if COLUMNS { (beside, previous) } else { (previous, beside) };
+    let (mut previous, mut anchor, mut lead) = (&[Lanes::IMPOSSIBLE; W], table.states, 0.0);
+    for step in steps {
+        let (left, up) = parents(anchor, step.beside);
+        let base = load::<S, W>(simd, table.over_state(left, up));
+        let gains = table.gains(simd, left, up);
+        let gains = if COLUMNS { &gains.up } else { &gains.left };
+        let mut sums = base;
+        for rival in StateSet::rivals(simd, previous, gains, lead) {
+            let (left, up) = parents(rival, step.beside);
+            relax(simd, &mut sums, table.over_state(left, up), flat(previous)[rival] - lead);
+        }
+        for w in 0..W {
+            step.scores[w].store(sums[w] + step.scores[w].load(simd));
+        }
+        step.upsets = Marks::raised(&sums, &base);
+        lead = flat(&step.scores)[step.anchor];
+        if lead < HOPELESS {
+            (lead, step.anchor) = arg_max(simd, &step.scores);
+            if lead == f32::NEG_INFINITY {
+                return false;
+            }
+        }
+        (previous, anchor) = (&step.scores, step.anchor);
+    }
+    true
+}
+
+/// The transitions into `state`, over its parent in the same line.
+#[inline(always)]
+fn over_previous<const W: usize, const COLUMNS: bool>(
+    table: &Transitions,
+    beside: usize,
+    state: usize,
+) -> &[Lanes; W] {
+    if COLUMNS { table.over_up(beside, state) } else { table.over_left(beside, state) }
+}
+
+/// The transitions into `state`, over its parent in the line before.
+#[inline(always)]
+fn over_beside<const W: usize, const COLUMNS: bool>(
+    table: &Transitions,
+    previous: usize,
+    state: usize,
+) -> &[Lanes; W] {
+    if COLUMNS { table.over_left(previous, state) } else { table.over_up(previous, state) }
 }

@@ -9,6 +9,7 @@ use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
 use super::decoder::{TransitionSource, Trellis};
+use crate::runtime::filled;
 use crate::{Label, Result, Runtime, Shape};
 
 /// Shares this close are one count of paths that was rounded in two ways.
@@ -18,6 +19,31 @@ const NEGLIGIBLE: f64 = 1e-17;
 
 /// A state and its share of the paths.
 type Vote = (usize, f64);
+
+/// In place of a state, where the paths disagree.
+const MIXED: usize = usize::MAX;
+
+/// What a site sends to one of its parents.
+#[derive(Clone, Copy)]
+enum Ballot {
+    /// All of its paths reach this state.
+    Sure(u8),
+    /// This many votes, which wait in a queue.
+    Mixed(u8),
+}
+
+impl Ballot {
+    #[inline(always)]
+    fn count(self, queue: &mut &[Vote], weight: f64, votes: &mut Vec<Vote>) {
+        match self {
+            Self::Sure(state) => cast(votes, state.into(), weight),
+            Self::Mixed(len) => {
+                let own = queue.split_off(..len.into()).expect("its votes were queued");
+                own.iter().for_each(|&(state, share)| cast(votes, state, share * weight));
+            }
+        }
+    }
+}
 
 #[inline(always)]
 fn cast(votes: &mut Vec<Vote>, state: usize, share: f64) {
@@ -45,46 +71,49 @@ pub(crate) fn backtrack<S: Simd, const W: usize>(
     labels: &mut [Label],
     ambiguity: &mut [f32],
 ) -> Result<()> {
-    // What the row below sent up, in the order in which this row will ask: column `col`'s votes
-    // end at `ends[col]`.
-    let (mut from_below, mut to_above) = (Vec::<Vote>::new(), Vec::<Vote>::new());
-    let mut ends = crate::runtime::filled(0, cols)?;
-    let mut from_right = vec![(trellis.at::<W>(rows * cols - 1).best, 1.0)];
-    let mut votes = Vec::new();
+    let mut from_below = filled(Ballot::Mixed(0), cols)?;
+    let mut from_right = Ballot::Sure(trellis.at::<W>(rows * cols - 1).best as u8);
+    // The mixed ballots' votes, in the order in which they will be asked for.
+    let [mut below, mut above, mut right, mut votes] = [const { Vec::<Vote>::new() }; 4];
     for row in (0..rows).rev() {
         runtime.check()?;
-        let mut start = 0;
+        let mut unread = below.as_slice();
         for col in (0..cols).rev() {
-            let below = &from_below[start..ends[col]];
-            start = ends[col];
-            votes.clear();
-            match (from_right.as_slice(), below) {
-                (&[(a, _)], &[(b, _)]) if a == b => votes.push((a, 1.0)),
-                (only, []) | ([], only) => only.iter().for_each(|v| cast(&mut votes, v.0, v.1)),
-                (right, below) => {
+            let (index, site) = (row * cols + col, trellis.site::<W>(row, col, cols));
+            let mut state = match (from_right, from_below[col]) {
+                (Ballot::Sure(a), Ballot::Sure(b)) if a == b => usize::from(a),
+                ballots => {
                     let (a, r) = ((rows - 1 - row) as f64, (cols - 1 - col) as f64);
-                    right.iter().for_each(|v| cast(&mut votes, v.0, v.1 * r / (a + r)));
-                    below.iter().for_each(|v| cast(&mut votes, v.0, v.1 * a / (a + r)));
+                    let weight = if a == 0.0 { 1.0 } else { r / (a + r) };
+                    votes.clear();
+                    ballots.0.count(&mut right.as_slice(), weight, &mut votes);
+                    ballots.1.count(&mut unread, 1.0 - weight, &mut votes);
+                    if let [(only, _)] = votes[..] { only } else { MIXED }
                 }
-            }
-            let index = row * cols + col;
-            labels[index] = if votes.len() == 1 { votes[0].0 } else { winner(&votes) } as Label;
-            if votes.len() > 1 && !ambiguity.is_empty() {
-                let entropy: f64 = votes.iter().map(|vote| -vote.1 * vote.1.ln()).sum();
-                ambiguity[index] = entropy.max(0.0) as f32;
-            }
-            from_right.clear();
-            let site = trellis.site::<W>(row, col, cols);
-            for &(state, share) in &votes {
+            };
+            if state == MIXED {
+                state = winner(&votes);
+                if !ambiguity.is_empty() {
+                    let entropy: f64 = votes.iter().map(|vote| -vote.1 * vote.1.ln()).sum();
+                    ambiguity[index] = entropy.max(0.0) as f32;
+                }
+                right.clear();
+                for &(state, share) in &votes {
+                    let (left, up) = source.parents(simd, index, site, state);
+                    right.push((left, share));
+                    above.push((up, share));
+                }
+                from_right = Ballot::Mixed(votes.len() as u8);
+                from_below[col] = from_right;
+            } else {
                 let (left, up) = source.parents(simd, index, site, state);
-                from_right.push((left, share));
-                to_above.push((up, share));
+                (from_right, from_below[col]) = (Ballot::Sure(left as u8), Ballot::Sure(up as u8));
             }
-            ends[col] = to_above.len();
+            labels[index] = state as Label;
         }
-        from_right.clear();
-        std::mem::swap(&mut from_below, &mut to_above);
-        to_above.clear();
+        from_right = Ballot::Mixed(0);
+        std::mem::swap(&mut below, &mut above);
+        above.clear();
     }
     Ok(())
 }
