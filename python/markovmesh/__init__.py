@@ -6,14 +6,17 @@ from ._mesh import MeshHMM
 from ._native import __version__
 from ._storage import load
 from ._training import ConvergenceWarning
+from ._tree import TreeHMM, segment
 
 __all__ = [
     "ConvergenceWarning",
     "MeshHMM",
+    "TreeHMM",
     "__version__",
     "inference",
     "load",
     "read_image",
     "read_labels",
+    "segment",
     "write_labels",
 ]

@@ -25,6 +25,12 @@ class Gaussians(HasNative):
     covariances: Floats
     #: (states, components, channels): how far a mean moves per unit of the shading field
     loadings: Floats | None = None
+    #: (images, terms): the shading fields of the training images
+    fields: Floats | None = None
+    #: (images, 3): the number of sites along each axis of those images
+    grids: Array | None = None
+    #: Whether all states share one covariance.
+    pooled: bool = False
     #: The log-density of the heavy tail that takes outliers, if there is one.
     outlier_level: float | None = None
 
@@ -100,6 +106,16 @@ class Gaussians(HasNative):
             else np.repeat(self.loadings, components, axis=1),
         )
 
+    def shared(self, shares: Floats) -> Self:
+        """The same means with one covariance: the states' average, weighted by `shares`."""
+        weights = (shares[:, None] * self.weights)[..., None, None]
+        common = (weights * self.covariances).sum(axis=(0, 1))
+        return replace(self, covariances=np.zeros_like(self.covariances) + common, pooled=True)
+
+    def sizes(self, moments: Floats) -> Floats:
+        """(states,): the weight that each state had in these moments."""
+        return np.asarray(moments[..., 0].max(axis=-1).reshape(self.weights.shape).sum(axis=1))
+
     def updated(self, moments: Floats, floor: Floats) -> Self:
         """The maximum-likelihood parameters; the core documents the order of the sums."""
         moments = moments.reshape(*self.centres.shape, -1)
@@ -124,7 +140,8 @@ class Gaussians(HasNative):
         )
         totals = safe.max(axis=-1)
         weights = totals / totals.sum(axis=1, keepdims=True)
-        return replace(self, weights=weights, centres=self.centres + shift, covariances=covariances)
+        new = replace(self, weights=weights, centres=self.centres + shift, covariances=covariances)
+        return new.shared(totals.sum(axis=1) / totals.sum()) if self.pooled else new
 
     def draw(self, labels: Array, rng: np.random.Generator) -> Floats:
         """One observation (..., channels) for each label."""
@@ -185,6 +202,9 @@ class Histograms(HasNative):
 
     def select(self, states: Array) -> Self:
         return replace(self, shares=self.shares[states])
+
+    def sizes(self, moments: Floats) -> Floats:
+        return np.asarray(moments.sum(axis=-1).max(axis=-1))
 
     def updated(self, moments: Floats, floor: Floats) -> Self:
         """The counts, smoothed by Silverman's rule so that no bin is empty by chance."""

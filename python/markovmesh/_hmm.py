@@ -17,6 +17,7 @@ from ._image import ChannelAxis, Image, ImageLike, Images, Pixels, as_image
 from ._scaling import Scaling
 from ._signature import Signature
 from ._slabs import Slab, map_slabs
+from ._starts import points_of
 from ._training import ConvergenceWarning, Outcome, Parameters, T
 from ._types import Array, Floats, Labels, Shape, Sites
 from .inference import Decoding
@@ -55,6 +56,7 @@ class HMM(Estimator, Generic[T]):
     n_jobs: int | None
     random_state: Any
 
+    _families: tuple[str, ...] = FAMILIES
     _fitted: Fitted[T]
 
     def _train(
@@ -62,7 +64,12 @@ class HMM(Estimator, Generic[T]):
     ) -> tuple[Encoder, Outcome[Parameters[T]]]:
         raise NotImplementedError
 
-    def _label_patches(self, parameters: Parameters[T], sample: Sample) -> list[Labels]:
+    def _sample_sites(self) -> int | None:
+        return self.max_sites
+
+    def _label_patches(
+        self, encoder: Encoder, parameters: Parameters[T], sample: Sample
+    ) -> list[Labels]:
         raise NotImplementedError
 
     def _predict(self, images: Images) -> list[Array]:
@@ -78,7 +85,7 @@ class HMM(Estimator, Generic[T]):
         raise NotImplementedError
 
     def _check_params(self) -> None:
-        _checks.choice("emissions", self.emissions, FAMILIES)
+        _checks.choice("emissions", self.emissions, self._families)
         _checks.whole_number("n_components", self.n_components, 1, 64)
         _checks.whole_number("max_iter", self.max_iter, 1, 10**6)
         _checks.number("tol", self.tol, 0, np.inf)
@@ -100,21 +107,21 @@ class HMM(Estimator, Generic[T]):
         seed = _checks.seed(self.random_state)
         with _threads.limit(self.n_jobs):
             checked = images.mapped(self._check_image)
-            encoder, sample = gather(checked, self.features, self.max_sites, seed)
+            encoder, sample = gather(checked, self.features, self._sample_sites(), seed)
+            first = encoder.scaling
             encoder, outcome = self._train(encoder, sample, seed)
-            parameters = outcome.parameters
-            if encoder.features == Features() and isinstance(parameters.emissions, Gaussians):
-                colours = encoder.scaling.to_user(parameters.emissions.means)
+            parameters, scaling = outcome.parameters, encoder.scaling
+            if scaling is not first:
+                sample = replace(sample, sites=scaling.apply([p.features for p in sample.patches]))
+            emissions = parameters.emissions
+            if encoder.features == Features() and isinstance(emissions, Gaussians):
+                colours = scaling.moments_to_user(emissions.means, emissions.spreads)[0]
             else:
-                sample = replace(
-                    sample, sites=encoder.scaling.apply([p.features for p in sample.patches])
-                )
-                labels = self._label_patches(parameters, sample)
+                labels = self._label_patches(encoder, parameters, sample)
                 colours = sample.mean_colours(labels, len(parameters.transitions.shares))
-        parameters, colours = _dark_to_bright(
-            parameters, colours, sum(s[..., 0].size for s in sample.sites)
-        )
-        history = np.array(outcome.history) + encoder.scaling.log_jacobian
+        points = points_of(sample.sites)
+        parameters, colours = _dark_to_bright(parameters, colours, len(points))
+        history = np.array(outcome.history) + scaling.log_jacobian(points) / len(points)
         self._fitted = Fitted(encoder, parameters, colours, history, outcome.converged, seed)
         if not outcome.converged:
             message = (
@@ -149,7 +156,9 @@ class HMM(Estimator, Generic[T]):
             labels[~present], ambiguity[~present] = -1, 0
         shape = opened.user_shape
         return Decoding(
-            labels.reshape(shape), log_prob + self._log_jacobian(sites), ambiguity.reshape(shape)
+            labels.reshape(shape),
+            log_prob + self._model.encoder.scaling.log_jacobian(sites),
+            ambiguity.reshape(shape),
         )
 
     def score(self, image: ImageLike, y: None = None, *, mask: ImageLike | None = None) -> float:
@@ -157,7 +166,7 @@ class HMM(Estimator, Generic[T]):
         total, count = 0.0, 0
         for opened in self._open(image, mask):
             _, sites, (labels, log_prob, _) = self._decode_whole(opened, None, False)
-            total += log_prob + self._log_jacobian(sites)
+            total += log_prob + self._model.encoder.scaling.log_jacobian(sites)
             count += int(np.count_nonzero(labels >= 0))
         if not count:
             raise ValueError("there is no valid site to score: every value is missing")
@@ -171,15 +180,6 @@ class HMM(Estimator, Generic[T]):
         with _threads.limit(self.n_jobs):
             (sites,) = encoder.encode([encoder.features.prepare(opened).read()])
             return opened, sites, self._decode(opened, sites, ambiguity=ambiguity)
-
-    def _log_jacobian(self, sites: Sites) -> float:
-        scaling = self._model.encoder.scaling
-        counts = np.full(sites.shape[-1], sites[..., 0].size)
-        if (missing := np.isnan(sites)).any():
-            counts -= missing.sum(axis=(0, 1, 2))
-        if scaling.basis is None:
-            return -float(counts @ np.log(scaling.spread))
-        return float(counts[0] * scaling.log_jacobian)
 
     def render(self, labels: ArrayLike) -> Array:
         """Each state in its mean colour, in the training image's units and type.
@@ -258,14 +258,16 @@ class HMM(Estimator, Generic[T]):
     @property
     def means_(self) -> Floats:
         """(states, features): each state's mean, in the features' own units."""
-        return self._model.encoder.scaling.to_user(self._model.parameters.emissions.means)
+        return self._moments()[0]
 
     @property
     def covariances_(self) -> Floats:
         """(states, features, features): each state's covariance."""
-        return self._model.encoder.scaling.covariances_to_user(
-            self._model.parameters.emissions.spreads
-        )
+        return self._moments()[1]
+
+    def _moments(self) -> tuple[Floats, Floats]:
+        emissions = self._model.parameters.emissions
+        return self._model.encoder.scaling.moments_to_user(emissions.means, emissions.spreads)
 
     @property
     def shares_(self) -> Floats:

@@ -193,7 +193,9 @@ class MeshHMM(HMM[MeshTransitions]):
         decodings = mesh.decode(emissions, patches, tiled=self.refine, refine=self.refine)
         return [labels for labels, _, _ in decodings], sum(log_prob for _, log_prob, _ in decodings)
 
-    def _label_patches(self, parameters: MeshParameters, sample: Sample) -> list[Labels]:
+    def _label_patches(
+        self, encoder: Encoder, parameters: MeshParameters, sample: Sample
+    ) -> list[Labels]:
         return self._label(parameters, sample.sites)[0]
 
     def _predict(self, images: Images) -> list[Array]:

@@ -112,6 +112,15 @@ class Forest:
     def __new__(
         cls, log_transitions: Floats, log_start: Floats, weight: float, trees: int, seed: int
     ) -> Forest: ...
+    def with_context(self, weights: NDArray[np.float32], is_volume: bool) -> Forest: ...
+    def rehearse(
+        self,
+        emissions: Emissions,
+        patches: Sequence[Sites],
+        answers: Sequence[Sites],
+        *,
+        cuts: Sequence[Sites] | None = None,
+    ) -> NDArray[np.float32]: ...
     def expect(
         self,
         emissions: Emissions,

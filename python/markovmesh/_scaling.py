@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _native
+from . import _bands, _native
 from ._image import Pixels
 from ._types import Array, Floats, Sites
 
@@ -15,6 +15,8 @@ from ._types import Array, Floats, Sites
 _FINER = 16
 #: The statistics below need no more values than this from each channel.
 _ENOUGH = 8192
+#: In logarithms, nothing is darker than this share of the typical value.
+_DARKEST = 0.02
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Scaling:
     floor: Floats
     basis: Floats | None = None  #: (channels, coordinates)
     weights: Floats | None = None  #: (channels,): how much each counts in the projection
+    #: (coordinates,), below 0: if given, `log(1 - value / black)` comes last.
+    black: Floats | None = None
 
     @classmethod
     def around(cls, centre: Floats, spread: Floats) -> "Scaling":
@@ -46,28 +50,59 @@ class Scaling:
         """One working unit of each channel, in the user's units."""
         return self.step / self.unit
 
-    @property
-    def log_jacobian(self) -> float:
-        """Added to a log-density in working units, this gives it in the user's."""
+    def log_jacobian(self, sites: Sites) -> float:
+        """Added to the log-density of `sites` in working units, this gives it in the user's."""
+        points = sites.reshape(-1, sites.shape[-1])
+        counts = np.full(points.shape[1], len(points))
+        if (missing := np.isnan(points)).any():
+            counts -= missing.sum(axis=0)
         if self.basis is None:
-            return -float(np.log(self.spread).sum())
-        return -float(np.log(np.linalg.svdvals(self.basis * self.spread[:, None])).sum())
+            total = -counts @ np.log(self.spread)
+        else:
+            total = -counts[0] * np.log(np.linalg.svdvals(self.basis * self.spread[:, None])).sum()
+        if self.black is not None:
+            total -= np.nansum(points, dtype=np.float64) + counts @ np.log(-self.black)
+        return float(total)
 
     def apply(self, parts: list[Pixels]) -> list[Sites]:
-        projection = (
-            None if self.basis is None or self.weights is None else (self.basis, self.weights)
-        )
-        return _native.scale(parts, self.offset, self.step, self.unit, projection)
+        basis, weights = self.basis, self.weights
+        projection = None if basis is None or weights is None else (basis, weights)
+        scaled = _native.scale(parts, self.offset, self.step, self.unit, projection)
+        if self.black is not None:
+            for sites in scaled:
+                sites *= (-1 / self.black).astype(np.float32)
+                np.log1p(np.maximum(sites, np.float32(_DARKEST - 1), out=sites), out=sites)
+        return scaled
 
     def to_user(self, points: Array) -> Floats:
         """Points (..., coordinates) in the user's channels and units."""
+        points = points if self.black is None else np.expm1(points) * -self.black
         points = points if self.basis is None else points @ self.basis.T
         return np.asarray(points * self.spread + self.offset)
 
-    def covariances_to_user(self, covariances: Floats) -> Floats:
-        """Full covariances (..., coordinates, coordinates) in the user's channels and units."""
+    def moments_to_user(self, means: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+        """Means (states, coordinates) and full covariances in the user's channels and units."""
+        if self.black is not None:
+            # The moments of a log-normal distribution.
+            means = means + np.diagonal(covariances, 0, 1, 2) / 2
+            sizes = np.exp(means) * -self.black
+            covariances = sizes[:, :, None] * sizes[:, None] * np.expm1(covariances)
         basis = np.diag(self.spread) if self.basis is None else self.basis * self.spread[:, None]
-        return np.asarray(basis @ covariances @ basis.T)
+        return self.to_user(means), np.asarray(basis @ covariances @ basis.T)
+
+    def logarithmic(self, patches: list[Sites]) -> "Scaling":
+        """The same map followed by logarithms, counted from just below the darkest values."""
+        points = np.nan_to_num(np.concatenate([p.reshape(-1, p.shape[-1]) for p in patches]))
+        black = 1.05 * np.quantile(points, 0.0005, axis=0).astype(np.float64) - 1e-3
+        return replace(self, black=np.minimum(black, -1e-3))
+
+    def reduced(self, patches: list[Sites]) -> "Scaling":
+        """Project many channels onto a few coordinates, or else drop repeated channels."""
+        if len(self.offset) <= _bands.MOST_CHANNELS:
+            return self.without_repeats(patches)
+        basis, weights = _bands.principal(patches)
+        noise = 1 / (weights @ basis**2)
+        return replace(self, basis=basis, weights=weights, floor=np.minimum(0.01 * noise, 4e-4))
 
     def without_repeats(self, patches: list[Sites]) -> "Scaling":
         """Count equal channels once, as with grey that is stored in colour."""

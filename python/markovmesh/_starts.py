@@ -29,6 +29,19 @@ def few_values(patches: list[Sites], states: int) -> Sites | None:
     return centres if len(centres) <= states else None
 
 
+def are_regions(patches: list[Sites]) -> bool:
+    """Whether neighbours are equal more often than chance has it, as they are not in noise."""
+    points = np.nan_to_num(points_of(patches))
+    repeats = (points[1:] == points[:-1]).all(axis=1).sum()
+    by_chance = (points == np.roll(points, len(points) // 2 + 7, axis=0)).all(axis=1).sum()
+    return bool(repeats + 1 >= by_chance + 0.5 * (len(points) - by_chance))
+
+
+def outlier_level(channels: int) -> float:
+    """The log-density of the heavy tail: it takes over about 4.5 deviations from a state."""
+    return -4.0 - 2.0 * channels
+
+
 def without_spikes(patches: list[Sites]) -> list[Sites]:
     """The patches with lone, wild values set to their neighbours' level."""
     suspects = [i for i, patch in enumerate(patches) if (np.abs(patch) > _SPIKE).any()]

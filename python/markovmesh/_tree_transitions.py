@@ -7,13 +7,17 @@ import numpy as np
 
 from . import _checks, _native
 from ._training import logs, normalised
-from ._types import Array, Floats
+from ._types import Array, Floats, Labels
 
 
 @dataclass(frozen=True)
 class TreeTransitions:
     tables: Floats  #: [axis, parent, state], for depth, rows and columns
     shares: Floats
+    #: Multiplies the log-emissions when trees are averaged.
+    weight: float = 1.0
+    #: The weights of the last step, which looks all around a site.
+    context: Array | None = None
 
     @classmethod
     def given(cls, tables: Array, start: Array | None) -> Self:
@@ -36,6 +40,13 @@ class TreeTransitions:
         pairs = np.where(is_seen, pairs, pairs.sum(axis=0))
         return cls(normalised(pairs + 0.5 * shares + 1e-4), shares)
 
+    @classmethod
+    def of_labels(cls, labels: list[Labels], states: int) -> Self:
+        sizes = np.bincount(
+            np.concatenate([part.ravel() for part in labels]) + 1, minlength=states + 1
+        )
+        return cls.counted(_native.count_pairs(labels, states), sizes[1:].astype(np.float64))
+
     @property
     def frequencies(self) -> Floats:
         return np.asarray(self.shares[:, None] * self.tables)
@@ -50,5 +61,7 @@ class TreeTransitions:
         return _native.Tree(logs(self.tables), logs(self.shares))
 
     def forest(self, trees: int, seed: int, weight: float = 1.0) -> _native.Forest:
-        """Posteriors averaged over `trees` trees, with the log-emissions times `weight`."""
-        return _native.Forest(logs(self.tables), logs(self.shares), weight, trees, seed)
+        """Posteriors averaged over `trees` trees, with a further `weight` on the emissions."""
+        return _native.Forest(
+            logs(self.tables), logs(self.shares), self.weight * weight, trees, seed
+        )

@@ -3,7 +3,7 @@
 use markovmesh::ndarray::{Array1, Array3};
 use markovmesh::tree::{self, Scene};
 use markovmesh::{Random, Runtime, Shape};
-use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray3};
+use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray1, PyReadonlyArray3};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
@@ -147,6 +147,27 @@ impl Forest {
     ) -> PyResult<Self> {
         let forest = tree::Forest::new(log_transitions.as_array(), log_start.as_array(), weight);
         Ok(Self { forest: forest.map_err(raise)?, trees, random: Random::new(seed) })
+    }
+
+    fn with_context(&self, weights: PyReadonlyArray1<f32>, is_volume: bool) -> PyResult<Self> {
+        let context = tree::Context::new(&weights.as_array().to_vec(), is_volume).map_err(raise)?;
+        Ok(Self { forest: self.forest.clone().with_context(context), ..*self })
+    }
+
+    #[pyo3(signature = (emissions, patches, answers, *, cuts=None))]
+    fn rehearse<'py>(
+        &self,
+        emissions: &Bound<'py, Emissions>,
+        patches: Vec<SitesIn>,
+        answers: Vec<SitesIn>,
+        cuts: Option<Vec<SitesIn>>,
+    ) -> PyResult<Bound<'py, PyArray1<f32>>> {
+        let (py, emissions) = (emissions.py(), &emissions.get().0);
+        let (patches, answers) = (scenes(&patches, None, &cuts)?, all_sites(&answers)?);
+        let context = run(py, |runtime| {
+            self.forest.rehearse(runtime, emissions, &patches, &answers, self.trees, self.random)
+        })?;
+        Ok(PyArray1::from_slice(py, context.weights()))
     }
 
     #[pyo3(signature = (emissions, patches, *, cuts=None, posteriors=false))]

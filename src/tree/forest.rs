@@ -8,8 +8,8 @@ use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 use ndarray::{Array2, ArrayView1, ArrayView3, Axis};
 
-use super::check_tables;
 use super::parents::{Link, Links};
+use super::{Context, check_tables};
 use crate::Result;
 use crate::error::check_values;
 use crate::runtime::resize;
@@ -31,6 +31,7 @@ pub struct Forest {
     start: Vec<f32>,
     /// Multiplies the log-emissions.
     weight: f32,
+    pub(super) context: Option<Context>,
 }
 
 /// The working arrays of one sweep, `[site, state]`.
@@ -138,7 +139,13 @@ impl Forest {
             transposed: tables.iter().flat_map(|table| table.t().into_iter()).map(narrow).collect(),
             start: start.iter().map(narrow).collect(),
             weight: weight as f32,
+            context: None,
         })
+    }
+
+    /// The same forest, whose predictions end with a last step.
+    pub fn with_context(self, context: Context) -> Self {
+        Self { context: Some(context), ..self }
     }
 
     /// Turns log-emissions into weighted likelihoods whose best is 1. Returns the log of the

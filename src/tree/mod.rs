@@ -4,16 +4,19 @@
 //! [`Tree`] solves one tree in logarithms, so it copes with hard zeros. [`Forest`] averages many
 //! trees in scaled probabilities, eight windows at a time. Flat images and volumes share all code.
 
+mod context;
 mod exact;
 mod forest;
+mod group;
 mod parents;
 mod passes;
 mod wavefront;
 
+pub use context::Context;
 pub use exact::{Tree, TreeDecoding};
 pub use forest::Forest;
 pub use parents::random_parents;
-pub use passes::{Expectation, Prediction, Scene, tile_shape};
+pub use passes::{Expectation, Prediction, Scene};
 
 use ndarray::{ArrayView1, ArrayView3};
 

@@ -2,24 +2,25 @@
 
 use std::sync::Mutex;
 
-use fearless_simd::{dispatch, prelude::*};
-use fearless_simd_macros::simd;
+use fearless_simd::dispatch;
 use ndarray::Array4;
 use rayon::prelude::*;
 
-use super::Forest;
-use super::forest::{Cuts, Sweep, Tally};
-use super::parents::Links;
+use super::group::{Group, Trees, copy_lane};
+use super::{Context, Forest};
 use crate::emissions::Emissions;
 use crate::error::{check_positive, check_shape};
 use crate::grid::{shaped, volume};
-use crate::runtime::{filled, resize};
-use crate::simd::{LANES, Lanes, or_zero, presence, splat};
+use crate::runtime::filled;
+use crate::simd::{LANES, Lanes};
 use crate::statistics::{Statistics, sum_in_order};
 use crate::{Label, Labels, MISSING, Random, Result, Runtime, Shape, Sites, Window};
 
+/// The most sites on which the last step's few weights are fitted.
+const EXAMPLES: usize = 6000;
+
 /// The tile and the margin around it in which a grid of `shape` is labelled.
-pub fn tile_shape(shape: Shape) -> (Shape, Shape) {
+fn tile_shape(shape: Shape) -> (Shape, Shape) {
     let (side, margin) = if shape[0] > 1 { (32, 5) } else { (64, 12) };
     let is_split = shape.map(|extent| extent > side + 2 * margin);
     let tile = std::array::from_fn(|axis| if is_split[axis] { side } else { shape[axis] });
@@ -46,7 +47,7 @@ impl Scene<'_> {
         self.window.check_inside(&self.sites)
     }
 
-    fn cut_axes(&self) -> usize {
+    pub(super) fn cut_axes(&self) -> usize {
         self.cuts.map_or(0, |cuts| cuts.channels)
     }
 }
@@ -67,143 +68,6 @@ pub struct Prediction {
     pub labels: Labels,
     /// If asked for, `[depth, row, col, state]`. Missing sites have what their context implies.
     pub probabilities: Option<Array4<f32>>,
-}
-
-/// Up to eight windows of one shape, one to a lane, and one thread's buffers for them.
-#[derive(Default)]
-struct Group {
-    sites: Vec<Lanes>,
-    present: Vec<Lanes>,
-    cuts: Vec<Lanes>,
-    cut_axes: usize,
-    evidence: Vec<Lanes>,
-    /// The posteriors, averaged over trees.
-    mean: Vec<Lanes>,
-    tree: Links,
-    sweep: Sweep,
-}
-
-/// Which trees to average over: see [`Links::draw`].
-#[derive(Clone, Copy)]
-struct Trees {
-    shape: Shape,
-    margin: Shape,
-    period: Shape,
-    first: usize,
-    count: usize,
-    random: Random,
-}
-
-impl Group {
-    /// Packs and scores the windows. Returns the log of the factor taken out of the evidence.
-    #[simd]
-    fn load<'a, S: Simd>(
-        &mut self,
-        simd: S,
-        forest: &Forest,
-        emissions: &Emissions,
-        shape: Shape,
-        windows: impl Iterator<Item = (&'a Scene<'a>, [isize; 3])>,
-    ) -> Result<f64> {
-        let mut windows = windows.peekable();
-        let (len, columns) = (volume(shape), emissions.columns());
-        self.cut_axes = windows.peek().map_or(0, |(scene, _)| scene.cut_axes());
-        self.sites.clear();
-        self.cuts.clear();
-        resize(&mut self.sites, Lanes::NAN, len * columns)?;
-        resize(&mut self.cuts, Lanes::ZERO, len * self.cut_axes)?;
-        for (lane, (scene, start)) in windows.enumerate() {
-            scene.sites.fill_lane(Window { start, shape }, lane, &mut self.sites);
-            if let Some(cuts) = scene.cuts {
-                cuts.fill_lane(Window { start, shape }, lane, &mut self.cuts);
-            }
-        }
-        for cut in &mut self.cuts {
-            cut.store(or_zero(simd, cut.load(simd)).max(0.0).min(1.0));
-        }
-        resize(&mut self.present, Lanes::ZERO, len)?;
-        for (present, site) in self.present.iter_mut().zip(self.sites.chunks_exact(columns)) {
-            present.store(presence(simd, &site[..emissions.channels()]));
-        }
-        resize(&mut self.evidence, Lanes::ZERO, len * forest.states)?;
-        emissions.score(simd, &self.sites, &mut self.evidence);
-        Ok(forest.evidence(simd, &mut self.evidence))
-    }
-
-    /// Fills `mean`. With `pairs`, also adds up pairs there and returns the summed log-likelihoods.
-    #[simd]
-    fn average<S: Simd>(
-        &mut self,
-        simd: S,
-        runtime: &Runtime,
-        forest: &Forest,
-        trees: Trees,
-        pairs: Option<&mut [Lanes]>,
-    ) -> Result<f64> {
-        let cuts = (self.cut_axes > 0).then_some(Cuts { chances: &self.cuts, axes: self.cut_axes });
-        let mut tally =
-            pairs.map(|pairs| Tally { present: &self.present, pairs, log_likelihood: 0.0 });
-        for tree in trees.first..trees.first + trees.count {
-            runtime.check()?;
-            let random = trees.random.branch(tree);
-            self.tree.draw(trees.shape, trees.margin, trees.period, tree % 8, random);
-            forest.sweep(
-                simd,
-                &self.tree,
-                &self.evidence,
-                cuts,
-                tally.as_mut(),
-                &mut self.sweep,
-            )?;
-            if tree == trees.first {
-                std::mem::swap(&mut self.mean, &mut self.sweep.beliefs);
-            } else {
-                for (sum, belief) in self.mean.iter_mut().zip(&self.sweep.beliefs) {
-                    sum.store(sum.load(simd) + belief.load(simd));
-                }
-            }
-        }
-        if trees.count > 1 {
-            for sum in &mut self.mean {
-                sum.store(sum.load(simd) * (trees.count as f32).recip());
-            }
-        }
-        Ok(tally.map_or(0.0, |tally| tally.log_likelihood))
-    }
-
-    /// The most probable state at each site, or -1.
-    #[simd]
-    fn labels<S: Simd>(&self, simd: S, states: usize) -> Vec<Lanes> {
-        let mut labels = vec![Lanes::ZERO; self.present.len()];
-        for ((label, site), present) in
-            labels.iter_mut().zip(self.mean.chunks_exact(states)).zip(&self.present)
-        {
-            let (mut top, mut best) = (splat(simd, -1.0), splat(simd, 0.0));
-            for (state, chance) in site.iter().enumerate() {
-                best = chance.load(simd).simd_gt(top).select(splat(simd, state as f32), best);
-                top = top.max(chance.load(simd));
-            }
-            label.store(present.load(simd).simd_gt(0.0).select(best, splat(simd, MISSING.into())));
-        }
-        labels
-    }
-}
-
-/// Copies `part` of one lane, which holds `frame`, into `out`, which holds `target`.
-fn copy_lane<T>(
-    packed: &[Lanes],
-    lane: usize,
-    [part, frame, target]: [Window; 3],
-    out: &mut [T],
-    convert: impl Fn(f32) -> T,
-) {
-    let width = packed.len() / volume(frame.shape);
-    for run in part.runs_in(frame, target) {
-        let out = &mut out[run.to * width..][..run.len * width];
-        for (out, vector) in out.iter_mut().zip(&packed[run.from * width..]) {
-            *out = convert(vector.0[lane % LANES]);
-        }
-    }
 }
 
 fn with_states([depth, rows, cols]: Shape, states: usize, values: Vec<f32>) -> Array4<f32> {
@@ -229,16 +93,8 @@ impl Forest {
             let mut statistics = Statistics::zero(emissions);
             let (mut posteriors, mut group) = (Vec::new(), Group::default());
             for &(index, patches) in groups {
-                let longest = |axis| patches.iter().map(|patch| patch.window.shape[axis]).max();
-                let shape: Shape = std::array::from_fn(|axis| longest(axis).unwrap_or(1));
-                let plan = Trees {
-                    shape,
-                    margin: [0; 3],
-                    period: shape,
-                    first: index * trees,
-                    count: trees,
-                    random,
-                };
+                let plan = Trees::over(patches, index, trees, random);
+                let shape = plan.shape;
                 let windows = patches.iter().map(|patch| (patch, patch.window.start));
                 let mut pairs = filled(Lanes::ZERO, 6 * n * n)?;
                 let moments = statistics.moments.as_slice_mut().expect("standard layout");
@@ -271,7 +127,45 @@ impl Forest {
         })
     }
 
-    /// Labels each scene's window by the mean posterior of `trees` trees, in overlapping tiles.
+    /// Fits the last step to `patches` whose true states are known: `answers` has one channel.
+    pub fn rehearse(
+        &self,
+        runtime: &Runtime,
+        emissions: &Emissions,
+        patches: &[Scene],
+        answers: &[Sites],
+        trees: usize,
+        random: Random,
+    ) -> Result<Context> {
+        check_positive("the number of trees", trees)?;
+        check_shape("the list of answers", &[answers.len()], &[patches.len()])?;
+        for (patch, answer) in patches.iter().zip(answers) {
+            patch.check(self, emissions, &patches[0])?;
+            check_shape("an answer's channel axis", &[answer.channels], &[1])?;
+        }
+        let prior = Context::prior(patches.iter().any(|patch| patch.sites.shape[0] > 1));
+        let groups = patches.par_chunks(LANES).zip(answers.par_chunks(LANES)).enumerate();
+        let examples = groups.map_init(Group::default, |group, (index, (patches, answers))| {
+            let plan = Trees::over(patches, index, trees, random);
+            let mut truth = filled(Lanes::NAN, volume(plan.shape))?;
+            for (lane, (answer, patch)) in answers.iter().zip(patches).enumerate() {
+                answer.fill_lane(Window { shape: plan.shape, ..patch.window }, lane, &mut truth);
+            }
+            let windows = patches.iter().map(|patch| (patch, patch.window.start));
+            dispatch!(runtime.level, simd => {
+                group.load(simd, self, emissions, plan.shape, windows)?;
+                group.average(simd, runtime, self, plan, None)?;
+                Ok(prior.examples(simd, group.surroundings(plan.shape), &group.mean, &truth))
+            })
+        });
+        let examples: Vec<Vec<_>> = examples.collect::<Result<_>>()?;
+        let stride = 1 + examples.iter().map(Vec::len).sum::<usize>() / EXAMPLES;
+        let examples: Vec<_> = examples.iter().flatten().step_by(stride).copied().collect();
+        dispatch!(runtime.level, simd => prior.fitted(simd, &examples))
+    }
+
+    /// Labels each scene's window by the mean posterior of `trees` trees, in overlapping tiles,
+    /// and then by the last step if the forest has one.
     pub fn predict(
         &self,
         runtime: &Runtime,
@@ -306,6 +200,9 @@ impl Forest {
             let best = dispatch!(runtime.level, simd => {
                 group.load(simd, self, emissions, shape, windows)?;
                 group.average(simd, runtime, self, plan, None)?;
+                if let Some(context) = &self.context {
+                    group.weigh_context(simd, context, plan)?;
+                }
                 Ok(group.labels(simd, n))
             })?;
             for (lane, &(index, tile, _)) in tiles.iter().enumerate() {

@@ -1,0 +1,207 @@
+"""Uneven light: a smooth field that moves every state's mean.
+
+State k has the mean `centre[k] + loading[k] * field(site)`. The field is a polynomial of low
+degree, one for each image. The loadings are a constant plus a multiple of the state's brightness,
+which covers added light and gain alike, whatever the data's black level.
+"""
+
+import itertools
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from ._emissions import Gaussians
+from ._patches import Patch
+from ._sheet import Sheet
+from ._types import Array, Box, Floats, Shape, Sites
+
+_DEGREE = 4
+#: The field is constant along an axis with fewer sites than this.
+_SHORTEST = 24
+#: The field is fitted to sums over cells of this side.
+_CELL = 6
+#: An image with fewer patches than this cannot have a field of its own in training.
+_FEWEST_PATCHES = 12
+
+
+@cache
+def _degrees(is_volume: bool) -> Array:
+    """(terms, 3): each term's degree along each axis, the constant first."""
+    limits = (_DEGREE * is_volume, _DEGREE, _DEGREE)
+    every = itertools.product(*(range(limit + 1) for limit in limits))
+    return np.array([degrees for degrees in every if sum(degrees) <= _DEGREE - is_volume])
+
+
+def _legendre(places: Array, extent: Array | int) -> Floats:
+    """(places, degree): polynomials with a mean square of 1 over an axis."""
+    x = (2 * places + 1) / extent - 1
+    curves = [x * 0 + 1, x]
+    for n in range(1, _DEGREE):
+        curves.append(((2 * n + 1) * x * curves[n] - n * curves[n - 1]) / (n + 1))
+    table = np.stack(curves, axis=1) * np.sqrt(2 * np.arange(_DEGREE + 1) + 1)
+    table[:, 1:] *= np.reshape(np.asarray(extent) >= _SHORTEST, (-1, 1))
+    return np.asarray(table)
+
+
+def evaluate(field: Floats, grid: Shape, box: Box | None = None) -> Sites:
+    """The field (depth, rows, cols) of an image with `grid` sites, or of a box in it."""
+    box = box or tuple(slice(0, n) for n in grid)
+    table = np.zeros((_DEGREE + 1,) * 3)
+    table[tuple(_degrees(len(field) != len(_degrees(False))).T)] = field
+    z, y, x = (_legendre(np.arange(s.start, s.stop), n) for s, n in zip(box, grid, strict=True))
+    lines = np.einsum("zbc,yb->zyc", np.einsum("abc,za->zbc", table, z), y).astype(np.float32)
+    return np.asarray(np.einsum("zyc,cx->zyx", lines, np.ascontiguousarray(x.T, np.float32)))
+
+
+def with_field(sites: Sites, field: Floats | None, grid: Shape, box: Box | None = None) -> Sites:
+    """The sites of a box, with the field as the last column that shaded emissions expect."""
+    if field is None:
+        return sites
+    return np.concatenate([sites, evaluate(field, grid, box)[..., None]], axis=-1)
+
+
+class FieldFitter:
+    """Fits fields to the patches of a sheet."""
+
+    def __init__(
+        self, sheet: Sheet, patches: list[Patch], owners: list[int], is_volume: bool
+    ) -> None:
+        self._sheet = sheet
+        images = np.unique(owners, return_inverse=True)[1]
+        if len(patches) < _FEWEST_PATCHES * (images.max() + 1):
+            images[:] = 0
+        self._count = int(images.max()) + 1
+        self._grids = np.array([patch.grid for patch in patches])[
+            np.unique(images, return_index=True)[1]
+        ]
+        cells, firsts, extents = [], [0], []
+        for patch, shape in zip(patches, sheet.shapes, strict=True):
+            z, y, x = (np.arange(n) * -(-n // _CELL) // n for n in shape)
+            cells.append(
+                firsts[-1] + (z[:, None, None] * (y[-1] + 1) + y[:, None]) * (x[-1] + 1) + x
+            )
+            firsts.append(int(cells[-1][-1, -1, -1]) + 1)
+            extents.append([*patch.grid, *(span.start for span in patch.box)])
+        self._cell = sheet.join(cells)
+        sizes = np.diff(firsts)
+        self._image = np.repeat(images, sizes)
+        geometry = np.repeat(extents, sizes, axis=0).T
+        places = np.concatenate([_places(shape) for shape in sheet.shapes], axis=1)
+        self._terms = np.ones((firsts[-1], len(_degrees(is_volume))))  #: (cells, terms)
+        for axis, degrees in enumerate(_degrees(is_volume).T):
+            centres = np.bincount(self._cell, places[axis]) / np.bincount(self._cell)
+            self._terms *= _legendre(centres + geometry[3 + axis], geometry[axis])[:, degrees]
+        self._stiffness = _degrees(is_volume).sum(axis=1) ** 2 + 0.01
+        self._counts = np.bincount(self._cell, sheet.present)
+        self._used = np.flatnonzero(sheet.present)[:: 1 + 2 * (sheet.size > 8192)]
+        self._values = sheet.values[self._used]
+        self._shaded = np.concatenate([sheet.values, sheet.values[:, :1]], axis=1)
+        self._patches = sheet.split(self._shaded)
+
+    def _at_cells(self, fields: Floats) -> Floats:
+        return np.asarray((self._terms * fields[self._image]).sum(axis=1))
+
+    def at_sites(self, fields: Floats) -> Sites:
+        return np.asarray(self._at_cells(fields).astype(np.float32)[self._cell])
+
+    def patches(self, fields: Floats) -> list[Sites]:
+        """The patches with the field as a last column. The next call overwrites them."""
+        self._shaded[:, -1] = self.at_sites(fields)
+        return self._patches
+
+    def _solve(self, pulls: Array, weights: Array, stiffness: float = 1e-4) -> Floats:
+        """The fields that come nearest to `pulls / weights` at the used sites."""
+        cells = self._cell[self._used]
+        pulls, weights = (np.bincount(cells, part, len(self._terms)) for part in (pulls, weights))
+        fields = np.empty((self._count, self._terms.shape[1]))
+        for image in range(self._count):
+            own = self._image == image
+            terms = self._terms[own]
+            normal = np.einsum("ci,cj->ij", terms * weights[own, None], terms)
+            ridge = stiffness * self._stiffness * weights[own].sum() + 1e-12
+            fields[image] = np.linalg.solve(
+                normal + np.diag(ridge), np.einsum("c,ci->i", pulls[own], terms)
+            )
+        return fields
+
+    def background(self) -> tuple[Floats, Floats]:
+        """Fields that follow the commonest class, and each channel's loading on them."""
+        values = np.nan_to_num(self._values).astype(np.float64)
+        brightness, weights = values.mean(axis=1), np.ones(len(values))
+        for _ in range(6):
+            fields = self._solve(weights * brightness, weights)
+            field = self._at_cells(fields)[self._cell[self._used]]
+            errors = np.abs(brightness - field)
+            weights = 1 / (1 + (errors / (1.5 * np.median(errors[::7]) + 1e-6)) ** 2) ** 2
+        field -= np.average(field, weights=weights)
+        loadings = np.einsum("s,sc->c", weights * field, values) / (
+            (weights * field**2).sum() + 1e-12
+        )
+        return fields, loadings
+
+    def refit(self, emissions: Gaussians, posteriors: Sites) -> Floats:
+        """New fields for these emissions, given each site's posterior (sites, states)."""
+        assert emissions.loadings is not None
+        loadings = emissions.loadings[:, 0]
+        directions = np.linalg.solve(emissions.spreads, loadings[..., None])[..., 0]
+        strengths = (directions * loadings).sum(axis=1).astype(np.float32)[:, None] + 1e-12
+        chances = np.ascontiguousarray(posteriors[self._used].T)
+        offsets = np.nan_to_num(self._values.T - emissions.means.astype(np.float32)[..., None])
+        pulls = np.einsum("kcs,kc->ks", offsets, directions.astype(np.float32))
+        if emissions.fields is not None:
+            # An even background shows the light better than varied objects do, even where the
+            # states share a covariance. Sites far off the old field are outliers.
+            field = self._at_cells(emissions.fields).astype(np.float32)[self._cell[self._used]]
+            errors = (pulls - strengths * field) ** 2 / strengths
+            chances *= errors < 25
+            scatter = (chances * errors).sum(axis=1, keepdims=True) + 20
+            chances *= np.minimum((chances.sum(axis=1, keepdims=True) + 20) / scatter, 5)
+        return self._solve((chances * pulls).sum(axis=0), (chances * strengths).sum(axis=0))
+
+    def mean_square(self, fields: Floats) -> float:
+        return float(np.average(self._at_cells(fields) ** 2, weights=self._counts))
+
+    def standardised(self, emissions: Gaussians) -> Gaussians:
+        """The same model, with fields whose mean is 0 and whose variance is 1."""
+        assert emissions.loadings is not None and emissions.fields is not None
+        field = self._at_cells(emissions.fields)
+        mean = np.average(field, weights=self._counts)
+        spread = np.sqrt(np.average((field - mean) ** 2, weights=self._counts)) + 1e-9
+        fields = emissions.fields.copy()
+        fields[:, 0] -= mean
+        centres = emissions.centres + mean * emissions.loadings
+        return replace(
+            emissions,
+            centres=centres,
+            loadings=emissions.loadings * spread,
+            fields=fields / spread,
+            grids=self._grids,
+        )
+
+
+@cache
+def _places(shape: Shape) -> Array:
+    return np.indices(shape).reshape(3, -1)
+
+
+def with_new_loadings(emissions: Gaussians, moments: Floats) -> Gaussians:
+    """Re-estimate the loadings from the moments that gave these emissions their centres."""
+    assert emissions.loadings is not None
+    moments = moments.reshape(*emissions.centres.shape, -1)
+    counts, r, _, f, ff, fr = (moments[..., index] for index in range(6))
+    counts = counts + 1e-3
+    leverage = np.maximum(ff - f**2 / counts, 0) + 1e-3
+    alone = emissions.loadings + (fr - f * r / counts) / leverage
+    weights = leverage / emissions.deviations**2
+
+    def mean(values: Floats) -> Floats:
+        return np.asarray((weights * values).sum(axis=(0, 1)) / weights.sum(axis=(0, 1)))
+
+    shared, brightness = mean(alone), emissions.centres - mean(emissions.centres)
+    gain = (weights * brightness * alone).sum() / ((weights * brightness**2).sum() + 1.0)
+    # Light moves no state the other way, so the gain stops where some state would stand still.
+    reach = (gain * brightness * shared).sum(axis=-1) / ((shared**2).sum() + 1e-12)
+    loadings = shared + gain * brightness / max(1.0, -reach.min())
+    centres = emissions.centres - (loadings - emissions.loadings) * f / counts
+    return replace(emissions, centres=centres, loadings=loadings)

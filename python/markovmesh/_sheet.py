@@ -1,0 +1,42 @@
+"""The training patches laid end to end, so that one array operation covers them all."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ._types import Array, Mask, Sites
+
+
+class Sheet:
+    def __init__(self, patches: list[Sites]) -> None:
+        self.shapes = [patch.shape[:3] for patch in patches]
+        self._ends = np.cumsum([patch[..., 0].size for patch in patches]).tolist()
+        self.values: Sites = self.join(patches)  #: (sites, channels)
+        self.patches: list[Sites] = self.split(self.values)
+        self.present: Mask = np.asarray(~np.isnan(self.values).all(axis=1))
+        self.size = int(np.count_nonzero(self.present))
+        self.is_volume = any(shape[0] > 1 for shape in self.shapes)
+
+    @staticmethod
+    def join(parts: list[Array]) -> Array:
+        """Arrays (depth, rows, cols, ...) as one array (sites, ...)."""
+        return np.concatenate([part.reshape(-1, *part.shape[3:]) for part in parts])
+
+    def split(self, joined: Array) -> list[Array]:
+        """The inverse of `join`, as views."""
+        spans = zip([0, *self._ends], self._ends, self.shapes, strict=False)
+        return [joined[start:end].reshape(shape + joined.shape[1:]) for start, end, shape in spans]
+
+    @cached_property
+    def neighbours(self) -> list[tuple[Array, Array]]:
+        """For each axis that has them, pairs of adjacent sites that are both present."""
+        numbers = self.split(np.arange(len(self.values)))
+        pairs = []
+        for axis in range(3):
+            lines = [part.swapaxes(0, axis) for part in numbers]
+            earlier = np.concatenate([part[:-1].ravel() for part in lines])
+            later = np.concatenate([part[1:].ravel() for part in lines])
+            both = self.present[earlier] & self.present[later]
+            if both.any():
+                pairs.append((earlier[both], later[both]))
+        return pairs

@@ -1,0 +1,170 @@
+"""Expectation-maximisation for the tree HMM on a sample of patches."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from . import _shading, _starts
+from ._emissions import Gaussians
+from ._shading import FieldFitter
+from ._sheet import Sheet
+from ._training import Outcome, Parameters, train
+from ._tree_starts import Starts
+from ._tree_transitions import TreeTransitions
+from ._types import Array, Floats, Labels, Sites
+
+TreeParameters = Parameters[TreeTransitions]
+
+
+def shaded(parameters: TreeParameters) -> Gaussians | None:
+    """The emissions, if they have a shading field."""
+    emissions = parameters.emissions
+    return emissions if isinstance(emissions, Gaussians) and emissions.fields is not None else None
+
+
+class Learner:
+    """The steps of training, on one sheet of patches."""
+
+    def __init__(self, sheet: Sheet, floor: Floats, fitter: FieldFitter | None, seed: int) -> None:
+        self.sheet, self.floor, self.fitter, self.seed = sheet, floor, fitter, seed
+        # One tree per patch gives the same statistics on average as many; a small sample needs more.
+        self._trees = 1 if sheet.size > 8192 else 2
+
+    @cached_property
+    def starts(self) -> Starts:
+        return Starts(self.sheet.patches, self.seed)
+
+    @cached_property
+    def levelled(self) -> tuple[Floats, Floats, Starts]:
+        """Fields that follow the commonest class, their loadings, and starts with them removed."""
+        assert self.fitter is not None
+        fields, loadings = self.fitter.background()
+        level = self.sheet.values - self.fitter.at_sites(fields)[:, None] * loadings.astype(
+            np.float32
+        )
+        return fields, loadings, Starts(self.sheet.split(level), self.seed)
+
+    def light(self, parameters: TreeParameters) -> Floats:
+        """The field of the sheet's one image, with the rest of the model held fixed."""
+        fitter, trained = self.fitter, shaded(parameters)
+        assert fitter and trained and trained.fields is not None and trained.loadings is not None
+        forest = replace(parameters.transitions, weight=1.0).forest(self._trees, self.seed)
+
+        def refine(fields: Floats, iterations: int) -> tuple[float, Floats]:
+            for _ in range(iterations):
+                *_, total, posteriors = forest.expect(
+                    trained.native, fitter.patches(fields), posteriors=True
+                )
+                old = fields
+                fields = fitter.refit(replace(trained, fields=old), self.sheet.join(posteriors))
+                if fitter.mean_square(fields - old) < 1e-3:
+                    break
+            # Where a brighter state and more light explain the image alike, take less light.
+            return total / self.sheet.size - 0.01 * fitter.mean_square(fields), fields
+
+        starts = [np.mean(trained.fields, axis=0, keepdims=True)]
+        if (
+            len(trained.fields) == 1
+            and fitter.mean_square(refine(starts[0], 1)[1] - starts[0]) < 2e-3
+        ):
+            # This is the training image, or one under the same light.
+            return np.asarray(starts[0][0])
+        fields = fitter.background()[0]
+        commonest = parameters.transitions.shares.argmax()
+        loading = trained.loadings[commonest, 0].mean()
+        fields[:, 0] -= trained.means[commonest].mean()
+        starts += [0 * fields, fields / (loading if abs(loading) > 1e-6 else np.inf)]
+        best = max((refine(start, 4) for start in starts), key=lambda trial: trial[0])
+        return np.asarray(refine(best[1], 20)[1][0])
+
+    def patches(self, parameters: TreeParameters) -> list[Sites]:
+        """The patches with the columns that these parameters' emissions expect."""
+        emissions = shaded(parameters)
+        if emissions is None or emissions.fields is None or self.fitter is None:
+            return self.sheet.patches
+        return self.fitter.patches(emissions.fields)
+
+    def from_labels(
+        self,
+        family: str,
+        components: int,
+        centres: Array,
+        labels: list[Labels],
+        patches: list[Sites] | None = None,
+    ) -> TreeParameters:
+        patches = self.sheet.patches if patches is None else patches
+        emissions = _starts.emissions_from_labels(
+            family, components, centres, patches, labels, self.floor
+        )
+        return Parameters(emissions, TreeTransitions.of_labels(labels, len(centres)))
+
+    def _maximise(
+        self,
+        old: TreeParameters,
+        moments: Floats,
+        transitions: TreeTransitions,
+        posteriors: list[Sites],
+    ) -> TreeParameters:
+        emissions = old.emissions.updated(moments, self.floor)
+        if isinstance(emissions, Gaussians) and emissions.fields is not None and self.fitter:
+            emissions = _shading.with_new_loadings(emissions, moments)
+            fields = self.fitter.refit(emissions, self.sheet.join(posteriors))
+            emissions = self.fitter.standardised(replace(emissions, fields=fields))
+        return Parameters(emissions, replace(transitions, weight=old.transitions.weight))
+
+    def step(self, old: TreeParameters, iteration: int = 0) -> tuple[TreeParameters, float]:
+        """One iteration of EM. The trees stay the same, so the likelihood rises."""
+        forest = old.transitions.forest(self._trees, self.seed)
+        moments, pairs, log_likelihood, posteriors = forest.expect(
+            old.emissions.native, self.patches(old), posteriors=shaded(old) is not None
+        )
+        transitions = TreeTransitions.counted(pairs, old.emissions.sizes(moments))
+        return self._maximise(
+            old, moments, transitions, posteriors
+        ), log_likelihood / self.sheet.size
+
+    def _step_from(
+        self, old: TreeParameters, labels: list[Labels], patches: list[Sites]
+    ) -> TreeParameters:
+        states = len(old.transitions.shares)
+        moments = old.emissions.native.moments(patches, labels)
+        certain = [np.eye(states, dtype=np.float32)[part] for part in labels if shaded(old)]
+        return self._maximise(old, moments, TreeTransitions.of_labels(labels, states), certain)
+
+    def viterbi_step(self, old: TreeParameters, iteration: int) -> tuple[TreeParameters, float]:
+        """Jiten and Merialdo, section 4.3: a fresh tree for each image and iteration."""
+        patches = self.patches(old)
+        seed = (self.seed + iteration + 1) % 2**63
+        decodings = old.transitions.tree().decode(old.emissions.native, patches, seed)
+        labels = [labels for labels, _, _ in decodings]
+        return self._step_from(old, labels, patches), sum(d[1] for d in decodings) / self.sheet.size
+
+    def hard_step(self, old: TreeParameters, labels: Labels) -> TreeParameters:
+        """Re-estimate from labels (sites,). Unlike weighted EM, this never blurs states into one."""
+        return self._step_from(old, self.sheet.split(labels), self.patches(old))
+
+    def run(
+        self, start: TreeParameters, max_iter: int, tol: float = 0.0
+    ) -> Outcome[TreeParameters]:
+        return train(start, self.step, max_iter=max_iter, tol=tol, min_gain=tol / 8)
+
+    def label(self, parameters: TreeParameters, trees: int = 4) -> Labels:
+        """(sites,): the most probable state under several trees."""
+        forest = parameters.transitions.forest(trees, self.seed)
+        predictions = forest.predict(parameters.emissions.native, self.patches(parameters))
+        return self.sheet.join([labels for labels, _ in predictions])
+
+    def residuals(self, parameters: TreeParameters, labels: Labels) -> Sites:
+        """(sites, channels): each site less what its label and the shading lead one to expect."""
+        residuals = self.sheet.values - parameters.emissions.means.astype(np.float32)[labels]
+        emissions = shaded(parameters)
+        if (
+            emissions
+            and self.fitter
+            and emissions.fields is not None
+            and emissions.loadings is not None
+        ):
+            field = self.fitter.at_sites(emissions.fields)
+            residuals -= emissions.loadings[:, 0].astype(np.float32)[labels] * field[:, None]
+        return np.asarray(residuals)

@@ -1,0 +1,188 @@
+"""Finds a good tree HMM for a sample without luck: several starts, then richer models in turn.
+
+Each addition (a shading field, a covariance per state, one more state) must raise the likelihood
+by enough. Correlated residuals are structure that the model lacks and that any addition can soak
+up a little of, so the bar rises with their correlation.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from . import _rehearsal, _starts
+from ._emissions import Gaussians
+from ._training import Outcome, Parameters
+from ._tree_em import Learner, TreeParameters
+from ._types import Labels, Sites
+
+#: Iterations that each start gets before they are compared.
+_TRIAL = 4
+#: The most states that "auto" considers.
+_MOST_STATES = 16
+
+
+@dataclass(frozen=True)
+class Candidate:
+    parameters: TreeParameters
+    history: list[float]
+
+    @property
+    def score(self) -> float:
+        """The log-likelihood per site."""
+        return self.history[-1]
+
+    @property
+    def gaussians(self) -> Gaussians:
+        assert isinstance(self.parameters.emissions, Gaussians)
+        return self.parameters.emissions
+
+
+@dataclass(frozen=True)
+class Search:
+    learner: Learner
+    tol: float
+    max_iter: int
+    #: True forces a shading field, False forbids one, and None leaves it to the data.
+    shading: bool | None
+    #: Whether states may share their covariance.
+    may_pool: bool
+
+    def _run(
+        self, start: TreeParameters, iterations: int, past: list[float] | None = None
+    ) -> Candidate:
+        outcome: Outcome[TreeParameters] = self.learner.run(
+            start, min(iterations, self.max_iter), self.tol
+        )
+        return Candidate(outcome.parameters, (past or []) + outcome.history)
+
+    def _more(self, candidate: Candidate, iterations: int, **changes: object) -> Candidate:
+        emissions = replace(candidate.gaussians, **changes)  # type: ignore[arg-type]
+        return self._run(
+            replace(candidate.parameters, emissions=emissions), iterations, candidate.history
+        )
+
+    def correlation(self, candidate: Candidate) -> float:
+        labels = self.learner.label(candidate.parameters, 1)
+        residuals = self.learner.residuals(candidate.parameters, labels)
+        return max(0.0, _rehearsal.correlation(self.learner.sheet, residuals, labels))
+
+    def _price(self, parameters: int, correlation: float) -> float:
+        """The Bayesian information criterion's price per site, for the effective sample size."""
+        sites = self.learner.sheet.size * _rehearsal.emission_weight(correlation)
+        return parameters * math.log(sites + 2) / (2 * sites)
+
+    def _start(self, patches: list[Sites], centres: Sites, labels: list[Labels]) -> TreeParameters:
+        start = self.learner.from_labels("full", 1, centres, labels, patches)
+        assert isinstance(start.emissions, Gaussians)
+        level = _starts.outlier_level(centres.shape[1])
+        return replace(
+            start,
+            emissions=replace(
+                start.emissions.shared(start.transitions.shares), outlier_level=level
+            ),
+        )
+
+    def _flat(self, states: int) -> Candidate:
+        patches = self.learner.sheet.patches
+        starts = self.learner.starts.varied(states)
+        trials = [self._run(self._start(patches, *start), _TRIAL) for start in starts]
+        return self._more(max(trials, key=lambda trial: trial.score), 3 * _TRIAL)
+
+    def _with_shading(self, flat: Candidate, states: int) -> Candidate:
+        """Tried from the flat model's labels, and from a field fitted to the commonest class."""
+        learner, fitter = self.learner, self.learner.fitter
+        if fitter is None or self.shading is False:
+            return flat
+        first = replace(flat.gaussians, loadings=np.ones_like(flat.gaussians.centres))
+        posteriors = np.eye(len(first.means), dtype=np.float32)[learner.label(flat.parameters, 1)]
+        first = fitter.standardised(replace(first, fields=fitter.refit(first, posteriors)))
+        best = self._run(replace(flat.parameters, emissions=first), _TRIAL, flat.history)
+
+        fields, loadings, levelled = learner.levelled
+        start = self._start(levelled.patches, *levelled.balanced(states))
+        assert isinstance(start.emissions, Gaussians) and first.fields is not None
+        loadings = np.broadcast_to(loadings, start.emissions.centres.shape)
+        second = fitter.standardised(replace(start.emissions, fields=fields, loadings=loadings))
+        rival = self._run(replace(start, emissions=second), _TRIAL)
+        # This start can take real regions for light, so it has to win clearly.
+        if rival.score > best.score + 0.02:
+            best = rival
+        if not self.shading and best.score < flat.score + 0.01:
+            return flat
+        best = self._more(best, 3 * _TRIAL)
+        price = 0.02 + self._price(first.fields.size, self.correlation(best))
+        return best if self.shading or best.score > flat.score + price else flat
+
+    def _with_own_covariances(self, pooled: Candidate, correlation: float) -> Candidate:
+        """A wide state would take the blurred edges of its neighbours, so sharing is preferred."""
+        own = self._more(pooled, 2 * _TRIAL, pooled=False)
+        states, channels = pooled.gaussians.means.shape
+        price = self._price((states - 1) * channels * (channels + 1) // 2, correlation)
+        price += 0.005 + (0.3 * correlation + 0.8 * correlation**2) * math.sqrt(channels)
+        return own if not self.may_pool or own.score > pooled.score + price else pooled
+
+    def fixed(self, states: int) -> tuple[Candidate, float]:
+        """The best model with up to this many states, and its residuals' correlation."""
+        best = self._with_shading(self._flat(states), states)
+        correlation = self.correlation(best)
+        own = self._with_own_covariances(best, correlation)
+        return own, correlation if own is best else self.correlation(own)
+
+    def automatic(self) -> tuple[Candidate, float]:
+        """Choose the number of states by their merit.
+
+        Likelihood alone keeps adding states that cut gradients and blurred edges into bands, or
+        that follow correlated noise. Such states bring much boundary and leave the residuals
+        correlated, and the merit charges for both.
+        """
+        channels = self.learner.sheet.values.shape[1]
+        found = [self.fixed(1)]
+        # One state is credited with part of what an autoregression of its residuals explains.
+        merits = [-0.125 * math.log(1 - min(found[0][1], 0.8) ** 2)]
+        for states in range(2, _MOST_STATES + 1):
+            candidate, correlation = self.fixed(states)
+            found.append((candidate, correlation))
+            stays = np.trace(candidate.parameters.transitions.frequencies, 0, 1, 2).mean()
+            gain = (candidate.score - found[0][0].score) * (1 - 1.3 * (1 - stays))
+            price = (states - 1) * (0.004 + 0.2 * max(correlation - 0.03, 0))
+            merits.append(gain - price - self._price(states * (2 * states + channels), 0))
+            # White residuals leave nothing for more states to find.
+            if states - 1 - np.argmax(merits) >= (1 if correlation < 0.03 else 3):
+                break
+        return found[int(np.argmax(merits))]
+
+
+def settle(learner: Learner, parameters: TreeParameters) -> TreeParameters:
+    """Choose the emission weight, adapt the model to it, and fit the last step."""
+    labels = learner.label(parameters)
+    level = getattr(parameters.emissions, "outlier_level", None)
+    for iteration in range(ITER):
+        if iteration < 3:
+            residuals = learner.residuals(parameters, labels)
+            weight = _rehearsal.emission_weight(
+                _rehearsal.correlation(learner.sheet, residuals, labels)
+            )
+        if weight > 0.9:
+            break
+        emissions = parameters.emissions
+        if isinstance(emissions, Gaussians) and level is not None:
+            # The most that one site can say for its state stays what it was.
+            emissions = replace(emissions, outlier_level=level / weight)
+        parameters = Parameters(emissions, replace(parameters.transitions, weight=weight))
+        parameters = learner.hard_step(parameters, learner.label(parameters))
+        labels = learner.label(parameters)
+    values, emissions = learner.sheet.join(learner.patches(parameters)), parameters.emissions
+    if weight > 0.9:
+        drawn = _rehearsal.shuffled(values, labels, learner.seed)
+    else:
+        deviations = np.sqrt(np.diagonal(emissions.spreads, 0, 1, 2))
+        drawn = _rehearsal.transplanted(
+            learner.sheet, values, learner.residuals(parameters, labels), deviations, labels
+        )
+    forest = parameters.transitions.forest(4, learner.seed)
+    context = _rehearsal.rehearse(forest, emissions.native, learner.sheet, drawn, labels)
+    return replace(parameters, transitions=replace(parameters.transitions, context=context))
+
+
+ITER = 4

@@ -1,0 +1,69 @@
+"""Unlike first labellings of one sample, of which at least one should lie near the best model."""
+
+from functools import cached_property
+
+import numpy as np
+
+from . import _native, _starts
+from ._sheet import Sheet
+from ._types import Floats, Labels, Sites
+
+Start = tuple[Sites, list[Labels]]
+
+_POINTS = 4096
+
+
+class Starts:
+    """k-means on the patches, lightly or heavily blurred, in their own units or in the noise's."""
+
+    def __init__(self, patches: list[Sites], seed: int) -> None:
+        self.patches, self._seed = patches, seed
+        self._calm = _native.despeckle(patches)
+        self._is_noisy = _starts.noise_share(patches) > 0.25
+
+    @cached_property
+    def _light(self) -> list[Sites]:
+        return _native.blur(self._calm, 1)
+
+    @cached_property
+    def _heavy(self) -> list[Sites]:
+        return _native.blur(self._light, 4)
+
+    @cached_property
+    def _whitened(self) -> tuple[list[Sites], Floats]:
+        """Patches in which noise that the channels share counts no more than any other."""
+        sheet = Sheet(self.patches)
+        steps = np.nan_to_num(np.diff(sheet.values[:8192], axis=0)).astype(np.float64)
+        noise = np.einsum("si,sj->ij", steps, steps) / max(len(steps), 1)
+        root = np.linalg.cholesky(noise + (1e-4 * np.trace(noise) + 1e-12) * np.eye(len(noise)))
+        inverse = np.linalg.inv(root).astype(np.float32)
+        return sheet.split(np.einsum("sc,kc->sk", sheet.join(self._light), inverse)), root
+
+    def _cluster(self, smooth: list[Sites], states: int, *, balanced: bool) -> Start:
+        points = _starts.points_of(smooth, _POINTS * (1 + balanced))
+        if not len(points):
+            return self._cluster(self._calm, states, balanced=balanced)
+        if balanced:
+            # Clustering the centres of many clusters gives a rare class as much say as a common one.
+            points = _native.kmeans_fit(points, min(4 * states + 4, states + 64), 1, self._seed)
+        centres = _native.kmeans_fit(points, states, 2 + 2 * balanced, self._seed)
+        return centres, _native.kmeans_assign(smooth, centres)
+
+    def balanced(self, states: int) -> Start:
+        return self._cluster(self._heavy if self._is_noisy else self._light, states, balanced=True)
+
+    def varied(self, states: int) -> list[Start]:
+        if (centres := _starts.few_values(self._calm, states)) is not None:
+            return [(centres, _native.kmeans_assign(self._calm, centres))]
+        starts = [self._cluster(self._light, states, balanced=False)]
+        if states > 1:
+            starts.append(self.balanced(states))
+            starts.append(
+                self._cluster(self._light if self._is_noisy else self._calm, states, balanced=True)
+            )
+        if states > 1 and self.patches[0].shape[-1] > 1:
+            whitened, root = self._whitened
+            centres, labels = self._cluster(whitened, states, balanced=False)
+            if centres.shape == starts[0][0].shape:
+                starts.append(((centres @ root.T).astype(np.float32), labels))
+        return starts

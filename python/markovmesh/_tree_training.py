@@ -1,0 +1,141 @@
+"""Trains a tree HMM from a sample: the choice of coordinates, the search, and the final EM."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from . import _native, _starts
+from ._encoder import Encoder, Sample
+from ._scaling import Scaling
+from ._shading import FieldFitter
+from ._sheet import Sheet
+from ._training import Outcome, Parameters, train
+from ._tree_em import Learner, TreeParameters
+from ._tree_search import Candidate, Search, settle
+from ._types import Sites
+
+#: "auto" takes an image with no more values than this for one that is labelled already.
+_FEW_VALUES = 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    states: int | None  #: None chooses the number
+    family: str
+    components: int
+    viterbi: bool
+    shading: bool | None  #: None leaves it to the data
+    max_iter: int
+    tol: float
+    seed: int
+
+
+def _rescaled(encoder: Encoder, sample: Sample, scaling: Scaling) -> tuple[Encoder, list[Sites]]:
+    return replace(encoder, scaling=scaling), scaling.apply(
+        [patch.features for patch in sample.patches]
+    )
+
+
+def train_tree(
+    recipe: Recipe, encoder: Encoder, sample: Sample
+) -> tuple[Encoder, Outcome[TreeParameters]]:
+    patches = sample.sites
+    if (reduced := encoder.scaling.reduced(patches)) is not encoder.scaling:
+        encoder, patches = _rescaled(encoder, sample, reduced)
+
+    levels = _starts.few_values(patches, recipe.states or _FEW_VALUES)
+    if levels is not None and (recipe.states or _starts.are_regions(patches)):
+        learner = Learner(Sheet(patches), encoder.scaling.floor, None, recipe.seed)
+        family = "diagonal" if recipe.family == "auto" else recipe.family
+        start = learner.from_labels(
+            family, recipe.components, levels, _native.kmeans_assign(patches, levels)
+        )
+        outcome = learner.run(start, 1)
+        return encoder, Outcome(_padded(start, recipe.states), outcome.history, True)
+
+    search = _search(recipe, encoder, sample, patches)
+    best, correlation = search.fixed(recipe.states) if recipe.states else search.automatic()
+    if (
+        recipe.family == "auto"
+        and not recipe.viterbi
+        and correlation < 0.65
+        and _is_skewed(search, best)
+    ):
+        # Noise that grows with the signal, as speckle does, is even in logarithms.
+        log_encoder, log_patches = _rescaled(encoder, sample, encoder.scaling.logarithmic(patches))
+        log_search = _search(recipe, log_encoder, sample, log_patches)
+        rival, _ = log_search.fixed(recipe.states) if recipe.states else log_search.automatic()
+        gain = _score(log_encoder, log_search, rival) - _score(encoder, search, best)
+        if gain > 0.4 * correlation**2 - 0.02:
+            encoder, search, best = log_encoder, log_search, rival
+
+    learner, start = search.learner, _in_family(recipe, search.learner, best)
+    if recipe.viterbi:
+        outcome = train(
+            start,
+            learner.viterbi_step,
+            max_iter=recipe.max_iter,
+            tol=recipe.tol,
+            min_gain=recipe.tol / 8,
+        )
+        parameters = outcome.parameters
+    else:
+        outcome = learner.run(start, recipe.max_iter, recipe.tol)
+        parameters = settle(learner, outcome.parameters)
+    history = best.history if start is best.parameters and not recipe.viterbi else []
+    history = (history + outcome.history)[-recipe.max_iter :]
+    return encoder, Outcome(_padded(parameters, recipe.states), history, outcome.converged)
+
+
+def _search(recipe: Recipe, encoder: Encoder, sample: Sample, patches: list[Sites]) -> Search:
+    sheet = Sheet(_starts.without_spikes(patches))
+    fitter = None
+    if recipe.shading is not False:
+        fitter = FieldFitter(sheet, sample.patches, sample.owners, encoder.signature.ndim == 3)
+    learner = Learner(sheet, encoder.scaling.floor, fitter, recipe.seed)
+    return Search(
+        learner, recipe.tol, recipe.max_iter, recipe.shading, may_pool=recipe.family == "auto"
+    )
+
+
+def _score(encoder: Encoder, search: Search, candidate: Candidate) -> float:
+    """The log-likelihood per site in the user's units."""
+    sheet = search.learner.sheet
+    return candidate.score + encoder.scaling.log_jacobian(sheet.values) / sheet.size
+
+
+def _is_skewed(search: Search, candidate: Candidate) -> bool:
+    """Whether the residuals have a longer tail above than below, in every channel."""
+    learner, parameters = search.learner, candidate.parameters
+    residuals = learner.residuals(parameters, learner.label(parameters, 1))[learner.sheet.present]
+    low, middle, high = np.quantile(np.nan_to_num(residuals[::5]), [0.02, 0.5, 0.98], axis=0)
+    return bool((high - middle > 1.2 * (middle - low)).all())
+
+
+def _in_family(recipe: Recipe, learner: Learner, found: Candidate) -> TreeParameters:
+    """The search works with full Gaussians; other families start from its result."""
+    parameters, gaussians = found.parameters, found.gaussians
+    if recipe.family in ("auto", "full"):
+        return parameters
+    if recipe.family == "diagonal":
+        return replace(
+            parameters,
+            emissions=replace(gaussians, covariances=gaussians.deviations[..., None] ** 2),
+        )
+    labels = learner.sheet.split(learner.label(parameters))
+    return learner.from_labels(recipe.family, recipe.components, gaussians.means, labels)
+
+
+def _padded(parameters: TreeParameters, states: int | None) -> TreeParameters:
+    """Make up the number of states with unused ones."""
+    found = len(parameters.transitions.shares)
+    if states is None or found == states:
+        return parameters
+    spare = (0, states - found)
+    tables = np.pad(parameters.transitions.tables, [(0, 0), spare, spare], constant_values=1e-12)
+    tables[:, found:, :found] = parameters.transitions.shares
+    shares = np.pad(parameters.transitions.shares, spare, constant_values=1e-12)
+    transitions = replace(parameters.transitions, tables=tables, shares=shares)
+    return Parameters(
+        parameters.emissions.select(np.arange(states).clip(max=found - 1)), transitions
+    )
