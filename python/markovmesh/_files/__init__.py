@@ -5,7 +5,7 @@ Importing this package loads only NumPy; each decoder is imported where it is us
 
 from ._atomic import atomic_write
 from ._colours import label_colours
-from ._formats import SIGNED_FORMATS, Format, format_of, split_name
+from ._formats import Format, format_of, split_name
 from ._raster import Raster, StrPath, check_aligned, looks_like_channels, masked_where, stack
 from ._read import from_pillow, is_own_output, read, read_image, read_labels, read_mask
 from ._write import (
@@ -21,7 +21,6 @@ from ._write import (
 __all__ = [
     "IMAGE_FORMATS",
     "LABEL_FORMATS",
-    "SIGNED_FORMATS",
     "Format",
     "Raster",
     "StrPath",

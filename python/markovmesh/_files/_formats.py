@@ -18,10 +18,6 @@ class Format(Enum):
     OTHER_PICTURE = (".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm")
 
 
-SIGNED_FORMATS = (Format.PNG, Format.JPEG, Format.TIFF, Format.NIFTI)
-"""The formats that have a place for the signature."""
-
-
 def split_name(path: Path) -> tuple[str, str]:
     """A file's stem and its lower-case extension, of which `.nii.gz` is one."""
     known = (suffix for kind in Format for suffix in kind.value)

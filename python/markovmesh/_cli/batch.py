@@ -1,0 +1,163 @@
+"""A first look at every image, so that a bad one is reported before a model is trained."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _files
+from .._files import Format, Raster
+from .inputs import Source
+from .report import Report
+
+# Images of different dtypes share a model if their largest values are within this factor.
+_SAME_SCALE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """A readable image, described well enough to plan the work without holding its pixels."""
+
+    source: Source
+    shape: tuple[int, ...]
+    channels: int
+    """How many the model sees: 3 for a grey image among colour ones."""
+    dtype: np.dtype[Any]
+    peak: float | None
+    """The largest magnitude of a valid value; None if nothing is valid."""
+    placed_in: Format | None
+    """The format that keeps its georeferencing, affine or pixel size, if it has any."""
+    mask_path: Path | None
+    kept: Raster | None
+    """The pixels, when it is the only image."""
+
+    @property
+    def has_channels(self) -> bool:
+        """Whether `read` gives a channel axis."""
+        return self.channels > 1
+
+    def read(self) -> Raster:
+        """The image as the model sees it."""
+        raster = self.kept or self.source.read()
+        planes = raster.planes
+        if planes.shape[-1] < self.channels:
+            planes = planes.repeat(self.channels, axis=-1)
+        values = planes if self.has_channels else planes[..., 0]
+        return replace(raster, values=values, has_channels=self.has_channels)
+
+    def masked(self, raster: Raster) -> Raster:
+        """What `read` gave, with the pixels outside `--mask` missing."""
+        if self.mask_path is None:
+            return raster
+        outside = ~_files.read_mask(self.mask_path, like=raster)
+        return replace(raster, values=_files.masked_where(outside, raster.values))
+
+
+@dataclass(frozen=True)
+class OnDemand:
+    """Stands for an item's masked `Raster`, read at each use, so a batch need not fit in memory."""
+
+    item: Item
+
+    @property
+    def name(self) -> str:
+        return self.item.source.name
+
+    @property
+    def has_channels(self) -> bool:
+        return self.item.has_channels
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return self.item.masked(self.item.read()).values
+
+
+def survey(sources: Sequence[Source], mask: Path | None, report: Report) -> list[Item]:
+    """The images that can be read; the others are reported."""
+    if mask is not None and not _files.read_mask(mask).any():
+        raise ValueError(f"{mask} is zero everywhere; a mask is not zero at the pixels to use")
+    items = []
+    for source in report.each(sources, "reading"):
+        with report.attempting(source.name):
+            items.append(_examine(source, mask, keep=len(sources) == 1))
+    return items
+
+
+def _examine(source: Source, mask: Path | None, *, keep: bool) -> Item:
+    raster = source.read()
+    values = np.ma.getdata(raster.planes)
+    valid = ~np.ma.getmask(raster.planes)
+    if values.dtype.kind == "f":
+        valid = valid & ~np.isnan(values)
+    if mask is not None:
+        valid = valid & _files.read_mask(mask, like=raster)[..., np.newaxis]
+    extremes = (values.min(where=valid, initial=0), values.max(where=valid, initial=0))
+    peak = max(abs(float(extreme)) for extreme in extremes)
+    if peak == np.inf:
+        raise ValueError("it holds infinite values; replace them with NaN to leave them out")
+    placed_in = None
+    if raster.nifti_header is not None:
+        placed_in = Format.NIFTI
+    elif raster.georeference is not None or raster.spacing is not None:
+        placed_in = Format.TIFF
+    return Item(
+        source=source,
+        shape=raster.shape,
+        channels=values.shape[-1],
+        dtype=values.dtype.newbyteorder("="),
+        peak=peak if valid.any() else None,
+        placed_in=placed_in,
+        mask_path=mask,
+        kept=raster if keep else None,
+    )
+
+
+def without_empty(items: Sequence[Item], report: Report) -> list[Item]:
+    """The images that have something to train on; the others are reported."""
+    for item in items:
+        if item.peak is None:
+            report.error(
+                "it has no valid pixels: all are no-data, transparent, NaN or outside the mask",
+                item.source.name,
+            )
+    return [item for item in items if item.peak is not None]
+
+
+def sharing_a_model(items: Sequence[Item], report: Report) -> list[Item]:
+    """The images of the commonest kind; those that cannot share its model are reported.
+
+    Grey images join colour ones as three equal channels. An empty tile stays in.
+    """
+    if all(item.peak is None for item in items):
+        return without_empty(items, report)
+    if any(item.channels == 3 for item in items):
+        promoted = [replace(item, channels=3) if item.channels == 1 else item for item in items]
+    else:
+        promoted = list(items)
+    kinds = Counter(_kind(item) for item in promoted if item.peak is not None)
+    commonest, _ = kinds.most_common(1)[0]
+    peak = max(item.peak or 0 for item in promoted if _kind(item) == commonest)
+    sharing = []
+    for item in promoted:
+        is_on_scale = item.peak is None or peak / _SAME_SCALE <= item.peak <= peak * _SAME_SCALE
+        if _kind(item) == commonest or (_kind(item)[:2] == commonest[:2] and is_on_scale):
+            sharing.append(item)
+        else:
+            report.error(
+                f"it is {_describe(*_kind(item))} and cannot share a model with "
+                f"{_describe(*commonest)}; give --each, or segment it separately",
+                item.source.name,
+            )
+    return sharing
+
+
+def _kind(item: Item) -> tuple[int, int, np.dtype[Any]]:
+    return len(item.shape), item.channels, item.dtype
+
+
+def _describe(axes: int, channels: int, dtype: np.dtype[Any]) -> str:
+    return f"a {channels}-channel {dtype} {'volume' if axes == 3 else 'image'}"

@@ -1,0 +1,65 @@
+"""Options that mean the same in every command."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+
+def number_or(words: dict[str, str | None], *, minimum: int) -> Callable[[str], int | str | None]:
+    """An option's type: a whole number, or one of a few words that each stand for a value."""
+
+    def convert(text: str) -> int | str | None:
+        if text.lower() in words:
+            return words[text.lower()]
+        if not text.removeprefix("-").isdecimal() or int(text) < minimum:
+            choices = " or ".join(words)
+            raise click.BadParameter(f"{text} is not {choices} or a whole number from {minimum}")
+        return int(text)
+
+    return convert
+
+
+# Whether a file exists is left to the reader, so that one absent file does not stop a batch.
+INPUT_PATH = click.Path(path_type=Path, readable=False)
+
+images = click.argument("images", nargs=-1, required=True, type=INPUT_PATH)
+mask = click.option(
+    "--mask", type=INPUT_PATH, help="Use only the pixels where this image is not zero."
+)
+channel_axis = click.option(
+    "--channel-axis",
+    type=number_or({"auto": "auto", "none": None}, minimum=-4),
+    default="auto",
+    metavar="AXIS|none",
+    help="The axis of a .npy array, or of a stack of pages, that is channels; none for a volume.",
+)
+stack = click.option(
+    "--stack", is_flag=True, help="Take the files as the bands of one image, in the order given."
+)
+first_label = click.option(
+    "--first-label",
+    type=click.IntRange(0, 1),
+    default=0,
+    metavar="0|1",
+    help="With 1, number the labels from 1 and write missing pixels as 0.",
+)
+overwrite = click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Also replace images that markovmesh did not write. Inputs are never replaced.",
+)
+jobs = click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Threads to use; the result is the same.  [default: all cores]",
+)
+seed = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Random seed.  [default: 0]"
+)
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object, for scripts."
+)
+quiet = click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")

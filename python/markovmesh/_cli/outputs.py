@@ -1,0 +1,75 @@
+"""Where outputs go, and what they must never replace."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from .. import _files
+from .inputs import Source, identity
+
+
+def distinct_stems(sources: Sequence[Source]) -> dict[Source, str]:
+    """A stem for each image's outputs; namesakes gain their extension, or else their folder."""
+    longer_stems: tuple[Callable[[Path], str], ...] = (
+        lambda path: path.name.replace(".", "_"),
+        lambda path: f"{path.absolute().parent.name}_{_files.split_name(path)[0]}",
+        lambda path: f"{path.absolute().parent.name}_{path.name.replace('.', '_')}",
+    )
+    stems = {source: source.stem for source in sources}
+    for longer in longer_stems:
+        # Without regard to case, as on the file systems of macOS and Windows.
+        counts = Counter(stem.casefold() for stem in stems.values())
+        stems = {
+            source: longer(source.paths[0]) if counts[stem.casefold()] > 1 else stem
+            for source, stem in stems.items()
+        }
+    return stems
+
+
+def is_folder(given: str, option: str, images: int) -> bool:
+    """Whether an option's value is a folder for each image's output, or one image's file."""
+    path = Path(given)
+    if path.is_dir() or given.endswith(("/", os.sep)) or not path.suffix:
+        return True
+    if images > 1 and (_files.format_of(path) or path.suffix.lower() == ".npz"):
+        raise ValueError(
+            f"{option} {given} is one file, but there are {images} images; give a folder"
+        )
+    return images > 1
+
+
+def prepare(outputs: Sequence[Path], inputs: Iterable[Path], *, overwrite: bool) -> None:
+    """Refuse outputs that would destroy something, and make the folders for the rest."""
+    protected = {identity(path): path for path in inputs}
+    taken = set()
+    for path in outputs:
+        if identity(path) in protected:
+            raise ValueError(
+                f"{path} would overwrite the input {protected[identity(path)]}; choose another name"
+            )
+        name = os.path.realpath(path).casefold()
+        if name in taken:
+            raise ValueError(f"two outputs would be written to {path}; give each its own name")
+        taken.add(name)
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder; give the name of a file")
+        if not overwrite and _is_someone_elses_image(path):
+            raise ValueError(
+                f"{path} exists and was not written by markovmesh; choose another name, or give "
+                "--overwrite to replace it"
+            )
+    for folder in {path.parent for path in outputs}:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(f"the folder {folder} is read-only; choose another for outputs")
+
+
+def _is_someone_elses_image(path: Path) -> bool:
+    # A .npy file has no place to record its writer, and is only written when named in full.
+    return (
+        _files.format_of(path) not in (None, _files.Format.NUMPY)
+        and path.is_file()
+        and path.stat().st_size > 0
+        and not _files.is_own_output(path)
+    )

@@ -1,0 +1,138 @@
+"""The files that `segment` writes for each image: their names, formats and contents."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _files
+from .._files import Format, Raster
+from . import outputs, pictures
+from .batch import Item
+from .inputs import Source
+
+# A posterior is never quite certain, unlike a vote of paths. This many nats is about 98 to 2.
+_NOTABLE_ENTROPY = 0.1
+
+
+class Product(StrEnum):
+    """Something that is written for each image."""
+
+    LABELS = "labels"
+    MEAN_COLOUR = "mean_colour"
+    OVERLAY = "overlay"
+    AMBIGUITY = "ambiguity"
+    PROBABILITIES = "probabilities"
+    MODEL = "model"
+
+    @property
+    def option(self) -> str:
+        """The option that asks for it."""
+        return {"labels": "--output", "model": "--save-model"}.get(self, f"--{self}").replace(
+            "_", "-"
+        )
+
+
+Destinations = dict[Product, Path]
+
+_FORMATS = {
+    Product.LABELS: _files.LABEL_FORMATS,
+    Product.MEAN_COLOUR: _files.IMAGE_FORMATS,
+    Product.OVERLAY: _files.IMAGE_FORMATS,
+    Product.AMBIGUITY: _files.IMAGE_FORMATS,
+    Product.PROBABILITIES: (Format.TIFF, Format.NIFTI, Format.NUMPY),
+}
+
+
+def plan(
+    items: Sequence[Item],
+    sources: Sequence[Source],
+    asked: Mapping[Product, str | None],
+    label_format: str | None,
+) -> dict[Item, Destinations]:
+    """Where each image's outputs go. A product asked for as None goes beside its image.
+
+    Names depend on all `sources`, so they stay the same whether or not another one is readable.
+    """
+    stems = outputs.distinct_stems(sources)
+    destinations: dict[Item, Destinations] = {item: {} for item in items}
+    for product, given in asked.items():
+        for item in items:
+            if given is None or outputs.is_folder(given, product.option, len(sources)):
+                folder = item.source.paths[0].parent if given is None else Path(given)
+                extension = _extension(product, item, label_format)
+                path = folder / f"{stems[item.source]}_{product}.{extension}"
+            else:
+                path = Path(given)
+            if product in _FORMATS:
+                _files.checked_format(path, _FORMATS[product], product.option)
+                _files.check_holds_shape(path, item.shape)
+            destinations[item][product] = path
+    return destinations
+
+
+def _extension(product: Product, item: Item, label_format: str | None) -> str:
+    """That of the most everyday format that loses nothing."""
+    if product is Product.MODEL:
+        return "npz"
+    if product is Product.LABELS and label_format is not None:
+        return label_format
+    if item.placed_in is Format.NIFTI:
+        return "nii.gz"
+    needs_tiff = (
+        item.placed_in is Format.TIFF
+        or len(item.shape) > 2
+        or product is Product.PROBABILITIES
+        or (
+            product is Product.MEAN_COLOUR
+            and not _files.can_hold(Format.PNG, item.channels, item.dtype)
+        )
+    )
+    return "tif" if needs_tiff else "png"
+
+
+def write_pictures(
+    destinations: Destinations, model: Any, image: Raster, masked: Raster, labels: NDArray[Any]
+) -> None:
+    """Write those of the pictures and probabilities that were asked for."""
+    if path := destinations.get(Product.MEAN_COLOUR):
+        means = _mean_colours(model, labels)
+        if not _files.can_hold(_files.format_of(path), means.shape[-1], means.dtype):
+            means = _files.masked_where(
+                labels < 0, pictures.for_display(means, scale_of=masked.planes)
+            )
+        _write(path, means[..., 0] if means.shape[-1] == 1 else means, image)
+    if path := destinations.get(Product.OVERLAY):
+        _write(path, pictures.overlay(image.planes, labels), image)
+    if path := destinations.get(Product.AMBIGUITY):
+        _write(path, _ambiguity_picture(model, masked, labels), image)
+    if path := destinations.get(Product.PROBABILITIES):
+        probabilities = _files.masked_where(labels < 0, model.predict_proba(masked))
+        _files.write_image(path, probabilities, like=image)
+
+
+def _mean_colours(model: Any, labels: NDArray[Any]) -> NDArray[Any]:
+    means = np.ma.getdata(model.render(labels)).reshape(*labels.shape, -1)
+    return _files.masked_where(labels < 0, means)
+
+
+def _ambiguity_picture(model: Any, image: Raster, labels: NDArray[Any]) -> NDArray[np.uint8]:
+    # Grey marks would not show on a grey picture.
+    if image.planes.shape[-1] >= 3:
+        picture = pictures.for_display(_mean_colours(model, labels), scale_of=image.planes)
+    else:
+        picture = pictures.coloured(labels)
+    ambiguity = np.where(labels < 0, 0, model.decode(image).ambiguity)
+    above = _NOTABLE_ENTROPY if hasattr(model, "predict_proba") else 0
+    return pictures.with_ambiguity(picture, ambiguity, above=above)
+
+
+def _write(path: Path, picture: NDArray[Any], image: Raster) -> None:
+    # Whoever asks for a PNG wants it to look at, and needs no warning that it has no coordinates.
+    if _files.format_of(path) in (Format.PNG, Format.JPEG):
+        image = replace(image, georeference=None, nifti_header=None)
+    _files.write_image(path, picture, like=image)
