@@ -24,6 +24,7 @@ class Report:
     def __init__(self, *, as_json: bool, quiet: bool) -> None:
         self._as_json = as_json
         self._quiet = quiet
+        self._hides_bars = quiet or not sys.stderr.isatty()
         self._bar: tqdm[Any] | None = None
         self._stage = ""
         self.record: dict[str, Any] = {"results": [], "skipped": [], "warnings": [], "errors": []}
@@ -66,7 +67,9 @@ class Report:
 
     def each(self, items: Sequence[T], stage: str) -> Iterator[T]:
         """The items, with a progress bar if there are several."""
-        with self._new_bar(stage, len(items), hidden=len(items) < 2) as bar:
+        self._close_bar()
+        hidden = self._hides_bars or len(items) < 2
+        with tqdm(desc=stage, total=len(items), leave=False, disable=hidden) as bar:
             for item in items:
                 yield item
                 bar.update()
@@ -75,15 +78,16 @@ class Report:
         """Show how far the library's own work has come."""
         if self._bar is None or stage != self._stage:
             self._close_bar()
-            self._bar, self._stage = self._new_bar(stage, total), stage
+            self._stage = stage
+            self._bar = tqdm(
+                desc=stage,
+                total=total,
+                leave=False,
+                delay=_SECONDS_BEFORE_A_BAR,
+                disable=self._hides_bars,
+            )
         self._bar.total = total
         self._bar.update(done - self._bar.n)
-
-    def _new_bar(self, stage: str, total: int, *, hidden: bool = False) -> "tqdm[Any]":
-        hidden = hidden or self._quiet or not sys.stderr.isatty()
-        return tqdm(
-            desc=stage, total=total, leave=False, delay=_SECONDS_BEFORE_A_BAR, disable=hidden
-        )
 
     def _close_bar(self) -> None:
         if self._bar is not None:
@@ -93,6 +97,7 @@ class Report:
     def _print(self, text: str, *, err: bool = True) -> None:
         # A file's name may hold line breaks, terminal codes, or bytes that are not text.
         line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+        self._close_bar()
         with tqdm.external_write_mode():
             click.echo(line, err=err)
 

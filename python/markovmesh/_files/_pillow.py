@@ -163,7 +163,8 @@ def write_png(path: Path, planes: NDArray[Any]) -> None:
                 PngImagePlugin.putchunk(file, name, text)
             file.write(encoded[_PNG_HEADER_BYTES:])
     else:
-        _from_planes(values).save(path, "PNG", pnginfo=_png_signature())
+        # On a photograph the default level takes several times as long, and gains little.
+        _from_planes(values).save(path, "PNG", pnginfo=_png_signature(), compress_level=2)
 
 
 def write_jpeg(path: Path, planes: NDArray[Any]) -> None:
