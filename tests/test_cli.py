@@ -225,6 +225,7 @@ def test_namesakes_get_their_own_outputs(segment):
         ("a.png -o out.png --overlay out.png", "two outputs"),
         ("a.png -o mask.png", "--overwrite"),
         ("a.png mask.png --each -o out.png", "give a folder"),
+        ("a.png -o cut.png/out.png", "cut.png is a file"),
         ("a.png -o out.jpg", ".png"),
         ("a.png --probabilities out.png", ".tif"),
         ("a.png --mask small.png", "small.png is 5 x 48"),

@@ -105,6 +105,11 @@ def test_orientation_is_applied(tmp_path, name, orientation):
         assert_array_equal(from_pillow(image).values, expected)
 
 
+def test_unreadable_exif_does_not_lose_the_picture(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.png", exif=b"not a directory")
+    assert_array_equal(read_image(tmp_path / "a.png"), RGB)
+
+
 def test_a_pillow_image_follows_the_rules_for_files():
     raster = from_pillow(Image.fromarray(np.dstack([RGB, np.uint8(255) * ~HOLE])))
     assert_array_equal(raster.values.data, RGB)

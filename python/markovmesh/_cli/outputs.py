@@ -60,6 +60,8 @@ def prepare(outputs: Sequence[Path], inputs: Iterable[Path], *, overwrite: bool)
                 "--overwrite to replace it"
             )
     for folder in {path.parent for path in outputs}:
+        if folder.is_file():
+            raise ValueError(f"{folder} is a file, so outputs cannot go in it; give a folder")
         folder.mkdir(parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK):
             raise PermissionError(f"the folder {folder} is read-only; choose another for outputs")

@@ -83,7 +83,12 @@ def _as_shown(values: NDArray[Any], image: Image.Image, *, has_alpha: bool = Fal
         colours = values[..., 0] if values.shape[-1] == 2 else values[..., :3]
         values = masked_where(values[..., -1] == 0, np.ascontiguousarray(colours))
     raster = Raster(values, has_channels=values.ndim == 3)
-    return _orientation.upright(raster, image.getexif().get(_orientation.TAG, 1))
+    try:
+        orientation = image.getexif().get(_orientation.TAG, 1)
+    except SyntaxError:
+        # Viewers show a picture with unreadable EXIF as it is stored, as Pillow does for JPEG.
+        return raster
+    return _orientation.upright(raster, orientation)
 
 
 def _indexed(image: Image.Image) -> Stored:
