@@ -92,15 +92,19 @@ def test_labels_keep_the_crs_the_transform_and_the_footprint(
     assert set(tmp_path.iterdir()) == {source, output}
 
 
-def test_control_points_are_kept(rasterio, scene, tmp_path):
+@pytest.mark.parametrize("crs", [{"init": "EPSG:32617"}, {}])
+def test_control_points_are_kept(rasterio, scene, tmp_path, crs):
+    crs = rasterio.CRS(crs)
     points = [
         rasterio.control.GroundControlPoint(r, c, 10 + c, 50 - r) for r, c in np.ndindex(2, 2)
     ]
-    write_labels(tmp_path / "a.tif", LABELS, like=scene(BANDS, transform=None, gcps=points))
+    write_labels(
+        tmp_path / "a.tif", LABELS, like=scene(BANDS, transform=None, gcps=points, crs=crs)
+    )
     with rasterio.open(tmp_path / "a.tif") as dataset:
-        kept, crs = dataset.gcps
+        kept, kept_crs = dataset.gcps
     assert [(point.x, point.y) for point in kept] == [(point.x, point.y) for point in points]
-    assert crs == "EPSG:32617"
+    assert kept_crs == (crs or None)
 
 
 def test_a_world_file_places_a_plain_tiff(rasterio, tmp_path):

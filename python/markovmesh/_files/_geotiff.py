@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,13 @@ from ._stored import Stored
 _UNIT_SYMBOLS = {"metre": "m", "meter": "m", "foot": "ft", "US survey foot": "ftUS"}
 
 
+def _rasterio() -> ModuleType:
+    return import_extra("rasterio", extra="geo", purpose="GeoTIFF")
+
+
 @contextmanager
 def _opened(path: Path, mode: str, **profile: Any) -> Iterator[Any]:
-    rasterio = import_extra("rasterio", extra="geo", purpose="GeoTIFF")
+    rasterio = _rasterio()
     with warnings.catch_warnings(), rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True):
         # A scene placed by control points has no transform, and alpha is applied here.
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
@@ -66,9 +71,10 @@ def _read_bands(dataset: Any, bands: list[int]) -> NDArray[Any]:
 
 def _georeference(dataset: Any) -> dict[str, Any]:
     points, points_crs = dataset.gcps
-    place: dict[str, Any] = {"crs": dataset.crs or points_crs}
+    place: dict[str, Any] = {"crs": dataset.crs}
     if points:
-        place["gcps"] = points
+        # rasterio writes control points only with a CRS, which may be empty.
+        place = {"gcps": points, "crs": points_crs or _rasterio().CRS()}
     elif not dataset.transform.is_identity:
         place["transform"] = dataset.transform
     if dataset.rpcs:

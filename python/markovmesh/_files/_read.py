@@ -75,7 +75,7 @@ def read_labels(path: StrPath) -> NDArray[Any]:
         missing = missing | np.isnan(values)
         values = _whole_numbers(np.where(missing & (values != 0), -1, values), path)
     if not stored.raster.has_channels and (missing & (values != 0)).any():
-        signed = np.int64 if values.dtype.itemsize > 2 else np.promote_types(values.dtype, np.int8)
+        signed = np.int64 if values.dtype.itemsize > 4 else np.promote_types(values.dtype, np.int8)
         values = np.where(missing & (values != 0), -1, values.astype(signed))
     return masked_where(missing | (values == -1), values)
 
