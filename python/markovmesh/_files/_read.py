@@ -116,22 +116,27 @@ def read_mask(path: StrPath, *, like: Raster | None = None) -> NDArray[np.bool_]
 
 def is_own_output(path: Path) -> bool:
     """Whether the file records that this package wrote it."""
-    from . import _pillow, _tiff
-
-    readers = {
-        Format.PNG: _pillow.software,
-        Format.JPEG: _pillow.software,
-        Format.TIFF: _tiff.software,
-        Format.NIFTI: _nifti.software,
-    }
-    kind = format_of(path)
-    if kind not in readers or not path.is_file():
-        return False
     try:
         with _errors_naming(path):
-            return readers[kind](path) == SIGNATURE
-    except (OSError, ValueError, ImportError):
+            return path.is_file() and _software(path) == SIGNATURE
+    except (ValueError, ImportError):
         return False
+
+
+def _software(path: Path) -> str | None:
+    match format_of(path):
+        case Format.PNG | Format.JPEG:
+            from . import _pillow
+
+            return _pillow.software(path)
+        case Format.TIFF:
+            from . import _tiff
+
+            return _tiff.software(path)
+        case Format.NIFTI:
+            return _nifti.software(path)
+        case _:
+            return None
 
 
 def _decode(path: Path, *, scale_greys: bool) -> Stored:
