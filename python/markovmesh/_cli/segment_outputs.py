@@ -121,8 +121,8 @@ def _mean_colours(model: Any, labels: NDArray[Any]) -> NDArray[Any]:
 
 
 def _ambiguity_picture(model: Any, image: Raster, labels: NDArray[Any]) -> NDArray[np.uint8]:
-    # Grey marks would not show on a grey picture.
-    if image.planes.shape[-1] >= 3:
+    # Grey marks would not show on a grey picture, and the first of many bands are nearly grey.
+    if image.planes.shape[-1] == 3:
         picture = pictures.for_display(_mean_colours(model, labels), scale_of=image.planes)
     else:
         picture = pictures.coloured(labels)
