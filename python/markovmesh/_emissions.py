@@ -120,7 +120,7 @@ class Gaussians(HasNative):
         """The maximum-likelihood parameters; the core documents the order of the sums."""
         moments = moments.reshape(*self.centres.shape, -1)
         counts = moments[..., 0]
-        is_empty = counts < _EMPTY
+        is_empty = np.asarray(counts < _EMPTY)
         safe = np.maximum(counts, _EMPTY)
         shift = np.where(is_empty, 0, moments[..., 1] / safe)
         variances = np.maximum(moments[..., 2] / safe - shift**2, 0)

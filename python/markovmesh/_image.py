@@ -72,7 +72,8 @@ class Image:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.dtype(self.source.dtype).name)
+        stored: np.dtype[Any] = np.dtype(self.source.dtype)
+        return stored.newbyteorder("=")
 
     @property
     def layout(self) -> Layout:
@@ -127,7 +128,7 @@ def _in_native_type(values: Array) -> Array:
     if values.dtype == bool:
         return values.astype(np.uint8)
     same = values.dtype.newbyteorder("=")
-    return values.astype(same if same in _NATIVE_TYPES else np.float64)
+    return np.asarray(values, same if same in _NATIVE_TYPES else np.float64)
 
 
 def is_path(value: object) -> bool:
@@ -187,7 +188,14 @@ def as_image(
         raise TypeError("a list is several images, but one is needed here; pass an array or a path")
     if not (channel_axis is None or isinstance(channel_axis, Integral) or channel_axis == "auto"):
         raise ValueError(f"channel_axis is {channel_axis!r}; use an axis, None or 'auto'")
-    name = os.fspath(image) if is_path(image) else "image"
+    is_named = isinstance(image, Image) or hasattr(image, "has_channels")
+    name = (
+        os.fspath(image)
+        if is_path(image)
+        else getattr(image, "name", "image")
+        if is_named
+        else "image"
+    )
     if isinstance(image, Image):
         result = image
     else:

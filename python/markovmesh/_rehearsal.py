@@ -1,37 +1,19 @@
-"""How far neighbouring residuals agree, and scenes with a known answer to fit the last step on."""
+"""Fits the last step on a rehearsal: the sample's own labels under fresh noise.
+
+There the answer is known, so the step can be tuned on it as one would tune a graph cut.
+"""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from . import _native
 from ._sheet import Sheet
-from ._types import Array, Floats, Labels, Sites
+from ._types import Array, Labels, Sites
 
-#: Sampling and imperfect labels give this much correlation even under white noise.
-_SLACK = 0.05
-_LEAST_WEIGHT = 0.12
-
-
-def correlation(sheet: Sheet, residuals: Array, labels: Labels) -> float:
-    """The correlation of residuals (sites, channels) between neighbours with the same label.
-
-    It is found from their signs, so neither outliers nor a state's variance count.
-    """
-    agree = total = 0.0
-    signs = np.sign(np.nan_to_num(residuals))
-    for earlier, later in sheet.neighbours:
-        earlier, later = earlier[::3], later[::3]
-        alike = labels[earlier] == labels[later]
-        products = signs[earlier[alike]] * signs[later[alike]]
-        agree, total = agree + float(products.sum()), total + np.count_nonzero(products)
-    return float(np.sin(np.pi / 2 * agree / (total + 50)))
-
-
-def emission_weight(correlation: float) -> float:
-    """What one site's evidence is worth: the effective sample size of an autoregression."""
-    rho = max(0.0, (correlation - _SLACK) / (1 - _SLACK))
-    return max(_LEAST_WEIGHT, (1 - rho) / (1 + rho))
+#: Gives the sites (sites, columns) of a scene whose true labels are the argument.
+Redraw = Callable[[Labels], Sites]
 
 
 def shuffled(values: Sites, labels: Labels, seed: int) -> Sites:
@@ -39,30 +21,33 @@ def shuffled(values: Sites, labels: Labels, seed: int) -> Sites:
     order = np.argsort(labels, kind="stable")
     mixed = np.random.Generator(np.random.PCG64(seed)).permutation(len(labels))
     drawn = np.empty_like(values)
-    drawn[order] = values[mixed[np.argsort(labels[mixed], kind="stable")]]
+    drawn[order] = values.take(mixed[np.argsort(labels[mixed], kind="stable")], axis=0)
     return drawn
 
 
-def transplanted(
-    sheet: Sheet, values: Sites, residuals: Array, deviations: Floats, labels: Labels
-) -> Sites:
-    """Each site with the residual of its like in another patch, so neighbours stay correlated."""
-    shift = sum(map(math.prod, sheet.shapes[: len(sheet.shapes) // 2])) or len(values) // 2
-    scale = deviations.astype(np.float32)[labels]
-    foreign = np.roll(residuals / scale, shift, axis=0) * scale
-    drawn = values.copy()
-    drawn[:, : residuals.shape[1]] += np.nan_to_num(foreign - residuals)
-    return drawn
+def transplanted(sheet: Sheet, scores: Sites) -> Sites:
+    """Each site's values replaced by those at its place in another patch.
+
+    Unlike a shuffle, this keeps the correlation between neighbours.
+    """
+    shift = sum(map(math.prod, sheet.shapes[: len(sheet.shapes) // 2])) or len(scores) // 2
+    foreign = np.roll(scores, shift, axis=0)
+    return np.where(np.isnan(foreign), np.roll(np.nan_to_num(scores), 97, axis=0), foreign)
 
 
 def rehearse(
     forest: _native.Forest,
     emissions: _native.Emissions,
     sheet: Sheet,
-    drawn: Sites,
-    labels: Labels,
+    patches: list[Sites],
+    redraw: Redraw,
     cuts: list[Sites] | None = None,
 ) -> Array:
-    """The last step's weights, from sites `drawn` afresh for `labels`."""
-    answers = sheet.split(labels.astype(np.float32)[:, None])
-    return forest.rehearse(emissions, sheet.split(drawn), answers, cuts=cuts)
+    """The last step's weights. A first fit gives cleaner labels, on which the second is made."""
+    labeller = forest
+    for _ in range(2):
+        labels = sheet.join([part for part, _ in labeller.predict(emissions, patches, cuts=cuts)])
+        answers = sheet.split(labels.astype(np.float32)[:, None])
+        weights = forest.rehearse(emissions, sheet.split(redraw(labels)), answers, cuts=cuts)
+        labeller = forest.with_context(weights, sheet.is_volume)
+    return weights

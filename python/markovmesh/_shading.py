@@ -64,10 +64,8 @@ def with_field(sites: Sites, field: Floats | None, grid: Shape, box: Box | None 
 class FieldFitter:
     """Fits fields to the patches of a sheet."""
 
-    def __init__(
-        self, sheet: Sheet, patches: list[Patch], owners: list[int], is_volume: bool
-    ) -> None:
-        self._sheet = sheet
+    def __init__(self, sheet: Sheet, patches: list[Patch], owners: list[int]) -> None:
+        is_volume = sheet.is_volume
         images = np.unique(owners, return_inverse=True)[1]
         if len(patches) < _FEWEST_PATCHES * (images.max() + 1):
             images[:] = 0
@@ -92,7 +90,7 @@ class FieldFitter:
         for axis, degrees in enumerate(_degrees(is_volume).T):
             centres = np.bincount(self._cell, places[axis]) / np.bincount(self._cell)
             self._terms *= _legendre(centres + geometry[3 + axis], geometry[axis])[:, degrees]
-        self._stiffness = _degrees(is_volume).sum(axis=1) ** 2 + 0.01
+        self._degrees = _degrees(is_volume).sum(axis=1)
         self._counts = np.bincount(self._cell, sheet.present)
         self._used = np.flatnonzero(sheet.present)[:: 1 + 2 * (sheet.size > 8192)]
         self._values = sheet.values[self._used]
@@ -110,16 +108,17 @@ class FieldFitter:
         self._shaded[:, -1] = self.at_sites(fields)
         return self._patches
 
-    def _solve(self, pulls: Array, weights: Array, stiffness: float = 1e-4) -> Floats:
-        """The fields that come nearest to `pulls / weights` at the used sites."""
+    def _solve(self, pulls: Array, weights: Array, *, stiff: bool) -> Floats:
+        """The fields that come nearest to `pulls / weights`; `stiff` ones are quadratic."""
         cells = self._cell[self._used]
         pulls, weights = (np.bincount(cells, part, len(self._terms)) for part in (pulls, weights))
+        stiffness = np.where(stiff & (self._degrees > 2), 1e3, 1e-4 * self._degrees**2 + 1e-6)
         fields = np.empty((self._count, self._terms.shape[1]))
         for image in range(self._count):
             own = self._image == image
             terms = self._terms[own]
             normal = np.einsum("ci,cj->ij", terms * weights[own, None], terms)
-            ridge = stiffness * self._stiffness * weights[own].sum() + 1e-12
+            ridge = stiffness * weights[own].sum() + 1e-12
             fields[image] = np.linalg.solve(
                 normal + np.diag(ridge), np.einsum("c,ci->i", pulls[own], terms)
             )
@@ -130,7 +129,7 @@ class FieldFitter:
         values = np.nan_to_num(self._values).astype(np.float64)
         brightness, weights = values.mean(axis=1), np.ones(len(values))
         for _ in range(6):
-            fields = self._solve(weights * brightness, weights)
+            fields = self._solve(weights * brightness, weights, stiff=True)
             field = self._at_cells(fields)[self._cell[self._used]]
             errors = np.abs(brightness - field)
             weights = 1 / (1 + (errors / (1.5 * np.median(errors[::7]) + 1e-6)) ** 2) ** 2
@@ -140,7 +139,7 @@ class FieldFitter:
         )
         return fields, loadings
 
-    def refit(self, emissions: Gaussians, posteriors: Sites) -> Floats:
+    def refit(self, emissions: Gaussians, posteriors: Sites, *, stiff: bool) -> Floats:
         """New fields for these emissions, given each site's posterior (sites, states)."""
         assert emissions.loadings is not None
         loadings = emissions.loadings[:, 0]
@@ -157,7 +156,9 @@ class FieldFitter:
             chances *= errors < 25
             scatter = (chances * errors).sum(axis=1, keepdims=True) + 20
             chances *= np.minimum((chances.sum(axis=1, keepdims=True) + 20) / scatter, 5)
-        return self._solve((chances * pulls).sum(axis=0), (chances * strengths).sum(axis=0))
+        return self._solve(
+            (chances * pulls).sum(axis=0), (chances * strengths).sum(axis=0), stiff=stiff
+        )
 
     def mean_square(self, fields: Floats) -> float:
         return float(np.average(self._at_cells(fields) ** 2, weights=self._counts))

@@ -8,14 +8,14 @@ from ._types import Array, Mask, Sites
 
 
 class Sheet:
-    def __init__(self, patches: list[Sites]) -> None:
+    def __init__(self, patches: list[Sites], is_volume: bool = False) -> None:
         self.shapes = [patch.shape[:3] for patch in patches]
         self._ends = np.cumsum([patch[..., 0].size for patch in patches]).tolist()
         self.values: Sites = self.join(patches)  #: (sites, channels)
         self.patches: list[Sites] = self.split(self.values)
         self.present: Mask = np.asarray(~np.isnan(self.values).all(axis=1))
         self.size = int(np.count_nonzero(self.present))
-        self.is_volume = any(shape[0] > 1 for shape in self.shapes)
+        self.is_volume = is_volume
 
     @staticmethod
     def join(parts: list[Array]) -> Array:

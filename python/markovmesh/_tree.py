@@ -168,7 +168,7 @@ class TreeHMM(HMM[TreeTransitions]):
 
     @property
     def shading_(self) -> Any:
-        """The light on the training image: what it adds to an average pixel, in the features' units.
+        """The light on the training image: what it adds to an average pixel's features.
 
         It is None if the model has no shading, and a list if several images had a field each.
         """
@@ -233,9 +233,9 @@ class TreeHMM(HMM[TreeTransitions]):
     def _learner(
         self, encoder: Encoder, sample: Sample, parameters: TreeParameters, seed: int
     ) -> Learner:
-        sheet, is_volume = Sheet(sample.sites), encoder.signature.ndim == 3
+        sheet = Sheet(sample.sites, encoder.signature.ndim == 3)
         fitter = (
-            _shading.FieldFitter(sheet, sample.patches, sample.owners, is_volume)
+            _shading.FieldFitter(sheet, sample.patches, sample.owners)
             if shaded(parameters)
             else None
         )

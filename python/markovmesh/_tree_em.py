@@ -28,7 +28,7 @@ class Learner:
 
     def __init__(self, sheet: Sheet, floor: Floats, fitter: FieldFitter | None, seed: int) -> None:
         self.sheet, self.floor, self.fitter, self.seed = sheet, floor, fitter, seed
-        # One tree per patch gives the same statistics on average as many; a small sample needs more.
+        # On average one tree gives the same statistics as many; a small sample needs more.
         self._trees = 1 if sheet.size > 8192 else 2
 
     @cached_property
@@ -51,13 +51,15 @@ class Learner:
         assert fitter and trained and trained.fields is not None and trained.loadings is not None
         forest = replace(parameters.transitions, weight=1.0).forest(self._trees, self.seed)
 
-        def refine(fields: Floats, iterations: int) -> tuple[float, Floats]:
+        def refine(fields: Floats, iterations: int, stiff: bool = False) -> tuple[float, Floats]:
             for _ in range(iterations):
                 *_, total, posteriors = forest.expect(
                     trained.native, fitter.patches(fields), posteriors=True
                 )
                 old = fields
-                fields = fitter.refit(replace(trained, fields=old), self.sheet.join(posteriors))
+                fields = fitter.refit(
+                    replace(trained, fields=old), self.sheet.join(posteriors), stiff=stiff
+                )
                 if fitter.mean_square(fields - old) < 1e-3:
                     break
             # Where a brighter state and more light explain the image alike, take less light.
@@ -75,7 +77,7 @@ class Learner:
         loading = trained.loadings[commonest, 0].mean()
         fields[:, 0] -= trained.means[commonest].mean()
         starts += [0 * fields, fields / (loading if abs(loading) > 1e-6 else np.inf)]
-        best = max((refine(start, 4) for start in starts), key=lambda trial: trial[0])
+        best = max((refine(start, 8, stiff=True) for start in starts), key=lambda trial: trial[0])
         return np.asarray(refine(best[1], 20)[1][0])
 
     def patches(self, parameters: TreeParameters) -> list[Sites]:
@@ -99,55 +101,42 @@ class Learner:
         )
         return Parameters(emissions, TreeTransitions.of_labels(labels, len(centres)))
 
-    def _maximise(
-        self,
-        old: TreeParameters,
-        moments: Floats,
-        transitions: TreeTransitions,
-        posteriors: list[Sites],
-    ) -> TreeParameters:
-        emissions = old.emissions.updated(moments, self.floor)
-        if isinstance(emissions, Gaussians) and emissions.fields is not None and self.fitter:
-            emissions = _shading.with_new_loadings(emissions, moments)
-            fields = self.fitter.refit(emissions, self.sheet.join(posteriors))
-            emissions = self.fitter.standardised(replace(emissions, fields=fields))
-        return Parameters(emissions, replace(transitions, weight=old.transitions.weight))
-
-    def step(self, old: TreeParameters, iteration: int = 0) -> tuple[TreeParameters, float]:
+    def step(self, old: TreeParameters, *, stiff: bool = False) -> tuple[TreeParameters, float]:
         """One iteration of EM. The trees stay the same, so the likelihood rises."""
         forest = old.transitions.forest(self._trees, self.seed)
         moments, pairs, log_likelihood, posteriors = forest.expect(
             old.emissions.native, self.patches(old), posteriors=shaded(old) is not None
         )
+        emissions = old.emissions.updated(moments, self.floor)
+        if isinstance(emissions, Gaussians) and emissions.fields is not None and self.fitter:
+            emissions = _shading.with_new_loadings(emissions, moments)
+            fields = self.fitter.refit(emissions, self.sheet.join(posteriors), stiff=stiff)
+            emissions = self.fitter.standardised(replace(emissions, fields=fields))
         transitions = TreeTransitions.counted(pairs, old.emissions.sizes(moments))
-        return self._maximise(
-            old, moments, transitions, posteriors
-        ), log_likelihood / self.sheet.size
-
-    def _step_from(
-        self, old: TreeParameters, labels: list[Labels], patches: list[Sites]
-    ) -> TreeParameters:
-        states = len(old.transitions.shares)
-        moments = old.emissions.native.moments(patches, labels)
-        certain = [np.eye(states, dtype=np.float32)[part] for part in labels if shaded(old)]
-        return self._maximise(old, moments, TreeTransitions.of_labels(labels, states), certain)
+        transitions = replace(transitions, weight=old.transitions.weight)
+        return Parameters(emissions, transitions), log_likelihood / self.sheet.size
 
     def viterbi_step(self, old: TreeParameters, iteration: int) -> tuple[TreeParameters, float]:
         """Jiten and Merialdo, section 4.3: a fresh tree for each image and iteration."""
-        patches = self.patches(old)
-        seed = (self.seed + iteration + 1) % 2**63
+        patches, seed = self.sheet.patches, (self.seed + iteration + 1) % 2**63
         decodings = old.transitions.tree().decode(old.emissions.native, patches, seed)
         labels = [labels for labels, _, _ in decodings]
-        return self._step_from(old, labels, patches), sum(d[1] for d in decodings) / self.sheet.size
-
-    def hard_step(self, old: TreeParameters, labels: Labels) -> TreeParameters:
-        """Re-estimate from labels (sites,). Unlike weighted EM, this never blurs states into one."""
-        return self._step_from(old, self.sheet.split(labels), self.patches(old))
+        emissions = old.emissions.updated(old.emissions.native.moments(patches, labels), self.floor)
+        transitions = TreeTransitions.of_labels(labels, len(old.transitions.shares))
+        log_prob = sum(log_prob for _, log_prob, _ in decodings)
+        return Parameters(emissions, transitions), log_prob / self.sheet.size
 
     def run(
-        self, start: TreeParameters, max_iter: int, tol: float = 0.0
+        self, start: TreeParameters, max_iter: int, tol: float, *, stiff: bool = False
     ) -> Outcome[TreeParameters]:
-        return train(start, self.step, max_iter=max_iter, tol=tol, min_gain=tol / 8)
+        """EM. With `stiff`, any shading field stays quadratic."""
+        return train(
+            start,
+            lambda old, _: self.step(old, stiff=stiff),
+            max_iter=max_iter,
+            tol=tol,
+            min_gain=tol / 8,
+        )
 
     def label(self, parameters: TreeParameters, trees: int = 4) -> Labels:
         """(sites,): the most probable state under several trees."""

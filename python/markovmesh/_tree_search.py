@@ -6,13 +6,13 @@ up a little of, so the bar rises with their correlation.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _rehearsal, _starts
+from . import _noise, _starts
 from ._emissions import Gaussians
-from ._training import Outcome, Parameters
 from ._tree_em import Learner, TreeParameters
 from ._types import Labels, Sites
 
@@ -49,27 +49,27 @@ class Search:
     may_pool: bool
 
     def _run(
-        self, start: TreeParameters, iterations: int, past: list[float] | None = None
+        self,
+        start: TreeParameters,
+        iterations: int,
+        past: Sequence[float] = (),
+        *,
+        stiff: bool = False,
     ) -> Candidate:
-        outcome: Outcome[TreeParameters] = self.learner.run(
-            start, min(iterations, self.max_iter), self.tol
-        )
-        return Candidate(outcome.parameters, (past or []) + outcome.history)
+        outcome = self.learner.run(start, min(iterations, self.max_iter), self.tol, stiff=stiff)
+        return Candidate(outcome.parameters, [*past, *outcome.history])
 
-    def _more(self, candidate: Candidate, iterations: int, **changes: object) -> Candidate:
-        emissions = replace(candidate.gaussians, **changes)  # type: ignore[arg-type]
-        return self._run(
-            replace(candidate.parameters, emissions=emissions), iterations, candidate.history
-        )
+    def _more(self, candidate: Candidate, iterations: int, *, stiff: bool = False) -> Candidate:
+        return self._run(candidate.parameters, iterations, candidate.history, stiff=stiff)
 
     def correlation(self, candidate: Candidate) -> float:
         labels = self.learner.label(candidate.parameters, 1)
         residuals = self.learner.residuals(candidate.parameters, labels)
-        return max(0.0, _rehearsal.correlation(self.learner.sheet, residuals, labels))
+        return _noise.correlation(self.learner.sheet, residuals, labels)
 
     def _price(self, parameters: int, correlation: float) -> float:
         """The Bayesian information criterion's price per site, for the effective sample size."""
-        sites = self.learner.sheet.size * _rehearsal.emission_weight(correlation)
+        sites = self.learner.sheet.size * _noise.independent_share(correlation)
         return parameters * math.log(sites + 2) / (2 * sites)
 
     def _start(self, patches: list[Sites], centres: Sites, labels: list[Labels]) -> TreeParameters:
@@ -96,27 +96,35 @@ class Search:
             return flat
         first = replace(flat.gaussians, loadings=np.ones_like(flat.gaussians.centres))
         posteriors = np.eye(len(first.means), dtype=np.float32)[learner.label(flat.parameters, 1)]
-        first = fitter.standardised(replace(first, fields=fitter.refit(first, posteriors)))
-        best = self._run(replace(flat.parameters, emissions=first), _TRIAL, flat.history)
+        fields = fitter.refit(first, posteriors, stiff=True)
+        start = replace(
+            flat.parameters, emissions=fitter.standardised(replace(first, fields=fields))
+        )
+        # A field that may bend from the start settles on wrong labels near the image's edges.
+        best = self._run(start, _TRIAL, flat.history, stiff=True)
 
         fields, loadings, levelled = learner.levelled
         start = self._start(levelled.patches, *levelled.balanced(states))
-        assert isinstance(start.emissions, Gaussians) and first.fields is not None
+        assert isinstance(start.emissions, Gaussians)
         loadings = np.broadcast_to(loadings, start.emissions.centres.shape)
         second = fitter.standardised(replace(start.emissions, fields=fields, loadings=loadings))
-        rival = self._run(replace(start, emissions=second), _TRIAL)
+        rival = self._run(replace(start, emissions=second), _TRIAL, stiff=True)
         # This start can take real regions for light, so it has to win clearly.
         if rival.score > best.score + 0.02:
             best = rival
-        if not self.shading and best.score < flat.score + 0.01:
+        if best.score > flat.score + 0.01:
+            best = self._more(best, 3 * _TRIAL, stiff=True)
+        best = self._more(best, 2)
+        if not self.shading and best.score < flat.score + 0.02:
             return flat
-        best = self._more(best, 3 * _TRIAL)
-        price = 0.02 + self._price(first.fields.size, self.correlation(best))
+        best = self._more(best, 2 * _TRIAL)
+        price = 0.02 + self._price(fields.size, self.correlation(best))
         return best if self.shading or best.score > flat.score + price else flat
 
     def _with_own_covariances(self, pooled: Candidate, correlation: float) -> Candidate:
         """A wide state would take the blurred edges of its neighbours, so sharing is preferred."""
-        own = self._more(pooled, 2 * _TRIAL, pooled=False)
+        start = replace(pooled.parameters, emissions=replace(pooled.gaussians, pooled=False))
+        own = self._run(start, 2 * _TRIAL, pooled.history)
         states, channels = pooled.gaussians.means.shape
         price = self._price((states - 1) * channels * (channels + 1) // 2, correlation)
         price += 0.005 + (0.3 * correlation + 0.8 * correlation**2) * math.sqrt(channels)
@@ -151,38 +159,3 @@ class Search:
             if states - 1 - np.argmax(merits) >= (1 if correlation < 0.03 else 3):
                 break
         return found[int(np.argmax(merits))]
-
-
-def settle(learner: Learner, parameters: TreeParameters) -> TreeParameters:
-    """Choose the emission weight, adapt the model to it, and fit the last step."""
-    labels = learner.label(parameters)
-    level = getattr(parameters.emissions, "outlier_level", None)
-    for iteration in range(ITER):
-        if iteration < 3:
-            residuals = learner.residuals(parameters, labels)
-            weight = _rehearsal.emission_weight(
-                _rehearsal.correlation(learner.sheet, residuals, labels)
-            )
-        if weight > 0.9:
-            break
-        emissions = parameters.emissions
-        if isinstance(emissions, Gaussians) and level is not None:
-            # The most that one site can say for its state stays what it was.
-            emissions = replace(emissions, outlier_level=level / weight)
-        parameters = Parameters(emissions, replace(parameters.transitions, weight=weight))
-        parameters = learner.hard_step(parameters, learner.label(parameters))
-        labels = learner.label(parameters)
-    values, emissions = learner.sheet.join(learner.patches(parameters)), parameters.emissions
-    if weight > 0.9:
-        drawn = _rehearsal.shuffled(values, labels, learner.seed)
-    else:
-        deviations = np.sqrt(np.diagonal(emissions.spreads, 0, 1, 2))
-        drawn = _rehearsal.transplanted(
-            learner.sheet, values, learner.residuals(parameters, labels), deviations, labels
-        )
-    forest = parameters.transitions.forest(4, learner.seed)
-    context = _rehearsal.rehearse(forest, emissions.native, learner.sheet, drawn, labels)
-    return replace(parameters, transitions=replace(parameters.transitions, context=context))
-
-
-ITER = 4

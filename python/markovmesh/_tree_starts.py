@@ -44,7 +44,7 @@ class Starts:
         if not len(points):
             return self._cluster(self._calm, states, balanced=balanced)
         if balanced:
-            # Clustering the centres of many clusters gives a rare class as much say as a common one.
+            # Clustering many clusters' centres gives a rare class as much say as a common one.
             points = _native.kmeans_fit(points, min(4 * states + 4, states + 64), 1, self._seed)
         centres = _native.kmeans_fit(points, states, 2 + 2 * balanced, self._seed)
         return centres, _native.kmeans_assign(smooth, centres)

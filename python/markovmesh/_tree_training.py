@@ -4,15 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _native, _starts
+from . import _native, _rehearsal, _starts
+from ._emissions import Gaussians
 from ._encoder import Encoder, Sample
+from ._noise import Noise
 from ._scaling import Scaling
 from ._shading import FieldFitter
 from ._sheet import Sheet
 from ._training import Outcome, Parameters, train
 from ._tree_em import Learner, TreeParameters
-from ._tree_search import Candidate, Search, settle
-from ._types import Sites
+from ._tree_search import Candidate, Search
+from ._types import Labels, Sites
 
 #: "auto" takes an image with no more values than this for one that is labelled already.
 _FEW_VALUES = 16
@@ -50,7 +52,7 @@ def train_tree(
         start = learner.from_labels(
             family, recipe.components, levels, _native.kmeans_assign(patches, levels)
         )
-        outcome = learner.run(start, 1)
+        outcome = learner.run(start, 1, 0)
         return encoder, Outcome(_padded(start, recipe.states), outcome.history, True)
 
     search = _search(recipe, encoder, sample, patches)
@@ -81,17 +83,17 @@ def train_tree(
         parameters = outcome.parameters
     else:
         outcome = learner.run(start, recipe.max_iter, recipe.tol)
-        parameters = settle(learner, outcome.parameters)
+        parameters = _settled(learner, outcome.parameters)
     history = best.history if start is best.parameters and not recipe.viterbi else []
     history = (history + outcome.history)[-recipe.max_iter :]
     return encoder, Outcome(_padded(parameters, recipe.states), history, outcome.converged)
 
 
 def _search(recipe: Recipe, encoder: Encoder, sample: Sample, patches: list[Sites]) -> Search:
-    sheet = Sheet(_starts.without_spikes(patches))
+    sheet = Sheet(_starts.without_spikes(patches), encoder.signature.ndim == 3)
     fitter = None
     if recipe.shading is not False:
-        fitter = FieldFitter(sheet, sample.patches, sample.owners, encoder.signature.ndim == 3)
+        fitter = FieldFitter(sheet, sample.patches, sample.owners)
     learner = Learner(sheet, encoder.scaling.floor, fitter, recipe.seed)
     return Search(
         learner, recipe.tol, recipe.max_iter, recipe.shading, may_pool=recipe.family == "auto"
@@ -124,6 +126,46 @@ def _in_family(recipe: Recipe, learner: Learner, found: Candidate) -> TreeParame
         )
     labels = learner.sheet.split(learner.label(parameters))
     return learner.from_labels(recipe.family, recipe.components, gaussians.means, labels)
+
+
+def _settled(learner: Learner, parameters: TreeParameters) -> TreeParameters:
+    """Choose the emission weight, adapt the model to it, and fit the last step."""
+    sheet = learner.sheet
+
+    def standardised(labels: Labels) -> tuple[Sites, Sites]:
+        variances = np.diagonal(parameters.emissions.spreads, 0, 1, 2)
+        deviations = np.sqrt(variances).astype(np.float32).take(labels, axis=0)
+        return learner.residuals(parameters, labels) / deviations, deviations
+
+    for _ in range(2):
+        labels = learner.label(parameters, 2)
+        noise = Noise.measure(sheet, standardised(labels)[0], labels)
+        if noise.is_white:
+            break
+        emissions, transitions = parameters.emissions, parameters.transitions
+        if isinstance(emissions, Gaussians) and emissions.outlier_level is not None:
+            # The most that one site can say for its state stays what it was.
+            level = emissions.outlier_level * transitions.weight / noise.weight
+            emissions = replace(emissions, outlier_level=level)
+        parameters = Parameters(emissions, replace(transitions, weight=noise.weight))
+        # Run to convergence, weighted EM would blur states that are near each other into one.
+        parameters = learner.run(parameters, 2, 0).parameters
+
+    patches = learner.patches(parameters)
+    values = sheet.join(patches)
+
+    def redraw(labels: Labels) -> Sites:
+        if noise.is_white:
+            return _rehearsal.shuffled(values, labels, learner.seed)
+        scores, deviations = standardised(labels)
+        fresh = _rehearsal.transplanted(sheet, scores) * np.float32(noise.share**0.5)
+        drawn = values.copy()
+        drawn[:, : scores.shape[1]] += (fresh - scores) * deviations
+        return drawn
+
+    forest = parameters.transitions.forest(4, learner.seed)
+    context = _rehearsal.rehearse(forest, parameters.emissions.native, sheet, patches, redraw)
+    return replace(parameters, transitions=replace(parameters.transitions, context=context))
 
 
 def _padded(parameters: TreeParameters, states: int | None) -> TreeParameters:

@@ -1,0 +1,74 @@
+"""What the residuals say about the noise: how correlated it is, and so what a site is worth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._sheet import Sheet
+from ._types import Labels, Sites
+
+#: Sampling and imperfect labels give this much correlation even under white noise.
+_SLACK = 0.05
+_LEAST_WEIGHT = 0.12
+
+
+def correlation(sheet: Sheet, residuals: Sites, labels: Labels) -> float:
+    """The correlation of residuals (sites, channels) between neighbours with the same label.
+
+    It is found from their signs, so neither outliers nor a state's variance count.
+    """
+    agree = total = 0.0
+    signs = np.sign(np.nan_to_num(residuals))
+    for earlier, later in sheet.neighbours:
+        earlier, later = earlier[::3], later[::3]
+        alike = labels[earlier] == labels[later]
+        products = signs[earlier[alike]] * signs[later[alike]]
+        agree, total = agree + float(products.sum()), total + int(np.count_nonzero(products))
+    return max(0.0, float(np.sin(np.pi / 2 * agree / (total + 50))))
+
+
+def independent_share(correlation: float) -> float:
+    """The effective sample size, per site, of an autoregression."""
+    rho = max(0.0, (correlation - _SLACK) / (1 - _SLACK))
+    return max(_LEAST_WEIGHT, (1 - rho) / (1 + rho))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The noise inside regions, away from their blurred edges."""
+
+    correlation: float
+    #: How much of the emissions' variance is noise. The rest comes from sites on blurred edges,
+    #: which are right to follow their own value.
+    share: float
+
+    @classmethod
+    def measure(cls, sheet: Sheet, scores: Sites, labels: Labels) -> "Noise":
+        """From residuals (sites, channels) in units of their state's deviation."""
+        scores = np.nan_to_num(scores).clip(-3, 3)
+        squares = np.einsum("sc,sc->s", scores, scores)
+        on_edge = ~sheet.present
+        for earlier, later in sheet.neighbours:
+            differs = labels[earlier] != labels[later]
+            on_edge[earlier[differs]] = on_edge[later[differs]] = True
+        near_edge = on_edge.copy()
+        products, power = 0.0, 50.0
+        for earlier, later in sheet.neighbours:
+            near_edge[earlier[on_edge[later]]] = near_edge[later[on_edge[earlier]]] = True
+            inside = ~(on_edge[earlier] | on_edge[later])
+            earlier, later = earlier[inside][::2], later[inside][::2]
+            products += float(np.einsum("sc,sc->", scores[earlier], scores[later]))
+            power += float(squares[earlier].sum() + squares[later].sum()) / 2
+        inner, overall = squares[~near_edge], squares[sheet.present].mean() + 1e-9
+        ratio = (inner.sum() + 100 * overall) / (len(inner) + 100) / overall
+        # Labels that bend to the noise lower the ratio a little, and edges lower it much.
+        return cls(products / power, float(np.clip(ratio / 0.85, 0.4, 1) ** 3))
+
+    @property
+    def is_white(self) -> bool:
+        return self.correlation < 2 * _SLACK
+
+    @property
+    def weight(self) -> float:
+        """What to multiply the log-emissions by."""
+        return min(1.0, independent_share(self.correlation) / self.share)
