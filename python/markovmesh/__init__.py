@@ -4,6 +4,7 @@ from . import inference
 from ._files import read_image, read_labels, write_labels
 from ._mesh import MeshHMM
 from ._native import __version__
+from ._smooth import smooth
 from ._storage import load
 from ._training import ConvergenceWarning
 from ._tree import TreeHMM, segment
@@ -18,5 +19,6 @@ __all__ = [
     "read_image",
     "read_labels",
     "segment",
+    "smooth",
     "write_labels",
 ]

@@ -136,7 +136,7 @@ class Gaussians(HasNative):
         else:
             covariances = np.maximum(variances, floor)[..., None]
         covariances = np.where(
-            is_empty.all(axis=-1, keepdims=True)[..., None], self.covariances, covariances
+            np.expand_dims(is_empty.all(axis=-1), (-1, -2)), self.covariances, covariances
         )
         totals = safe.max(axis=-1)
         weights = totals / totals.sum(axis=1, keepdims=True)

@@ -126,7 +126,7 @@ def _in_native_type(values: Array) -> Array:
     if values.dtype in _NATIVE_TYPES:
         return values if values.flags.aligned else values.copy()
     if values.dtype == bool:
-        return values.astype(np.uint8)
+        return np.asarray(values, np.uint8)
     same = values.dtype.newbyteorder("=")
     return np.asarray(values, same if same in _NATIVE_TYPES else np.float64)
 

@@ -5,49 +5,70 @@ There the answer is known, so the step can be tuned on it as one would tune a gr
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from . import _native
+from ._noise import Noise
 from ._sheet import Sheet
 from ._types import Array, Labels, Sites
 
-#: Gives the sites (sites, columns) of a scene whose true labels are the argument.
-Redraw = Callable[[Labels], Sites]
+
+@dataclass(frozen=True)
+class Stage:
+    """What is needed to draw a sheet's sites again, for given labels."""
+
+    values: Sites  #: (sites, columns)
+    noise: Noise
+    #: For labels: the residuals of the first columns in deviations, and those deviations.
+    standardised: Callable[[Labels], tuple[Sites, Sites]]
+    seed: int
+
+    def redraw(self, sheet: Sheet, labels: Labels) -> Sites:
+        return self._shuffled(labels) if self.noise.is_white else self._transplanted(sheet, labels)
+
+    def _shuffled(self, labels: Labels) -> Sites:
+        """Each site takes the values of another with its label, whatever their distribution."""
+        mixed = np.random.Generator(np.random.PCG64(self.seed)).permutation(len(labels))
+        sources = np.empty_like(mixed)
+        sources[np.argsort(labels, kind="stable")] = mixed[np.argsort(labels[mixed], kind="stable")]
+        return self.values.take(sources, axis=0)
+
+    def _transplanted(self, sheet: Sheet, labels: Labels) -> Sites:
+        """Each site takes the residual at its place in another patch, so they stay correlated."""
+        scores, deviations = self.standardised(labels)
+        shift = sum(map(math.prod, sheet.shapes[: len(sheet.shapes) // 2])) or len(scores) // 2
+        fresh = np.roll(scores, shift, axis=0)
+        fresh = np.where(np.isnan(fresh), np.roll(np.nan_to_num(scores), 97, axis=0), fresh)
+        drawn = self.values.copy()
+        drawn[:, : scores.shape[1]] += (fresh * self.noise.share**0.5 - scores) * deviations
+        return drawn
 
 
-def shuffled(values: Sites, labels: Labels, seed: int) -> Sites:
-    """Each site's values (sites, columns) replaced by those of another site with its label."""
-    order = np.argsort(labels, kind="stable")
-    mixed = np.random.Generator(np.random.PCG64(seed)).permutation(len(labels))
-    drawn = np.empty_like(values)
-    drawn[order] = values.take(mixed[np.argsort(labels[mixed], kind="stable")], axis=0)
-    return drawn
-
-
-def transplanted(sheet: Sheet, scores: Sites) -> Sites:
-    """Each site's values replaced by those at its place in another patch.
-
-    Unlike a shuffle, this keeps the correlation between neighbours.
-    """
-    shift = sum(map(math.prod, sheet.shapes[: len(sheet.shapes) // 2])) or len(scores) // 2
-    foreign = np.roll(scores, shift, axis=0)
-    return np.where(np.isnan(foreign), np.roll(np.nan_to_num(scores), 97, axis=0), foreign)
+def within_labels(values: Sites, labels: Labels) -> tuple[Sites, Sites]:
+    """Each value's distance from its label's mean in deviations, and those deviations."""
+    groups, known = labels + 1, np.nan_to_num(values)
+    counts = np.bincount(groups)[:, None] + 1e-9
+    means = np.transpose([np.bincount(groups, column) for column in known.T]) / counts
+    squares = np.transpose([np.bincount(groups, column**2) for column in known.T]) / counts
+    deviations = np.sqrt(np.maximum(squares - means**2, 0) + 1e-4).astype(np.float32)[groups]
+    return (values - means.astype(np.float32)[groups]) / deviations, deviations
 
 
 def rehearse(
     forest: _native.Forest,
     emissions: _native.Emissions,
     sheet: Sheet,
-    patches: list[Sites],
-    redraw: Redraw,
+    stage: Stage,
     cuts: list[Sites] | None = None,
 ) -> Array:
     """The last step's weights. A first fit gives cleaner labels, on which the second is made."""
-    labeller = forest
+    labeller, patches = forest, sheet.split(stage.values)
     for _ in range(2):
         labels = sheet.join([part for part, _ in labeller.predict(emissions, patches, cuts=cuts)])
         answers = sheet.split(labels.astype(np.float32)[:, None])
-        weights = forest.rehearse(emissions, sheet.split(redraw(labels)), answers, cuts=cuts)
+        drawn = sheet.split(stage.redraw(sheet, labels))
+        weights = forest.rehearse(emissions, drawn, answers, cuts=cuts)
         labeller = forest.with_context(weights, sheet.is_volume)
     return weights

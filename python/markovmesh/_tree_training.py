@@ -151,20 +151,11 @@ def _settled(learner: Learner, parameters: TreeParameters) -> TreeParameters:
         # Run to convergence, weighted EM would blur states that are near each other into one.
         parameters = learner.run(parameters, 2, 0).parameters
 
-    patches = learner.patches(parameters)
-    values = sheet.join(patches)
-
-    def redraw(labels: Labels) -> Sites:
-        if noise.is_white:
-            return _rehearsal.shuffled(values, labels, learner.seed)
-        scores, deviations = standardised(labels)
-        fresh = _rehearsal.transplanted(sheet, scores) * np.float32(noise.share**0.5)
-        drawn = values.copy()
-        drawn[:, : scores.shape[1]] += (fresh - scores) * deviations
-        return drawn
-
+    stage = _rehearsal.Stage(
+        sheet.join(learner.patches(parameters)), noise, standardised, learner.seed
+    )
     forest = parameters.transitions.forest(4, learner.seed)
-    context = _rehearsal.rehearse(forest, parameters.emissions.native, sheet, patches, redraw)
+    context = _rehearsal.rehearse(forest, parameters.emissions.native, sheet, stage)
     return replace(parameters, transitions=replace(parameters.transitions, context=context))
 
 
