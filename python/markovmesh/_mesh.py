@@ -11,12 +11,16 @@ from ._encoder import Encoder, Sample
 from ._features import FeaturesLike
 from ._hmm import HMM
 from ._image import ChannelAxis, Image, Images
+from ._mesh_start import random_start, tuned_start
 from ._mesh_transitions import MeshTransitions
 from ._slabs import Slab
 from ._training import Outcome, Parameters, train
 from ._types import Array, Floats, Labels, Shape, Sites
 
 MeshParameters = Parameters[MeshTransitions]
+
+#: `tol` is for this many sites. Fewer cannot fix the parameters so finely.
+_FULL_SAMPLE = 65536
 
 
 class MeshHMM(HMM[MeshTransitions]):
@@ -36,7 +40,8 @@ class MeshHMM(HMM[MeshTransitions]):
     n_components
         Gaussians per state in a mixture.
     init
-        "kmeans" starts from k-means on lightly smoothed sites; "random" is the paper's start.
+        "kmeans" starts from k-means with spare states, which are then merged; "random" is the
+        paper's start.
     max_sites
         About how many sites of an image training looks at, or None for all of them.
     refine
@@ -44,7 +49,7 @@ class MeshHMM(HMM[MeshTransitions]):
     max_iter, tol
         Training stops when no parameter changes by more than `tol`, in standard deviations of the
         data. From the k-means start it also stops when the score gains less than `tol` nats per
-        site and iteration.
+        site and iteration, and `tol` widens with the sampling error below 65536 sites.
     channel_axis
         Where an array's channels are.
     n_jobs
@@ -61,7 +66,7 @@ class MeshHMM(HMM[MeshTransitions]):
         features: FeaturesLike = "pixels",
         n_components: int = 3,
         init: str = "kmeans",
-        max_sites: int | None = 32768,
+        max_sites: int | None = 65536,
         refine: bool = True,
         max_iter: int = 100,
         tol: float = 3e-3,
@@ -154,49 +159,43 @@ class MeshHMM(HMM[MeshTransitions]):
         ):
             encoder = replace(encoder, scaling=scaling)
             patches = scaling.apply([patch.features for patch in sample.patches])
-        floor = encoder.scaling.floor
+        floor, sites = encoder.scaling.floor, len(_starts.points_of(patches))
+        refine, tol = self.refine, self.tol
         if is_tuned:
-            patches, centres, labels = _starts.quick_start(patches, states, seed)
-            start = self._estimate(centres, patches, labels, floor)
+            passes = _starts.blur_passes(patches)
+            patches, start = tuned_start(patches, sites, states, passes, floor, seed)
+            # Without noise, refinement moves too few labels to change the estimates.
+            refine, tol = refine and passes > 0, tol * max(1, _FULL_SAMPLE / sites) ** 0.5
         else:
-            start = self._random_start(patches, floor, seed)
-        sites = len(_starts.points_of(patches))
+            start = random_start(patches, states, seed)
+        if self.emissions != "diagonal":
+            labels, centres = self._label(start, patches), start.emissions.means
+            emissions = _starts.emissions_from_labels(
+                self.emissions, self.n_components, centres, patches, labels, floor
+            )
+            start = Parameters(
+                emissions, MeshTransitions.counted(_native.count_triples(labels, states))
+            )
 
         def step(old: MeshParameters, iteration: int) -> tuple[MeshParameters, float]:
-            labels, log_prob = self._label(old, patches)
-            emissions = old.emissions.updated(old.emissions.native.moments(patches, labels), floor)
-            return Parameters(emissions, MeshTransitions.counted(labels, states)), log_prob / sites
+            moments, triples, log_prob = old.transitions.native.tally(
+                old.emissions.native, patches, tiled=self.refine, refine=refine
+            )
+            emissions = old.emissions.updated(moments, floor)
+            return Parameters(emissions, MeshTransitions.counted(triples)), log_prob / sites
 
-        min_gain = self.tol if is_tuned else None
-        return encoder, train(start, step, max_iter=self.max_iter, tol=self.tol, min_gain=min_gain)
+        min_gain = tol if is_tuned else None
+        return encoder, train(start, step, max_iter=self.max_iter, tol=tol, min_gain=min_gain)
 
-    def _estimate(
-        self, centres: Array, patches: list[Sites], labels: list[Labels], floor: Floats
-    ) -> MeshParameters:
-        emissions = _starts.emissions_from_labels(
-            self.emissions, self.n_components, centres, patches, labels, floor
-        )
-        return Parameters(emissions, MeshTransitions.counted(labels, len(centres)))
-
-    def _random_start(self, patches: list[Sites], floor: Floats, seed: int) -> MeshParameters:
-        gaussians = _starts.published_start(patches, self.n_states)
-        rng = np.random.Generator(np.random.PCG64(seed))
-        start = Parameters(gaussians, MeshTransitions.random(self.n_states, rng))
-        if self.emissions == "diagonal":
-            return start
-        return self._estimate(gaussians.means, patches, self._label(start, patches)[0], floor)
-
-    def _label(
-        self, parameters: MeshParameters, patches: list[Sites]
-    ) -> tuple[list[Labels], float]:
+    def _label(self, parameters: MeshParameters, patches: list[Sites]) -> list[Labels]:
         mesh, emissions = parameters.transitions.native, parameters.emissions.native
         decodings = mesh.decode(emissions, patches, tiled=self.refine, refine=self.refine)
-        return [labels for labels, _, _ in decodings], sum(log_prob for _, log_prob, _ in decodings)
+        return [labels for labels, _, _ in decodings]
 
     def _label_patches(
         self, encoder: Encoder, parameters: MeshParameters, sample: Sample
     ) -> list[Labels]:
-        return self._label(parameters, sample.sites)[0]
+        return self._label(parameters, sample.sites)
 
     def _predict(self, images: Images) -> list[Array]:
         parameters = self._model.parameters

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _checks, _native
 from ._training import logs, normalised
-from ._types import Array, Floats, HasNative, Labels
+from ._types import Array, Floats, HasNative
 
 #: The weight, in sites, of the guess that fills each row of a table.
 _PSEUDO_COUNT = 0.5
@@ -48,13 +48,13 @@ class MeshTransitions(HasNative):
         return cls.given(table, start, first_row, first_col)
 
     @classmethod
-    def counted(cls, labels: list[Labels], states: int) -> Self:
-        """Relative frequencies. No entry is zero, because the decoder's votes can give any triple.
+    def counted(cls, counts: Floats) -> Self:
+        """Relative frequencies of `counts` [left, up, state], whose last neighbour is the border.
 
-        A rare pair of neighbours leans on what each of the two implies alone.
+        No entry is zero, because the decoder's votes can give any triple. A rare
+        pair of neighbours leans on what each of the two implies alone.
         """
-        counts = _native.count_triples(labels, states)
-        inner = counts[:-1, :-1]
+        states, inner = counts.shape[-1], counts[:-1, :-1]
         shares = normalised(counts.sum(axis=(0, 1)) + 1e-3)
         prior = _PSEUDO_COUNT * (shares + 0.01 / states)
         after_left = normalised(counts[:-1].sum(axis=1) + prior)

@@ -93,6 +93,9 @@ class Mesh:
         refine: bool = False,
         ambiguity: bool = False,
     ) -> list[_Decoding]: ...
+    def tally(
+        self, emissions: Emissions, images: Sequence[Sites], *, tiled: bool, refine: bool
+    ) -> tuple[Floats, Floats, float]: ...
     def sample(self, shape: Shape, seed: int) -> Labels: ...
 
 @final

@@ -18,6 +18,8 @@ from ._types import Array, Box, Floats, Shape
 _PATCH_SITES = 576
 #: The share of patches that are chosen for being unusual.
 _UNUSUAL = 1 / 8
+#: More than this many would only pull the estimates towards the extremes.
+_MOST_UNUSUAL = 8
 #: Steps of an additive sequence that covers a grid evenly.
 _STEPS = (0.8191725134, 0.7548776662, 0.5698402910)
 
@@ -64,7 +66,7 @@ def _choose(counts: Array, ranges: Floats, wanted: int, seed: int) -> Array:
         return occupied
     priority = ((places.T * _STEPS).sum(axis=1) + seed % 1009 / 1009) % 1
     order = occupied[np.argsort(priority[occupied] / filled[occupied], kind="stable")]
-    unusual = int(wanted * _UNUSUAL)
+    unusual = min(int(wanted * _UNUSUAL), _MOST_UNUSUAL)
     # Thinly masked images get more patches, but not without end.
     even = min(int(np.searchsorted(np.cumsum(filled[order]), wanted - unusual)) + 1, 4 * wanted)
     even = min(len(order), max(even, -(-(even + unusual) // 8) * 8 - unusual if unusual else 1))

@@ -10,6 +10,8 @@ from ._types import Floats, Labels, Sites
 _POINTS = 4096
 #: A lone value this many deviations beyond all its neighbours is a fault of the sensor.
 _SPIKE = 5.0
+#: Each of these levels of noise calls for one more pass of blurring.
+_NOISE_PER_PASS = (0.3, 0.55, 0.75)
 
 
 def points_of(patches: list[Sites], limit: int | None = None) -> Sites:
@@ -100,15 +102,20 @@ def emissions_from_labels(
     return emissions
 
 
+def blur_passes(patches: list[Sites]) -> int:
+    """How much blurring k-means needs to see through the noise: none for a clean photograph."""
+    return int(np.searchsorted(_NOISE_PER_PASS, noise_share(patches)))
+
+
 def quick_start(
-    patches: list[Sites], states: int, seed: int
+    patches: list[Sites], states: int, spare: int, passes: int, seed: int
 ) -> tuple[list[Sites], Sites, list[Labels]]:
-    """The patches to train on, a centre for each state, and first labels."""
+    """The patches to train on, a centre for each state and up to `spare` more, and first labels."""
     centres = few_values(patches, states)
     if centres is not None:
         labels = _native.kmeans_assign(patches, centres)
     else:
         patches = without_spikes(patches)
-        passes = int(np.searchsorted([0.1, 0.55, 0.75], noise_share(patches)))
-        centres, labels = kmeans_start(patches, states, passes, seed)
-    return patches, centres[np.minimum(np.arange(states), len(centres) - 1)], labels
+        centres, labels = kmeans_start(patches, states + spare, passes, seed, 1)
+    count = max(states, len(centres))
+    return patches, centres[np.minimum(np.arange(count), len(centres) - 1)], labels

@@ -7,10 +7,12 @@ use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonl
 use pyo3::prelude::*;
 
 use crate::arrays::{
-    DecodingOut, LabelsIn, LabelsOut, ScoresIn, SitesIn, WindowsIn, all_labels, windowed,
+    DecodingOut, LabelsIn, LabelsOut, ScoresIn, SitesIn, WindowsIn, all_labels, all_sites, windowed,
 };
 use crate::emissions::Emissions;
 use crate::threads::{raise, run};
+
+type CountsOut<'py> = Bound<'py, PyArray3<f64>>;
 
 fn unpack(py: Python, decoding: Decoding) -> DecodingOut {
     let ambiguity = decoding.ambiguity.map(|ambiguity| ambiguity.into_pyarray(py));
@@ -66,6 +68,21 @@ impl Mesh {
         Ok(decodings.into_iter().map(|decoding| unpack(py, decoding)).collect())
     }
 
+    /// Decodes patches, and returns their moments, their triples and their log-probability.
+    #[pyo3(signature = (emissions, images, *, tiled, refine))]
+    fn tally<'py>(
+        &self,
+        emissions: &Bound<'py, Emissions>,
+        images: Vec<SitesIn>,
+        tiled: bool,
+        refine: bool,
+    ) -> PyResult<(CountsOut<'py>, CountsOut<'py>, f64)> {
+        let (py, emissions) = (emissions.py(), &emissions.get().0);
+        let (images, plan) = (all_sites(&images)?, Plan { tiled, refine, ambiguity: false });
+        let tally = run(py, |runtime| mesh::tally(runtime, emissions, &self.0, &images, plan))?;
+        Ok((tally.moments.into_pyarray(py), tally.triples.into_pyarray(py), tally.log_prob))
+    }
+
     fn sample<'py>(
         &self,
         py: Python<'py>,
@@ -82,7 +99,7 @@ fn count_triples<'py>(
     py: Python<'py>,
     labels: Vec<LabelsIn>,
     states: usize,
-) -> PyResult<Bound<'py, PyArray3<f64>>> {
+) -> PyResult<CountsOut<'py>> {
     let labels = all_labels(&labels);
     Ok(run(py, |_| mesh::count_triples(&labels, states))?.into_pyarray(py))
 }

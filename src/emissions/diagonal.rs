@@ -68,7 +68,16 @@ impl Diagonal {
 
     /// Adds each site to its label's moments.
     pub fn accumulate(&self, values: &[f32], labels: &[Label], moments: &mut [f64]) {
-        let (channels, moments) = (self.channels, moments.as_chunks_mut::<SUMS>().0);
+        match self.channels {
+            1 => self.add_sites(1, values, labels, moments),
+            3 => self.add_sites(3, values, labels, moments),
+            channels => self.add_sites(channels, values, labels, moments),
+        }
+    }
+
+    #[inline(always)]
+    fn add_sites(&self, channels: usize, values: &[f32], labels: &[Label], moments: &mut [f64]) {
+        let moments = moments.as_chunks_mut::<SUMS>().0;
         for (site, &label) in values.chunks_exact(channels).zip(labels) {
             let Ok(state) = usize::try_from(label) else { continue };
             let means = &self.means[state * channels..][..channels];

@@ -8,7 +8,7 @@
 use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::Transitions;
+use super::transitions::{Transitions, WIDEST_PAIRS};
 use crate::runtime::resize;
 use crate::scores::{Scores, impossible};
 use crate::simd::{LANES, Lanes, arg_max, flat, splat};
@@ -243,10 +243,15 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
                 let is_best = states.simd_eq(up.best as f32);
                 runner_up = is_best.select(runner_up, runner_up.max(up.scores[w].load(simd)));
             }
-            let threshold = -(gains.both + runner_up.reduce_max());
-            for i in StateSet::above(simd, left.scores, threshold).without(left.best) {
-                let threshold = -(gains.both + left.score(i));
-                for j in StateSet::above(simd, up.scores, threshold).without(up.best) {
+            let rows = StateSet::rivals(simd, left.scores, &gains.rows, -runner_up.reduce_max());
+            for i in rows.without(left.best) {
+                let columns = if W <= WIDEST_PAIRS {
+                    StateSet::rivals(simd, up.scores, &gains.pairs[i * W..], -left.score(i))
+                } else {
+                    let threshold = -(flat(&gains.rows)[i] + left.score(i));
+                    StateSet::above(simd, up.scores, threshold).without(up.best)
+                };
+                for j in columns {
                     relax(simd, &mut best, table.over_state(i, j), left.score(i) + up.score(j));
                 }
             }
@@ -277,8 +282,8 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
             return (left.best, best_sum(simd, up.scores, 0.0, table.over_up(left.best, state)).1);
         }
         let mut highest = f32::NEG_INFINITY;
-        let threshold = -table.gains(simd, left.best, up.best).both;
-        for i in StateSet::above(simd, left.scores, threshold) {
+        let gains = table.gains(simd, left.best, up.best);
+        for i in StateSet::rivals(simd, left.scores, &gains.rows, 0.0) {
             let (sum, j) = best_sum(simd, up.scores, left.score(i), table.over_up(i, state));
             if sum > highest {
                 (highest, parents) = (sum, (i, j));

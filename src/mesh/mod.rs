@@ -9,7 +9,7 @@ mod sample;
 mod transitions;
 mod votes;
 
-pub use counts::count_triples;
+pub use counts::{Tally, count_triples, tally};
 pub use passes::{Decoding, Plan, decode, viterbi};
 pub use sample::sample;
 pub use transitions::{MAX_STATES, Transitions};

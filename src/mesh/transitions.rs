@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
-use ndarray::{Array3, ArrayView1, ArrayView2, ArrayView3, s};
+use ndarray::{Array3, ArrayView1, ArrayView2, ArrayView3, Axis, s};
 
 use crate::Result;
 use crate::error::{check_logs, check_shape, check_values};
@@ -12,6 +12,10 @@ use crate::simd::{LANES, Lanes, flat, flat_mut, splat};
 
 /// The most states that a mesh can have. Its table grows with the cube of the number.
 pub const MAX_STATES: usize = 128;
+
+/// The gains of all pairs over all pairs take the fourth power of the number of states, so they
+/// are kept only up to this many vectors of states.
+pub(crate) const WIDEST_PAIRS: usize = 4;
 
 /// `log P(state | left, up)`.
 ///
@@ -30,7 +34,7 @@ pub struct Transitions {
     over_left: Vec<Lanes>,
     /// `[left, state, up]`
     over_up: Vec<Lanes>,
-    /// `[state]`: the most that any pair of neighbours gives it.
+    /// `[state, left]`: the most that any upper state gives.
     ceiling: Vec<Lanes>,
     /// `[left, up]`, made on first use because an image meets few of the pairs.
     gains: Vec<OnceLock<Gains>>,
@@ -44,8 +48,10 @@ pub(crate) struct Gains {
     pub left: Vec<Lanes>,
     /// By another upper state alone.
     pub up: Vec<Lanes>,
-    /// By any other pair.
-    pub both: f32,
+    /// By each left state together with any upper state.
+    pub rows: Vec<Lanes>,
+    /// `[left, up]`: by that very pair. Empty above [`WIDEST_PAIRS`].
+    pub pairs: Vec<Lanes>,
 }
 
 impl Transitions {
@@ -84,20 +90,17 @@ impl Transitions {
             }
             padded
         };
-        let over_state = pad(log_table.view());
-        let mut ceiling = vec![Lanes::IMPOSSIBLE; width];
-        for row in over_state.chunks(width) {
-            for (top, &value) in flat_mut(&mut ceiling).iter_mut().zip(flat(row)) {
-                *top = if value > *top { value } else { *top };
-            }
-        }
+        let ceiling =
+            log_table
+                .slice(s![..n, .., ..])
+                .fold_axis(Axis(1), f64::NEG_INFINITY, |a, &b| a.max(b));
         Ok(Self {
             states: n,
             width,
             over_left: pad(log_table.slice(s![..n, .., ..]).permuted_axes([1, 2, 0])),
             over_up: pad(log_table.slice(s![.., ..n, ..]).permuted_axes([0, 2, 1])),
-            over_state,
-            ceiling,
+            over_state: pad(log_table.view()),
+            ceiling: pad(ceiling.t().insert_axis(Axis(0))),
             gains: (0..(n + 1) * (n + 1)).map(|_| OnceLock::new()).collect(),
             log_table,
         })
@@ -123,27 +126,39 @@ impl Transitions {
         self.gains[left * (self.states + 1) + up].get_or_init(|| self.find_gains(simd, left, up))
     }
 
+    #[simd]
     fn find_gains<S: Simd>(&self, simd: S, left: usize, up: usize) -> Gains {
-        let row = |i: usize, j: usize| &self.over_state[(i * (self.states + 1) + j) * self.width..];
-        let base = &row(left, up)[..self.width];
-        let none = vec![Lanes::IMPOSSIBLE; self.width];
-        let both = largest_gain(simd, &self.ceiling, base);
-        let mut gains = Gains { left: none.clone(), up: none, both };
-        for rival in 0..self.states {
-            flat_mut(&mut gains.left)[rival] = largest_gain(simd, row(rival, up), base);
-            flat_mut(&mut gains.up)[rival] = largest_gain(simd, row(left, rival), base);
+        let (states, width) = (self.states, self.width);
+        let base = &self.over_state[(left * (states + 1) + up) * width..][..width];
+        let none = vec![Lanes::IMPOSSIBLE; width];
+        let mut gains =
+            Gains { left: none.clone(), up: none.clone(), rows: none, pairs: Vec::new() };
+        let (base, block) = (&flat(base)[..states], states * width);
+        largest_gains(simd, &self.over_left[up * block..], base, &mut gains.left);
+        largest_gains(simd, &self.over_up[left * block..], base, &mut gains.up);
+        largest_gains(simd, &self.ceiling, base, &mut gains.rows);
+        if width <= WIDEST_PAIRS && left < states && up < states {
+            gains.pairs = vec![Lanes::IMPOSSIBLE; block];
+            for (rival, pairs) in gains.pairs.chunks_exact_mut(width).enumerate() {
+                largest_gains(simd, &self.over_up[rival * block..], base, pairs);
+                flat_mut(pairs)[up] = f32::NEG_INFINITY;
+            }
         }
         gains
     }
 }
 
-#[simd]
-fn largest_gain<S: Simd>(simd: S, rival: &[Lanes], base: &[Lanes]) -> f32 {
-    let mut largest = splat(simd, f32::NEG_INFINITY);
-    for (rival, base) in rival.iter().zip(base) {
-        // Where both are impossible the difference is NaN, which never compares as larger.
-        let gain = rival.load(simd) - base.load(simd);
-        largest = gain.simd_gt(largest).select(gain, largest);
+/// For each rival, the largest of `table[state, rival] - base[state]`.
+#[inline(always)]
+fn largest_gains<S: Simd>(simd: S, table: &[Lanes], base: &[f32], gains: &mut [Lanes]) {
+    let width = gains.len();
+    for (w, out) in gains.iter_mut().enumerate() {
+        let mut largest = splat(simd, f32::NEG_INFINITY);
+        for (row, &base) in table.chunks_exact(width).zip(base) {
+            // Where both are impossible the difference is NaN, which never compares as larger.
+            let gain = row[w].load(simd) - base;
+            largest = gain.simd_gt(largest).select(gain, largest);
+        }
+        out.store(largest);
     }
-    largest.reduce_max()
 }
