@@ -174,7 +174,7 @@ class MeshHMM(HMM[MeshTransitions]):
                 self.emissions, self.n_components, centres, patches, labels, floor
             )
             start = Parameters(
-                emissions, MeshTransitions.counted(_native.count_triples(labels, states))
+                emissions, MeshTransitions.counted(labels, states)
             )
 
         def step(old: MeshParameters, iteration: int) -> tuple[MeshParameters, float]:
@@ -182,7 +182,7 @@ class MeshHMM(HMM[MeshTransitions]):
                 old.emissions.native, patches, tiled=self.refine, refine=refine
             )
             emissions = old.emissions.updated(moments, floor)
-            return Parameters(emissions, MeshTransitions.counted(triples)), log_prob / sites
+            return Parameters(emissions, MeshTransitions.from_counts(triples)), log_prob / sites
 
         min_gain = tol if is_tuned else None
         return encoder, train(start, step, max_iter=self.max_iter, tol=tol, min_gain=min_gain)

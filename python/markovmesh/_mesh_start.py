@@ -9,8 +9,9 @@ from ._mesh_transitions import MeshTransitions
 from ._training import Parameters
 from ._types import Floats, Sites
 
-#: The states beyond those wanted at the start, and after each round of merging.
-_SPARE_STATES = (14, 6, 4, 2, 1, 0)
+#: The states beyond those wanted at the start, and after each round of merging, for each number of
+#: blurring passes. Heavy noise defeats a decoder that has spare states.
+_SPARE_STATES = ((14, 6, 4, 2, 1, 0), (8, 3, 1, 0), (0,))
 #: A small image is not worth more than one spare state for this many sites.
 _SITES_PER_SPARE = 4200
 
@@ -28,19 +29,19 @@ def tuned_start(
 
     It also returns the patches to train on, which have lost their spikes.
     """
-    most = min(_SPARE_STATES[0], sites // _SITES_PER_SPARE, _native.MAX_STATES - states)
+    rounds = _SPARE_STATES[min(passes, len(_SPARE_STATES) - 1)]
+    most = min(rounds[0], sites // _SITES_PER_SPARE, _native.MAX_STATES - states)
     patches, centres, labels = _starts.quick_start(patches, states, most, passes, seed)
     gaussians = Gaussians.around(centres.astype(np.float64), full=False)
     gaussians = gaussians.updated(gaussians.native.moments(patches, labels), floor)
     triples = _native.count_triples(labels, len(centres))
-    # Noise defeats a decoder with so many states, and the blurred labels are then the better ones.
-    for spare in [0] if passes else _SPARE_STATES:
+    for spare in rounds:
         if len(gaussians.weights) > states + spare:
             gaussians, triples = merge_states(gaussians, triples, states + spare, floor)
             if spare:
-                mesh = MeshTransitions.counted(triples).native
+                mesh = MeshTransitions.from_counts(triples).native
                 moments, triples, _ = mesh.tally(
                     gaussians.native, patches, tiled=True, refine=False
                 )
                 gaussians = gaussians.updated(moments, floor)
-    return patches, Parameters(gaussians, MeshTransitions.counted(triples))
+    return patches, Parameters(gaussians, MeshTransitions.from_counts(triples))

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _checks, _native
 from ._training import logs, normalised
-from ._types import Array, Floats, HasNative
+from ._types import Array, Floats, HasNative, Labels
 
 #: The weight, in sites, of the guess that fills each row of a table.
 _PSEUDO_COUNT = 0.5
@@ -48,7 +48,11 @@ class MeshTransitions(HasNative):
         return cls.given(table, start, first_row, first_col)
 
     @classmethod
-    def counted(cls, counts: Floats) -> Self:
+    def counted(cls, labels: list[Labels], states: int) -> Self:
+        return cls.from_counts(_native.count_triples(labels, states))
+
+    @classmethod
+    def from_counts(cls, counts: Floats) -> Self:
         """Relative frequencies of `counts` [left, up, state], whose last neighbour is the border.
 
         No entry is zero, because the decoder's votes can give any triple. A rare

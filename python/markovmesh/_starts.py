@@ -116,6 +116,6 @@ def quick_start(
         labels = _native.kmeans_assign(patches, centres)
     else:
         patches = without_spikes(patches)
-        centres, labels = kmeans_start(patches, states + spare, passes, seed, 1)
+        centres, labels = kmeans_start(patches, states + spare, passes, seed, max(passes, 1))
     count = max(states, len(centres))
     return patches, centres[np.minimum(np.arange(count), len(centres) - 1)], labels
