@@ -3,12 +3,11 @@
 import warnings
 from functools import partial
 
+import markovmesh as mm
 import numpy as np
 from common import arguments, header, row, seconds
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
-
-import markovmesh as mm
 
 STATES = 10
 

@@ -88,7 +88,11 @@ def _shown(patch: Patch, labels: Labels) -> Array:
 
 
 def gather(
-    images: Sequence[Image], features: FeaturesLike, sites: int | None, seed: int
+    images: Sequence[Image],
+    features: FeaturesLike,
+    sites: int | None,
+    seed: int,
+    patch_sites: int | None = None,
 ) -> tuple[Encoder, Sample]:
     """Read each image once, and keep patches of it: about `sites` for one image, None for all."""
     if not images:
@@ -103,7 +107,7 @@ def gather(
             signature.check(image, grey_is_colour=chosen.grey_is_colour)
         if signature is None or chosen is None or not patches:
             signature, chosen = Signature.of(image), choose_features(features, image)
-        taken = take_patches(image, chosen, sites, seed + 389 * index)
+        taken = take_patches(image, chosen, sites, seed + 389 * index, patch_sites)
         patches += taken
         owners += [index] * len(taken)
         if len(images) > 1:

@@ -67,6 +67,9 @@ class HMM(Estimator, Generic[T]):
     def _sample_sites(self) -> int | None:
         return self.max_sites
 
+    def _patch_sites(self) -> int | None:
+        return None
+
     def _label_patches(
         self, encoder: Encoder, parameters: Parameters[T], sample: Sample
     ) -> list[Labels]:
@@ -107,7 +110,9 @@ class HMM(Estimator, Generic[T]):
         seed = _checks.seed(self.random_state)
         with _threads.limit(self.n_jobs):
             checked = images.mapped(self._check_image)
-            encoder, sample = gather(checked, self.features, self._sample_sites(), seed)
+            encoder, sample = gather(
+                checked, self.features, self._sample_sites(), seed, self._patch_sites()
+            )
             first = encoder.scaling
             encoder, outcome = self._train(encoder, sample, seed)
             parameters, scaling = outcome.parameters, encoder.scaling

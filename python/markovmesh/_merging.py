@@ -19,7 +19,9 @@ def merge_states(
     """The diagonal Gaussians and the counts of triples for the `wanted` states that remain."""
     means, variances = gaussians.centres[:, 0], gaussians.covariances[:, 0, :, 0]
     sizes = triples.sum(axis=(0, 1)) + 0.01
-    moments = sizes[:, None, None] * np.stack([np.ones_like(means), means, variances + means**2], -1)
+    moments = sizes[:, None, None] * np.stack(
+        [np.ones_like(means), means, variances + means**2], -1
+    )
     pairs = triples[:-1, :-1].sum(axis=0) + triples[:-1, :-1].sum(axis=1)
     pairs = (pairs + pairs.T) / 4
     names = np.arange(len(triples))
@@ -34,7 +36,9 @@ def merge_states(
         moments, pairs = moments[others], pairs[others][:, others]
         names[names == lost] = kept
         names[names > lost] -= 1
-    places = np.ravel_multi_index(np.ix_(names, names, names[:-1]), (wanted + 1, wanted + 1, wanted))
+    places = np.ravel_multi_index(
+        np.ix_(names, names, names[:-1]), (wanted + 1, wanted + 1, wanted)
+    )
     merged = np.bincount(places.ravel(), triples.ravel()).reshape(wanted + 1, wanted + 1, wanted)
     origin = Gaussians.around(np.zeros((wanted, len(floor))), full=False)
     return origin.updated(moments, floor), merged.astype(np.float64)

@@ -21,6 +21,8 @@ MeshParameters = Parameters[MeshTransitions]
 
 #: `tol` is for this many sites. Fewer cannot fix the parameters so finely.
 _FULL_SAMPLE = 65536
+#: Many small patches represent an image better than a few large ones.
+_PATCH_SITES = 256
 
 
 class MeshHMM(HMM[MeshTransitions]):
@@ -69,7 +71,7 @@ class MeshHMM(HMM[MeshTransitions]):
         max_sites: int | None = 65536,
         refine: bool = True,
         max_iter: int = 100,
-        tol: float = 3e-3,
+        tol: float = 2e-3,
         channel_axis: ChannelAxis = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -148,6 +150,9 @@ class MeshHMM(HMM[MeshTransitions]):
             )
         return image
 
+    def _patch_sites(self) -> int:
+        return _PATCH_SITES
+
     def _train(
         self, encoder: Encoder, sample: Sample, seed: int
     ) -> tuple[Encoder, Outcome[MeshParameters]]:
@@ -173,9 +178,7 @@ class MeshHMM(HMM[MeshTransitions]):
             emissions = _starts.emissions_from_labels(
                 self.emissions, self.n_components, centres, patches, labels, floor
             )
-            start = Parameters(
-                emissions, MeshTransitions.counted(labels, states)
-            )
+            start = Parameters(emissions, MeshTransitions.counted(labels, states))
 
         def step(old: MeshParameters, iteration: int) -> tuple[MeshParameters, float]:
             moments, triples, log_prob = old.transitions.native.tally(

@@ -9,9 +9,8 @@ from ._mesh_transitions import MeshTransitions
 from ._training import Parameters
 from ._types import Floats, Sites
 
-#: The states beyond those wanted at the start, and after each round of merging, for each number of
-#: blurring passes. Heavy noise defeats a decoder that has spare states.
-_SPARE_STATES = ((14, 6, 4, 2, 1, 0), (8, 3, 1, 0), (0,))
+#: The states beyond those wanted at the start, and after each round of merging.
+_SPARE_STATES = (14, 6, 4, 2, 1, 0)
 #: A small image is not worth more than one spare state for this many sites.
 _SITES_PER_SPARE = 4200
 
@@ -29,13 +28,14 @@ def tuned_start(
 
     It also returns the patches to train on, which have lost their spikes.
     """
-    rounds = _SPARE_STATES[min(passes, len(_SPARE_STATES) - 1)]
-    most = min(rounds[0], sites // _SITES_PER_SPARE, _native.MAX_STATES - states)
+    most = min(_SPARE_STATES[0], sites // _SITES_PER_SPARE, _native.MAX_STATES - states)
+    if passes > 1:
+        most = 0  # heavy noise defeats a decoder that has spare states
     patches, centres, labels = _starts.quick_start(patches, states, most, passes, seed)
     gaussians = Gaussians.around(centres.astype(np.float64), full=False)
     gaussians = gaussians.updated(gaussians.native.moments(patches, labels), floor)
     triples = _native.count_triples(labels, len(centres))
-    for spare in rounds:
+    for spare in _SPARE_STATES:
         if len(gaussians.weights) > states + spare:
             gaussians, triples = merge_states(gaussians, triples, states + spare, floor)
             if spare:

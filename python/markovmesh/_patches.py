@@ -32,10 +32,10 @@ class Patch:
     grid: Shape  #: the whole image's sites
 
 
-def _patch_shape(grid: Shape) -> Shape:
+def _patch_shape(grid: Shape, sites: int) -> Shape:
     """As near a square or cube as the grid allows, and dividing it evenly."""
     sides = [1, 1, 1]
-    sites = _PATCH_SITES * (2 if grid[0] > 1 else 1)
+    sites *= 2 if grid[0] > 1 else 1
     for rank, axis in enumerate(sorted(range(3), key=grid.__getitem__)):
         wanted = (sites / math.prod(sides)) ** (1 / (3 - rank))
         sides[axis] = -(-grid[axis] // max(1, round(grid[axis] / wanted)))
@@ -94,11 +94,23 @@ def _add_farthest(points: Floats, first: int, more: int) -> list[int]:
     return chosen
 
 
-def take_patches(original: Image, features: Features, sites: int | None, seed: int) -> list[Patch]:
-    """Patches that hold about `sites` sites, or with None the whole image as one."""
+def take_patches(
+    original: Image,
+    features: Features,
+    sites: int | None,
+    seed: int,
+    patch_sites: int | None = None,
+) -> list[Patch]:
+    """Patches that hold about `sites` sites, or with None the whole image as one.
+
+    `patch_sites` asks for patches of another size, and for none if the whole image fits.
+    """
     image = features.prepare(original)
     grid = features.site_shape(image.shape)
-    size = grid if sites is None else _patch_shape(grid)
+    if sites is None or (patch_sites and math.prod(grid) <= sites):
+        size = grid
+    else:
+        size = _patch_shape(grid, min(patch_sites or _PATCH_SITES, max(sites // 4, _PATCH_SITES)))
     counts, ranges = _survey(image, tuple(a * b for a, b in zip(size, features.block, strict=True)))
     chosen = _choose(counts, ranges, max(1, round((sites or 1) / math.prod(size))), seed)
     cores = [
