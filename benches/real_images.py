@@ -133,9 +133,11 @@ def bands(folder: Path) -> None:
     scene = np.ma.stack([mm.read_image(p) for p in sorted((folder / "landsat").glob("lsat7*"))], -1)
     labels = mm.segment(scene, 7, channel_axis=-1)
     cover = np.ma.filled(mm.read_labels(folder / "landsat/landsat96_labelled_pixels.tif"), 0)
-    water, land = (cover == 6) & (labels >= 0), (cover > 0) & (cover != 6) & (labels >= 0)
+    # The cover map is older than the scene, in which some of its ponds are dry.
+    is_dark = scene[..., 3].filled(255) < 30
+    water, land = (cover == 6) & is_dark, (cover > 0) & (cover != 6) & (labels >= 0)
     state = np.bincount(labels[water]).argmax()
-    row("Landsat: labelled water in its commonest state, %", 100 * (labels[water] == state).mean())
+    row("Landsat: open water in its commonest state, %", 100 * (labels[water] == state).mean())
     row("Landsat: labelled land in that state, %", 100 * (labels[land] == state).mean())
     partial = scene.mask[..., 5] & ~scene.mask[..., 0]
     row("Landsat: sites without band 7 that are labelled, %", 100 * (labels[partial] >= 0).mean())

@@ -110,7 +110,8 @@ class Image:
 
 
 def _in_memory(part: Any) -> Array:
-    return np.asanyarray(part.compute() if hasattr(part, "compute") else part)
+    array: Array = np.asanyarray(part.compute() if hasattr(part, "compute") else part)
+    return array
 
 
 def _as_valid(part: Any) -> Mask:

@@ -96,11 +96,11 @@ class Scaling:
         black = 1.05 * np.quantile(points, 0.0005, axis=0).astype(np.float64) - 1e-3
         return replace(self, black=np.minimum(black, -1e-3))
 
-    def reduced(self, patches: list[Sites]) -> "Scaling":
+    def reduced(self, patches: list[Sites], states: int) -> "Scaling":
         """Project many channels onto a few coordinates, or else drop repeated channels."""
         if len(self.offset) <= _bands.MOST_CHANNELS:
             return self.without_repeats(patches)
-        basis, weights = _bands.principal(patches)
+        basis, weights = _bands.principal(patches, states)
         noise = 1 / (weights @ basis**2)
         return replace(self, basis=basis, weights=weights, floor=np.minimum(0.01 * noise, 4e-4))
 

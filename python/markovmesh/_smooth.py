@@ -100,7 +100,7 @@ def _read(parts: list[Pixels]) -> list[Sites]:
         # Half precision and 8-bit rounding leave sums about this far off.
         if (wrong := np.abs(sums - 1) > 0.01).any():
             raise ValueError(
-                f"probabilities must sum to 1 along class_axis, but some sum to {sums[wrong][0]:.4g}"
+                f"probabilities must sum to 1 along class_axis, not to {sums[wrong][0]:.4g}"
                 "; check class_axis, and apply a softmax to logits"
             )
         if (chances < -1e-6).any():

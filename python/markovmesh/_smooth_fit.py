@@ -36,7 +36,7 @@ class Smoother:
         return self.from_logs(np.log(np.maximum(chances, np.float32(self.least))))
 
     def from_logs(self, logs: Sites) -> Sites:
-        return logs * np.float32(self.temperature) + self.offsets.astype(np.float32)
+        return np.asarray(logs * np.float32(self.temperature) + self.offsets.astype(np.float32))
 
     def cuts(self, boxes: list[Box]) -> list[Sites] | None:
         return self.guide.cuts(boxes) if self.guide else None

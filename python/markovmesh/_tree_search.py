@@ -87,7 +87,15 @@ class Search:
         patches = self.learner.sheet.patches
         starts = self.learner.starts.varied(states)
         trials = [self._run(self._start(patches, *start), _TRIAL) for start in starts]
-        return self._more(max(trials, key=lambda trial: trial.score), 3 * _TRIAL)
+        best = self._more(max(trials, key=lambda trial: trial.score), 3 * _TRIAL)
+        # The states' own covariance shows better than the noise's which directions tell them apart.
+        for _ in range(3 if min(best.gaussians.means.shape) > 1 else 0):
+            start = self.learner.starts.whitened(states, best.gaussians.spreads[0])
+            rival = self._run(self._start(patches, *start), _TRIAL)
+            if rival.score < best.score + 0.01:
+                break
+            best = self._more(rival, 3 * _TRIAL)
+        return best
 
     def _with_shading(self, flat: Candidate, states: int) -> Candidate:
         """Tried from the flat model's labels, and from a field fitted to the commonest class."""
@@ -118,7 +126,9 @@ class Search:
         if not self.shading and best.score < flat.score + 0.02:
             return flat
         best = self._more(best, 2 * _TRIAL)
-        price = 0.02 + self._price(fields.size, self.correlation(best))
+        correlation = self.correlation(best)
+        price = 0.02 + self._price(fields.size, correlation)
+        price += 0.08 * correlation**2 * math.sqrt(first.means.shape[1])
         return best if self.shading or best.score > flat.score + price else flat
 
     def _with_own_covariances(self, pooled: Candidate, correlation: float) -> Candidate:

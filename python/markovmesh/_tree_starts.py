@@ -30,23 +30,33 @@ class Starts:
         return _native.blur(self._light, 4)
 
     @cached_property
-    def _whitened(self) -> tuple[list[Sites], Floats]:
-        """Patches in which noise that the channels share counts no more than any other."""
-        sheet = Sheet(self.patches)
-        steps = np.nan_to_num(np.diff(sheet.values[:8192], axis=0)).astype(np.float64)
-        noise = np.einsum("si,sj->ij", steps, steps) / max(len(steps), 1)
-        root = np.linalg.cholesky(noise + (1e-4 * np.trace(noise) + 1e-12) * np.eye(len(noise)))
-        inverse = np.linalg.inv(root).astype(np.float32)
-        return sheet.split(np.einsum("sc,kc->sk", sheet.join(self._light), inverse)), root
+    def _noise(self) -> Floats:
+        """The covariance of the steps between neighbours."""
+        steps = np.nan_to_num(np.diff(_starts.points_of(self.patches)[:8192], axis=0))
+        return np.asarray(
+            np.einsum("si,sj->ij", steps, steps, dtype=np.float64) / max(len(steps), 1)
+        )
 
-    def _cluster(self, smooth: list[Sites], states: int, *, balanced: bool) -> Start:
+    def whitened(self, states: int, covariance: Floats) -> Start:
+        """k-means in the units of `covariance`, where what channels share counts only once."""
+        ridge = (1e-6 * np.trace(covariance) + 1e-12) * np.eye(len(covariance))
+        root = np.linalg.cholesky(covariance + ridge)
+        sheet, inverse = Sheet(self._light), np.linalg.inv(root).astype(np.float32)
+        # A missing channel is taken as typical, or it would spoil all the others.
+        values = np.where(sheet.present[:, None], np.nan_to_num(sheet.values), np.float32("nan"))
+        centres, labels = self._cluster(
+            sheet.split(np.einsum("sc,kc->sk", values, inverse)), states, balanced=False, starts=6
+        )
+        return (centres @ root.T).astype(np.float32), labels
+
+    def _cluster(
+        self, smooth: list[Sites], states: int, *, balanced: bool, starts: int = 2
+    ) -> Start:
         points = _starts.points_of(smooth, _POINTS * (1 + balanced))
-        if not len(points):
-            return self._cluster(self._calm, states, balanced=balanced)
         if balanced:
             # Clustering many clusters' centres gives a rare class as much say as a common one.
             points = _native.kmeans_fit(points, min(4 * states + 4, states + 64), 1, self._seed)
-        centres = _native.kmeans_fit(points, states, 2 + 2 * balanced, self._seed)
+        centres = _native.kmeans_fit(points, states, starts + 2 * balanced, self._seed)
         return centres, _native.kmeans_assign(smooth, centres)
 
     def balanced(self, states: int) -> Start:
@@ -62,8 +72,5 @@ class Starts:
                 self._cluster(self._light if self._is_noisy else self._calm, states, balanced=True)
             )
         if states > 1 and self.patches[0].shape[-1] > 1:
-            whitened, root = self._whitened
-            centres, labels = self._cluster(whitened, states, balanced=False)
-            if centres.shape == starts[0][0].shape:
-                starts.append(((centres @ root.T).astype(np.float32), labels))
+            starts.append(self.whitened(states, self._noise))
         return starts

@@ -42,7 +42,9 @@ def train_tree(
     recipe: Recipe, encoder: Encoder, sample: Sample
 ) -> tuple[Encoder, Outcome[TreeParameters]]:
     patches = sample.sites
-    if (reduced := encoder.scaling.reduced(patches)) is not encoder.scaling:
+    if (
+        reduced := encoder.scaling.reduced(patches, recipe.states or _FEW_VALUES)
+    ) is not encoder.scaling:
         encoder, patches = _rescaled(encoder, sample, reduced)
 
     levels = _starts.few_values(patches, recipe.states or _FEW_VALUES)
