@@ -23,6 +23,7 @@ mod random;
 mod runtime;
 mod scores;
 mod simd;
+pub mod sizes;
 pub mod statistics;
 pub mod tree;
 

@@ -61,7 +61,7 @@ def _transition_gains(pairs: Floats) -> Floats:
     crossing = _n_log_n(a + b + 2 * pairs) - _n_log_n(a) - _n_log_n(b) - 2 * _n_log_n(pairs)
     sizes = pairs.sum(axis=1)
     shares = _pooling(sizes[:, None], sizes)
-    return shares + _CONTEXT_WEIGHT * (2 * rows + crossing - 2 * shares)
+    return np.asarray(shares + _CONTEXT_WEIGHT * (2 * rows + crossing - 2 * shares))
 
 
 def _pooling(a: Floats, b: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The Markov mesh estimator (DeMenthon, Vuilleumier and Doermann, 2000)."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from ._hmm import HMM
 from ._image import ChannelAxis, Image, Images
 from ._mesh_start import random_start, tuned_start
 from ._mesh_transitions import MeshTransitions
-from ._slabs import Slab
+from ._slabs import Slab, Window
 from ._training import Outcome, Parameters, train
 from ._types import Array, Floats, Labels, Shape, Sites
 
@@ -23,6 +23,17 @@ MeshParameters = Parameters[MeshTransitions]
 _FULL_SAMPLE = 65536
 #: Many small patches represent an image better than a few large ones.
 _PATCH_SITES = 256
+#: Patches cut regions short, so sizes are measured on a few that each hold `max_sites`.
+_WIDE_PATCHES = 8
+#: One region in this many may be of any size.
+_SURPRISES = 0.01
+
+
+class RegionSizes(NamedTuple):
+    """The mean and the standard deviation of a size, for each state."""
+
+    mean: Floats
+    std: Floats
 
 
 class MeshHMM(HMM[MeshTransitions]):
@@ -39,13 +50,17 @@ class MeshHMM(HMM[MeshTransitions]):
     features
         "pixels", "yuv", "lab", "luv", "dct", "texture", or a function from an image to an array
         with a number or a vector for each pixel or block.
+    region_sizes
+        Also learn how high and wide each state's regions are: the semi-Markov mesh. With True, a
+        region of an unforeseen size is merely unlikely; "published" all but forbids it.
     n_components
         Gaussians per state in a mixture.
     init
         "kmeans" starts from k-means with spare states, which are then merged; "random" is the
         paper's start.
     max_sites
-        About how many sites of an image training looks at, or None for all of them.
+        About how many sites of an image training looks at, or None for all of them. With
+        `region_sizes` it looks at eight times as many.
     refine
         Decode each row and column again after the mesh decoder, and let `predict` work in tiles.
     max_iter, tol
@@ -66,6 +81,7 @@ class MeshHMM(HMM[MeshTransitions]):
         *,
         emissions: str = "diagonal",
         features: FeaturesLike = "pixels",
+        region_sizes: bool | Literal["published"] = False,
         n_components: int = 3,
         init: str = "kmeans",
         max_sites: int | None = 65536,
@@ -79,6 +95,7 @@ class MeshHMM(HMM[MeshTransitions]):
         self.n_states = n_states
         self.emissions = emissions
         self.features = features
+        self.region_sizes = region_sizes
         self.n_components = n_components
         self.init = init
         self.max_sites = max_sites
@@ -92,6 +109,8 @@ class MeshHMM(HMM[MeshTransitions]):
     @classmethod
     def published(cls, n_states: int = 10, **params: Any) -> Self:
         """The paper's procedure: a random start, every pixel, and no refinement."""
+        if params.get("region_sizes"):
+            params["region_sizes"] = "published"
         return cls(n_states, **{"init": "random", "max_sites": None, "refine": False, **params})
 
     @classmethod
@@ -138,9 +157,29 @@ class MeshHMM(HMM[MeshTransitions]):
         """[up, state]: the transitions down the first column."""
         return self._model.parameters.transitions.first_col.copy()
 
+    @property
+    def region_heights_(self) -> RegionSizes:
+        """Each state's `.mean` and `.std`, in sites, from a region's top to its lower edges."""
+        return self._sizes(0)
+
+    @property
+    def region_widths_(self) -> RegionSizes:
+        """Each state's `.mean` and `.std`, in sites, from a region's left to its right edges."""
+        return self._sizes(1)
+
+    def _sizes(self, axis: int) -> RegionSizes:
+        tables = self._model.parameters.transitions
+        if tables.size_means is None or tables.size_variances is None:
+            raise AttributeError("this model has no region sizes; fit it with region_sizes=True")
+        return RegionSizes(tables.size_means[:, axis].copy(), tables.size_variances[:, axis] ** 0.5)
+
     def _check_params(self) -> None:
         _checks.whole_number("n_states", self.n_states, 1, _native.MAX_STATES)
         _checks.choice("init", self.init, ["kmeans", "random"])
+        if self.region_sizes not in (False, True, "published"):
+            raise ValueError(
+                f"region_sizes is {self.region_sizes!r}; choose False, True or 'published'"
+            )
         super()._check_params()
 
     def _check_image(self, image: Image) -> Image:
@@ -150,8 +189,11 @@ class MeshHMM(HMM[MeshTransitions]):
             )
         return image
 
-    def _patch_sites(self) -> int:
-        return _PATCH_SITES
+    def _sample_sites(self) -> int | None:
+        return self.max_sites and self.max_sites * (_WIDE_PATCHES if self.region_sizes else 1)
+
+    def _patch_sites(self) -> int | None:
+        return self.max_sites if self.region_sizes else _PATCH_SITES
 
     def _train(
         self, encoder: Encoder, sample: Sample, seed: int
@@ -179,20 +221,32 @@ class MeshHMM(HMM[MeshTransitions]):
                 self.emissions, self.n_components, centres, patches, labels, floor
             )
             start = Parameters(emissions, MeshTransitions.counted(labels, states))
+        surprises = 0.0 if self.region_sizes == "published" else _SURPRISES
+        if self.region_sizes:
+            sizes = _native.measure_sizes(self._label(start, patches), states)
+            start = replace(start, transitions=start.transitions.with_sizes(sizes, surprises))
 
         def step(old: MeshParameters, iteration: int) -> tuple[MeshParameters, float]:
-            moments, triples, log_prob = old.transitions.native.tally(
-                old.emissions.native, patches, tiled=self.refine, refine=refine
+            moments, triples, sizes, log_prob = old.transitions.native.tally(
+                old.emissions.native, patches, tiled=self._is_tiled(old), refine=refine
             )
             emissions = old.emissions.updated(moments, floor)
-            return Parameters(emissions, MeshTransitions.from_counts(triples)), log_prob / sites
+            transitions = MeshTransitions.from_counts(triples).with_sizes(sizes, surprises)
+            return Parameters(emissions, transitions), log_prob / sites
 
         min_gain = tol if is_tuned else None
         return encoder, train(start, step, max_iter=self.max_iter, tol=tol, min_gain=min_gain)
 
-    def _label(self, parameters: MeshParameters, patches: list[Sites]) -> list[Labels]:
+    def _is_tiled(self, parameters: MeshParameters) -> bool:
+        """A tile's edge would cut regions short."""
+        return bool(self.refine) and parameters.transitions.size_means is None
+
+    def _label(
+        self, parameters: MeshParameters, images: list[Sites], windows: list[Window] | None = None
+    ) -> list[Labels]:
         mesh, emissions = parameters.transitions.native, parameters.emissions.native
-        decodings = mesh.decode(emissions, patches, tiled=self.refine, refine=self.refine)
+        tiled = self._is_tiled(parameters)
+        decodings = mesh.decode(emissions, images, windows, tiled=tiled, refine=self.refine)
         return [labels for labels, _, _ in decodings]
 
     def _label_patches(
@@ -202,19 +256,13 @@ class MeshHMM(HMM[MeshTransitions]):
 
     def _predict(self, images: Images) -> list[Array]:
         parameters = self._model.parameters
-        mesh, emissions = parameters.transitions.native, parameters.emissions.native
 
         def label(slabs: list[Slab], sites: list[Sites]) -> list[Array]:
-            windows = [slab.window for slab in slabs]
-            decodings = mesh.decode(
-                emissions, sites, windows, tiled=self.refine, refine=self.refine
-            )
-            return [labels for labels, _, _ in decodings]
+            return self._label(parameters, sites, [slab.window for slab in slabs])
 
         # Without tiles, a slab's whole trellis is in memory.
-        return self._map(
-            images, label, missing=-1, values_per_site=0 if self.refine else self.n_states_ // 4
-        )
+        trellis = 0 if self._is_tiled(parameters) else self.n_states_
+        return self._map(images, label, missing=-1, values_per_site=trellis)
 
     def _decode(self, image: Image, sites: Sites, *, ambiguity: bool) -> tuple[Labels, float, Any]:
         parameters = self._model.parameters

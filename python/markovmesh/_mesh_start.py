@@ -40,7 +40,7 @@ def tuned_start(
             gaussians, triples = merge_states(gaussians, triples, states + spare, floor)
             if spare:
                 mesh = MeshTransitions.from_counts(triples).native
-                moments, triples, _ = mesh.tally(
+                moments, triples, _, _ = mesh.tally(
                     gaussians.native, patches, tiled=True, refine=False
                 )
                 gaussians = gaussians.updated(moments, floor)

@@ -22,6 +22,11 @@ class MeshTransitions(HasNative):
     first_col: Floats  #: [up, state]
     contexts: Floats  #: [left, up]: how often each pair of neighbours occurs
     shares: Floats
+    #: [state, axis], height first: the sizes of regions, which make the mesh semi-Markov
+    size_means: Floats | None = None
+    size_variances: Floats | None = None
+    #: The share of regions whose size the Gamma distributions do not explain.
+    surprises: float = 0.0
 
     @classmethod
     def given(
@@ -73,9 +78,17 @@ class MeshTransitions(HasNative):
             shares,
         )
 
+    def with_sizes(self, sizes: tuple[Floats, Floats] | None, surprises: float) -> Self:
+        if sizes is None:
+            return self
+        return replace(self, size_means=sizes[0], size_variances=sizes[1], surprises=surprises)
+
     @cached_property
     def native(self) -> _native.Mesh:
-        return _native.Mesh(*map(logs, (self.table, self.start, self.first_row, self.first_col)))
+        tables = logs(self.table), logs(self.start), logs(self.first_row), logs(self.first_col)
+        if self.size_means is None or self.size_variances is None:
+            return _native.Mesh(*tables)
+        return _native.Mesh(*tables, (self.size_means, self.size_variances, self.surprises))
 
     @property
     def frequencies(self) -> Floats:
@@ -91,4 +104,6 @@ class MeshTransitions(HasNative):
             first_col=self.first_col[pairs],
             contexts=self.contexts[pairs],
             shares=self.shares[states],
+            size_means=None if self.size_means is None else self.size_means[states],
+            size_variances=None if self.size_variances is None else self.size_variances[states],
         )

@@ -2,8 +2,12 @@
 
 use markovmesh::Random;
 use markovmesh::mesh::{self, Decoding, Plan, Transitions};
-use markovmesh::ndarray::Axis;
-use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3};
+use markovmesh::ndarray::{Axis, arr2};
+use markovmesh::sizes::Sizes;
+use numpy::{
+    IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
+    ToPyArray,
+};
 use pyo3::prelude::*;
 
 use crate::arrays::{
@@ -13,6 +17,17 @@ use crate::emissions::Emissions;
 use crate::threads::{raise, run};
 
 type CountsOut<'py> = Bound<'py, PyArray3<f64>>;
+/// Means and variances as `[state, axis]`, and the share of surprises.
+type SizesIn<'py> = (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, f64>, f64);
+type SizesOut<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray2<f64>>);
+
+fn to_sizes((means, variances, surprises): &SizesIn) -> markovmesh::Result<Sizes> {
+    Sizes::new(means.as_array(), variances.as_array(), *surprises)
+}
+
+fn from_sizes<'py>(py: Python<'py>, sizes: &Sizes) -> SizesOut<'py> {
+    (sizes.means().to_pyarray(py), sizes.variances().to_pyarray(py))
+}
 
 fn unpack(py: Python, decoding: Decoding) -> DecodingOut {
     let ambiguity = decoding.ambiguity.map(|ambiguity| ambiguity.into_pyarray(py));
@@ -25,14 +40,20 @@ pub struct Mesh(pub Transitions);
 #[pymethods]
 impl Mesh {
     #[new]
+    #[pyo3(signature = (log_transitions, log_start, log_first_row, log_first_col, sizes=None))]
     fn new(
         log_transitions: PyReadonlyArray3<f64>,
         log_start: PyReadonlyArray1<f64>,
         log_first_row: PyReadonlyArray2<f64>,
         log_first_col: PyReadonlyArray2<f64>,
+        sizes: Option<SizesIn>,
     ) -> PyResult<Self> {
         let (row, col) = (log_first_row.as_array(), log_first_col.as_array());
         Transitions::new(log_transitions.as_array(), log_start.as_array(), row, col)
+            .and_then(|plain| match &sizes {
+                Some(sizes) => plain.with_sizes(to_sizes(sizes)?),
+                None => Ok(plain),
+            })
             .map(Self)
             .map_err(raise)
     }
@@ -68,7 +89,7 @@ impl Mesh {
         Ok(decodings.into_iter().map(|decoding| unpack(py, decoding)).collect())
     }
 
-    /// Decodes patches, and returns their moments, their triples and their log-probability.
+    /// Decodes patches, and returns their moments, triples, sizes and log-probability.
     #[pyo3(signature = (emissions, images, *, tiled, refine))]
     fn tally<'py>(
         &self,
@@ -76,11 +97,12 @@ impl Mesh {
         images: Vec<SitesIn>,
         tiled: bool,
         refine: bool,
-    ) -> PyResult<(CountsOut<'py>, CountsOut<'py>, f64)> {
+    ) -> PyResult<(CountsOut<'py>, CountsOut<'py>, Option<SizesOut<'py>>, f64)> {
         let (py, emissions) = (emissions.py(), &emissions.get().0);
         let (images, plan) = (all_sites(&images)?, Plan { tiled, refine, ambiguity: false });
         let tally = run(py, |runtime| mesh::tally(runtime, emissions, &self.0, &images, plan))?;
-        Ok((tally.moments.into_pyarray(py), tally.triples.into_pyarray(py), tally.log_prob))
+        let sizes = tally.sizes.map(|sizes| from_sizes(py, &sizes));
+        Ok((tally.moments.into_pyarray(py), tally.triples.into_pyarray(py), sizes, tally.log_prob))
     }
 
     fn sample<'py>(
@@ -104,7 +126,27 @@ fn count_triples<'py>(
     Ok(run(py, |_| mesh::count_triples(&labels, states))?.into_pyarray(py))
 }
 
+#[pyfunction]
+fn measure_sizes<'py>(
+    py: Python<'py>,
+    labels: Vec<LabelsIn>,
+    states: usize,
+) -> PyResult<SizesOut<'py>> {
+    let labels = all_labels(&labels);
+    Ok(from_sizes(py, &run(py, |_| Sizes::measure(&labels, states))?))
+}
+
+/// The log of the chance that a state's region grows, at sizes from 1 to `len`.
+#[pyfunction]
+fn log_stay(mean: f64, variance: f64, surprises: f64, len: usize) -> PyResult<Vec<f64>> {
+    let (means, variances) = (arr2(&[[mean; 2]]), arr2(&[[variance; 2]]));
+    let sizes = Sizes::new(means.view(), variances.view(), surprises).map_err(raise)?;
+    Ok(sizes.log_stay(0, 0).take(len).collect())
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(measure_sizes, module)?)?;
+    module.add_function(wrap_pyfunction!(log_stay, module)?)?;
     module.add_class::<Mesh>()?;
     module.add_function(wrap_pyfunction!(count_triples, module)?)
 }

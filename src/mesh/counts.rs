@@ -4,6 +4,7 @@ use ndarray::{Array3, ArrayView3};
 
 use super::{Plan, Transitions, decode};
 use crate::emissions::Emissions;
+use crate::sizes::Sizes;
 use crate::statistics::{check_labels, moments};
 use crate::{Label, Result, Runtime, Sites};
 
@@ -14,6 +15,8 @@ pub struct Tally {
     pub moments: Array3<f64>,
     /// As from [`count_triples`].
     pub triples: Array3<f64>,
+    /// As from [`Sizes::measure`], if the transitions have sizes.
+    pub sizes: Option<Sizes>,
     /// The joint log-probability of the sites and their labels.
     pub log_prob: f64,
 }
@@ -33,8 +36,10 @@ pub fn tally(
         || count_triples(&labels, transitions.states),
         || moments(runtime, emissions, images, &labels),
     );
+    let measure = |_| Sizes::measure(&labels, transitions.states);
+    let sizes = transitions.semi_markov.as_ref().map(measure).transpose()?;
     let log_prob = decodings.iter().map(|decoding| decoding.log_prob).sum();
-    Ok(Tally { moments: moments?, triples: triples?, log_prob })
+    Ok(Tally { moments: moments?, triples: triples?, sizes, log_prob })
 }
 
 /// Counts `[left, up, state]`, with a neighbour outside the image numbered `states`. Triples that

@@ -134,11 +134,12 @@ impl<const W: usize> Neighbour<'_, W> {
     }
 }
 
-/// A site's place and its two neighbours.
+/// A site's two neighbours and its column.
 #[derive(Clone, Copy)]
 pub(crate) struct Site<'a, const W: usize> {
     pub left: Neighbour<'a, W>,
     pub up: Neighbour<'a, W>,
+    pub col: usize,
 }
 
 /// The scores of every state at every site.
@@ -167,6 +168,7 @@ impl Trellis {
         Site {
             left: if col > 0 { self.at(site - 1) } else { outside },
             up: if row > 0 { self.at(site - cols) } else { outside },
+            col,
         }
     }
 
@@ -225,7 +227,7 @@ impl<'a, const W: usize> Plain<'a, W> {
 impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
     #[inline(always)]
     fn enter<S: Simd>(&mut self, simd: S, index: usize, site: Site<W>) -> Vectors<S, W> {
-        let (table, Site { left, up }) = (self.transitions, site);
+        let (table, Site { left, up, .. }) = (self.transitions, site);
         let base = load(simd, table.over_state(left.best, up.best));
         let gains = table.gains(simd, left.best, up.best);
         let mut best = base;
@@ -270,7 +272,7 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
         site: Site<W>,
         state: usize,
     ) -> (usize, usize) {
-        let (table, Site { left, up }) = (self.transitions, site);
+        let (table, Site { left, up, .. }) = (self.transitions, site);
         let mut parents = (left.best, up.best);
         if !self.upsets[index].has(state) {
             return parents;

@@ -6,6 +6,8 @@ mod decoder;
 mod passes;
 mod refine;
 mod sample;
+mod semi_markov;
+mod sized;
 mod transitions;
 mod votes;
 

@@ -6,8 +6,9 @@ use fearless_simd::dispatch;
 use ndarray::{Array3, ArrayView3, Axis};
 use rayon::prelude::*;
 
-use super::decoder::{Plain, Trellis, sweep};
+use super::decoder::{Plain, TransitionSource, Trellis, sweep};
 use super::refine::refine;
+use super::sized::WithSizes;
 use super::votes::backtrack;
 use super::{Transitions, with_width};
 use crate::emissions::Emissions;
@@ -51,35 +52,88 @@ struct Decoder {
     trellis: Trellis,
     labels: Vec<Label>,
     ambiguity: Vec<f32>,
+    /// `[site]`: the log-probability of the transition into its label.
+    log_transitions: Vec<f64>,
 }
 
 impl Decoder {
     fn run(&mut self, runtime: &Runtime, table: &Transitions, plan: Plan) -> Result<()> {
-        let Self { scores, trellis, labels, ambiguity } = self;
-        let sites = volume(scores.shape);
-        trellis.reset(sites, table.states, table.width)?;
-        resize(labels, 0, sites)?;
-        ambiguity.clear();
-        resize(ambiguity, 0.0, if plan.ambiguity { sites } else { 0 })?;
-        with_width!(table.width, W => dispatch!(runtime.level, simd => {
-            let mut source = Plain::<W>::new(table, sites)?;
+        let (shape, sites) = (self.scores.shape, volume(self.scores.shape));
+        self.trellis.reset(sites, table.states, table.width)?;
+        resize(&mut self.labels, 0, sites)?;
+        resize(&mut self.log_transitions, 0.0, sites)?;
+        self.ambiguity.clear();
+        resize(&mut self.ambiguity, 0.0, if plan.ambiguity { sites } else { 0 })?;
+        with_width!(table.width, W => match &table.semi_markov {
+            Some(model) => self.trace(runtime, WithSizes::<W>::new(model, shape)?),
+            None => self.trace(runtime, Plain::<W>::new(table, sites)?),
+        })?;
+        if plan.refine && table.semi_markov.is_some() {
+            return self.refine_if_likelier(runtime, table);
+        }
+        if plan.refine {
+            self.refine(runtime, table)?;
+        }
+        self.find_transitions(table)
+    }
+
+    fn trace<const W: usize>(
+        &mut self,
+        runtime: &Runtime,
+        mut source: impl TransitionSource<W>,
+    ) -> Result<()> {
+        let Self { scores, trellis, labels, ambiguity, .. } = self;
+        dispatch!(runtime.level, simd => {
             sweep(simd, runtime, &mut source, scores, trellis)?;
-            backtrack(simd, runtime, &source, trellis, scores.shape, labels, ambiguity)?;
-            if plan.refine {
-                refine::<_, W, false>(simd, runtime, table, scores, labels)?;
-                refine::<_, W, true>(simd, runtime, table, scores, labels)?;
-            }
-            Ok(())
+            backtrack(simd, runtime, &source, trellis, scores.shape, labels, ambiguity)
+        })
+    }
+
+    fn refine(&mut self, runtime: &Runtime, table: &Transitions) -> Result<()> {
+        with_width!(table.width, W => dispatch!(runtime.level, simd => {
+            refine::<_, W, false>(simd, runtime, table, &self.scores, &mut self.labels)?;
+            refine::<_, W, true>(simd, runtime, table, &self.scores, &mut self.labels)
         }))
     }
 
-    /// The log-probability of the transition into a site's label.
+    /// With sizes a line is no chain, so the plain table proposes and the sizes judge.
+    fn refine_if_likelier(&mut self, runtime: &Runtime, table: &Transitions) -> Result<()> {
+        let (unrefined, before) = (self.labels.clone(), self.log_prob(table)?);
+        self.refine(runtime, table)?;
+        if self.log_prob(table)? < before {
+            self.labels = unrefined;
+            self.find_transitions(table)?;
+        }
+        Ok(())
+    }
+
+    fn log_prob(&mut self, table: &Transitions) -> Result<f64> {
+        self.find_transitions(table)?;
+        Ok((0..self.labels.len()).map(|site| self.site_log_prob(site)).sum())
+    }
+
     #[inline]
-    fn log_transition(&self, table: &Transitions, site: usize, col: usize) -> f64 {
-        let cols = self.scores.shape[2];
-        let left = if col > 0 { self.labels[site - 1] as usize } else { table.states };
-        let up = if site >= cols { self.labels[site - cols] as usize } else { table.states };
-        table.log_table[[left, up, self.labels[site] as usize]]
+    fn site_log_prob(&self, site: usize) -> f64 {
+        f64::from(self.scores.get(site, self.labels[site] as usize)) + self.log_transitions[site]
+    }
+
+    fn find_transitions(&mut self, table: &Transitions) -> Result<()> {
+        let (cols, states) = (self.scores.shape[2], table.states);
+        if let Some(model) = &table.semi_markov {
+            return model.log_transitions(&self.labels, cols, &mut self.log_transitions);
+        }
+        let logs = table.log_table.as_slice().expect("standard layout");
+        let first = filled(states as Label, cols)?;
+        let mut above = first.as_slice();
+        for (row, out) in self.labels.chunks(cols).zip(self.log_transitions.chunks_mut(cols)) {
+            let mut left = states;
+            for ((&state, &up), out) in row.iter().zip(above).zip(out) {
+                *out = logs[(left * (states + 1) + up as usize) * states + state as usize];
+                left = state as usize;
+            }
+            above = row;
+        }
+        Ok(())
     }
 }
 
@@ -101,7 +155,7 @@ pub fn viterbi<T: Copy + Into<f64> + Sync>(
         for col in 0..cols {
             let site = row * cols + col;
             let emission: f64 = log_emissions[[row, col, decoder.labels[site] as usize]].into();
-            log_prob += emission + decoder.log_transition(transitions, site, col);
+            log_prob += emission + decoder.log_transitions[site];
         }
     }
     let shape = [1, rows, cols];
@@ -142,14 +196,11 @@ pub fn decode(
         let (labels, ambiguity) = &mut *outputs[image].lock().expect("no holder panics");
         let mut log_prob = 0.0;
         for run in tile.runs_in(context, window) {
-            let first_col = run.from % context.shape[2];
             for step in 0..run.len {
                 let site = run.from + step;
                 if emissions.is_present(&values[site * sites.channels..]) {
-                    let label = decoder.labels[site];
-                    labels[run.to + step] = label;
-                    log_prob += f64::from(decoder.scores.get(site, label as usize))
-                        + decoder.log_transition(transitions, site, first_col + step);
+                    labels[run.to + step] = decoder.labels[site];
+                    log_prob += decoder.site_log_prob(site);
                     if plan.ambiguity {
                         ambiguity[run.to + step] = decoder.ambiguity[site];
                     }

@@ -3,9 +3,10 @@
 use super::Transitions;
 use crate::grid::shaped;
 use crate::runtime::filled;
+use crate::sizes::Scan;
 use crate::{Label, Labels, Random, Result, Runtime};
 
-/// Draws `rows` by `cols` states in raster order.
+/// Draws `rows` by `cols` states in raster order, each given its two parents, as published.
 pub fn sample(
     runtime: &Runtime,
     transitions: &Transitions,
@@ -14,16 +15,22 @@ pub fn sample(
 ) -> Result<Labels> {
     let states = transitions.states;
     let table: Vec<f64> = transitions.log_table.iter().map(|log| log.exp()).collect();
+    let sized = transitions.semi_markov.as_ref().map(|model| (model, model.odds(rows.max(cols))));
     let mut labels: Vec<Label> = filled(0, rows.saturating_mul(cols))?;
-    for row in 0..rows {
+    let (mut scan, mut modified) = (Scan::new(cols)?, Vec::new());
+    for (site, label) in labels.iter_mut().enumerate() {
         runtime.check()?;
-        for col in 0..cols {
-            let site = row * cols + col;
-            let left = if col > 0 { labels[site - 1] as usize } else { states };
-            let up = if row > 0 { labels[site - cols] as usize } else { states };
-            let chances = &table[(left * (states + 1) + up) * states..][..states];
-            labels[site] = random.choose(site, chances.iter().copied()) as Label;
-        }
+        let chances = if let Some((model, odds)) = &sized {
+            modified.clear();
+            modified.extend((0..states).map(model.row(odds, scan.left(), scan.up())).map(f64::exp));
+            &modified[..]
+        } else {
+            let [left, up] =
+                [scan.left(), scan.up()].map(|site| usize::try_from(site.state).unwrap_or(states));
+            &table[(left * (states + 1) + up) * states..][..states]
+        };
+        *label = random.choose(site, chances.iter().copied()) as Label;
+        scan.push(*label);
     }
     Ok(shaped([1, rows, cols], labels))
 }

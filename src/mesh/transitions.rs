@@ -6,9 +6,11 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use ndarray::{Array3, ArrayView1, ArrayView2, ArrayView3, Axis, s};
 
+use super::semi_markov::SemiMarkov;
 use crate::Result;
 use crate::error::{check_logs, check_shape, check_values};
 use crate::simd::{LANES, Lanes, flat, flat_mut, splat};
+use crate::sizes::Sizes;
 
 /// The most states that a mesh can have. Its table grows with the cube of the number.
 pub const MAX_STATES: usize = 128;
@@ -38,6 +40,7 @@ pub struct Transitions {
     ceiling: Vec<Lanes>,
     /// `[left, up]`, made on first use because an image meets few of the pairs.
     gains: Vec<OnceLock<Gains>>,
+    pub(crate) semi_markov: Option<SemiMarkov>,
 }
 
 /// The most that any state can gain when the neighbours differ from one given pair. A rival that
@@ -81,15 +84,7 @@ impl Transitions {
         log_table.slice_mut(s![n, n, ..]).assign(&log_start);
 
         let width = n.div_ceil(LANES).next_power_of_two();
-        let pad = |table: ArrayView3<f64>| {
-            let mut padded = vec![Lanes::IMPOSSIBLE; table.len() / n * width];
-            for (out, row) in padded.chunks_mut(width).zip(table.rows()) {
-                for (out, &value) in flat_mut(out).iter_mut().zip(row) {
-                    *out = value.clamp(if value.is_finite() { -1e30 } else { value }, 1e30) as f32;
-                }
-            }
-            padded
-        };
+        let pad = |table: ArrayView3<f64>| padded(table, width, Lanes::IMPOSSIBLE);
         let ceiling =
             log_table
                 .slice(s![..n, .., ..])
@@ -103,7 +98,15 @@ impl Transitions {
             ceiling: pad(ceiling.t().insert_axis(Axis(0))),
             gains: (0..(n + 1) * (n + 1)).map(|_| OnceLock::new()).collect(),
             log_table,
+            semi_markov: None,
         })
+    }
+
+    /// The semi-Markov mesh, in which the sizes decide whether a neighbour's region goes on.
+    pub fn with_sizes(mut self, sizes: Sizes) -> Result<Self> {
+        check_shape("the mean sizes", sizes.means().shape(), &[self.states, 2])?;
+        self.semi_markov = Some(SemiMarkov::new(self.log_table.view(), sizes, self.width));
+        Ok(self)
     }
 
     #[inline(always)]
@@ -146,6 +149,17 @@ impl Transitions {
         }
         gains
     }
+}
+
+/// The table's rows in single precision, each filled up to `width` vectors.
+pub(crate) fn padded(table: ArrayView3<f64>, width: usize, filler: Lanes) -> Vec<Lanes> {
+    let mut padded = vec![filler; table.dim().0 * table.dim().1 * width];
+    for (out, row) in padded.chunks_mut(width).zip(table.rows()) {
+        for (out, &value) in flat_mut(out).iter_mut().zip(row) {
+            *out = value.clamp(if value.is_finite() { -1e30 } else { value }, 1e30) as f32;
+        }
+    }
+    padded
 }
 
 /// For each rival, the largest of `table[state, rival] - base[state]`.
