@@ -4,6 +4,7 @@ from . import inference
 from ._files import read_image, read_labels, write_labels
 from ._mesh import MeshHMM
 from ._native import __version__
+from ._semantic import SemanticSegmenter
 from ._smooth import smooth
 from ._storage import load
 from ._training import ConvergenceWarning
@@ -12,6 +13,7 @@ from ._tree import TreeHMM, segment
 __all__ = [
     "ConvergenceWarning",
     "MeshHMM",
+    "SemanticSegmenter",
     "TreeHMM",
     "__version__",
     "inference",

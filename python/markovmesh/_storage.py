@@ -13,7 +13,7 @@ from ._types import Array
 FORMAT_VERSION = 1
 _HEADER = "markovmesh"
 #: The classes that a file may name.
-_KINDS = ("MeshHMM", "TreeHMM")
+_KINDS = ("MeshHMM", "TreeHMM", "SemanticSegmenter")
 
 Record = TypeVar("Record")
 
@@ -51,6 +51,12 @@ def _plain(name: str, value: Any) -> Any:
     )
 
 
+def _from_plain(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {tuple(key) if isinstance(key, list) else key: item for key, item in value["items"]}
+
+
 def save(
     path: str | os.PathLike[str], kind: str, params: dict[str, Any], arrays: dict[str, Array]
 ) -> None:
@@ -83,9 +89,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         if header["kind"] not in _KINDS:
             raise ValueError(f"unknown kind {header['kind']!r}")
-        params = {
-            k: dict(v["items"]) if isinstance(v, dict) else v for k, v in header["params"].items()
-        }
+        params = {name: _from_plain(value) for name, value in header["params"].items()}
         model = getattr(importlib.import_module(__package__), header["kind"])(**params)
         model._from_arrays(arrays)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

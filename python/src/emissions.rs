@@ -5,7 +5,8 @@ use markovmesh::statistics;
 use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3};
 use pyo3::prelude::*;
 
-use crate::arrays::{LabelsIn, SitesIn, all_labels, all_sites};
+use crate::arrays::{LabelsIn, SitesIn, SitesOut, all_labels, all_sites};
+use crate::features::map_images;
 use crate::threads::{raise, run};
 
 #[pyclass(frozen, module = "markovmesh._native")]
@@ -44,6 +45,10 @@ impl Emissions {
     #[staticmethod]
     fn given(states: usize) -> Self {
         Self(emissions::Emissions::Given(states))
+    }
+
+    fn scores<'py>(&self, py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
+        map_images(py, &all_sites(&images)?, |runtime, &sites| self.0.dense_scores(runtime, sites))
     }
 
     fn moments<'py>(

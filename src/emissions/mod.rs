@@ -3,6 +3,7 @@
 //! Kernels here take sites packed eight to a vector, `sites[vector, column]`, and do not care
 //! which eight: neighbours in a row, or the same place in eight windows.
 
+mod dense;
 mod diagonal;
 mod gaussian;
 mod histogram;

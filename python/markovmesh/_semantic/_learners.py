@@ -1,0 +1,192 @@
+"""Classifiers of single sites: a small network, or any of scikit-learn's."""
+
+import warnings
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+import numpy as np
+
+from .. import _native, _progress
+from .._types import Array, Floats, HasNative, Mask, Shape, Sites
+
+if TYPE_CHECKING:
+    from ._describer import Layer
+
+#: Standardised features are cut off here, as in the extension.
+_WILDEST = 8.0
+#: Rows handed to the library at a time.
+_ROUND = 8192
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """Keeps other libraries' sums in one order. Their products here are too small to share out."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1)  # type: ignore[no-any-return]
+
+
+class Classifier(Protocol):
+    def classify(self, grids: list[tuple[list["Layer"], Shape]]) -> list[Sites]:
+        """Each site's probabilities (depth, rows, cols, states)."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Training sites."""
+
+    values: Sites  #: (rows, features), standardised
+    states: Array
+    #: (states,): the share of its attention that a learner should give each state
+    shares: Floats
+    centre: Sites
+    spread: Sites
+
+    @classmethod
+    def standardising(cls, values: Sites, states: Array, shares: Floats) -> Self:
+        """Takes `values` over, and changes them in place."""
+        some = np.ma.masked_invalid(values[:: 1 + len(values) // 16384].astype(np.float64))
+        centre, spread = some.mean(axis=0).filled(0), some.std(axis=0).filled(0)
+        # A feature that never varied in training must not speak up later.
+        spread = np.where(spread > 1e-6 * np.abs(centre) + 1e-30, spread, 1e30)
+        centre, spread = centre.astype(np.float32), spread.astype(np.float32)
+        return cls(_standardise(values, centre, spread), states, shares, centre, spread)
+
+
+def _standardise(values: Sites, centre: Sites, spread: Sites) -> Sites:
+    for first in range(0, len(values), 1024):
+        part = values[first : first + 1024]
+        part -= centre
+        part /= spread
+        np.clip(part, -_WILDEST, _WILDEST, out=part)
+        part[np.isnan(part)] = 0
+    return values
+
+
+@dataclass(frozen=True)
+class Network(HasNative):
+    """One hidden layer of rectified units, as plain arrays."""
+
+    centre: Sites
+    spread: Sites
+    hidden_weights: Sites
+    output_weights: Sites
+    hidden_biases: Sites
+    output_biases: Sites
+
+    @cached_property
+    def native(self) -> _native.Network:
+        layers = (
+            (self.hidden_weights, self.hidden_biases),
+            (self.output_weights, self.output_biases),
+        )
+        return _native.Network(self.centre, self.spread, layers)
+
+    def classify(self, grids: list[tuple[list["Layer"], Shape]]) -> list[Sites]:
+        return self.native.classify(grids)
+
+
+class NetworkLearner:
+    """Adam on rows drawn at random. The result is an average of the later steps' weights."""
+
+    def __init__(self, rows: Rows, hidden: int, most_draws: int, noise: float, seed: int) -> None:
+        from sklearn.neural_network import MLPClassifier
+
+        self._rows, self._rng = rows, np.random.Generator(np.random.PCG64(seed))
+        self._rounds = int(np.clip(8 * len(rows.values), 12 * _ROUND, most_draws)) // _ROUND
+        self._library = MLPClassifier(
+            (hidden,),
+            alpha=1e-3,
+            batch_size=256,
+            learning_rate_init=3e-3,
+            shuffle=False,
+            random_state=seed % 2**32,
+        )
+        shape = (_ROUND + 1024, rows.values.shape[1])
+        self._noise = self._rng.standard_normal(shape, np.float32) * np.float32(noise)
+        self._done = 0
+
+    def learn(self, usable: Mask, until: float) -> Network:
+        """Go on with the `usable` rows, up to the share `until` of all the work."""
+        rows, places = self._rows, np.flatnonzero(usable)
+        states = rows.states[places]
+        odds = np.cumsum(
+            (rows.shares / np.bincount(states, minlength=len(rows.shares)).clip(1))[states]
+        )
+        average: list[Sites] = []
+        rounds = range(self._done, max(self._done + 1, round(until * self._rounds)))
+        with one_thread(), warnings.catch_warnings():
+            # The library answers Ctrl-C with this warning, and would carry on.
+            warnings.filterwarnings("error", "Training interrupted by user")
+            for self._done in rounds:
+                drawn = places[np.searchsorted(odds, np.sort(self._rng.random(_ROUND)) * odds[-1])]
+                weights = self._step(self._rng.permutation(drawn))
+                share = np.float32(3 / (self._done - rounds.start + 3))
+                pairs = zip(average or weights, weights, strict=True)
+                average = [mean + share * (new - mean) for mean, new in pairs]
+                _progress.report("training", self._done + 1, self._rounds)
+        if len(rows.shares) == 2:
+            # For two classes the library has one output, which is the second's lead on the first.
+            average[1::2] = [np.concatenate([0 * part, part], axis=-1) for part in average[1::2]]
+        return Network(rows.centre, rows.spread, *average)
+
+    def _step(self, drawn: Array) -> list[Sites]:
+        values = self._rows.values[drawn]
+        values += self._noise[self._rng.integers(1024) :][:_ROUND]
+        try:
+            self._library.partial_fit(
+                values, self._rows.states[drawn], classes=np.arange(len(self._rows.shares))
+            )
+        except UserWarning as warning:
+            if isinstance(warning.__context__, KeyboardInterrupt):
+                raise warning.__context__ from None
+            raise
+        return [*self._library.coefs_, *self._library.intercepts_]
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    """A fitted scikit-learn classifier."""
+
+    estimator: Any
+    centre: Sites
+    spread: Sites
+    states: int
+
+    def classify(self, grids: list[tuple[list["Layer"], Shape]]) -> list[Sites]:
+        results = []
+        for layers, shape in grids:
+            sites = np.indices(shape, np.uint32).reshape(3, -1).T
+            chances = np.zeros((len(sites), self.states), np.float32)
+            for first in range(0, len(sites), 1 << 15):
+                values = _native.gather(layers, sites[first : first + (1 << 15)])
+                found = self._probabilities(_standardise(values, self.centre, self.spread))
+                chances[first : first + len(values), self.estimator.classes_] = found
+            # Votes of zero would overrule any context.
+            results.append((0.999 * chances + 0.001 / self.states).reshape(*shape, -1))
+        return results
+
+    def _probabilities(self, values: Sites) -> Any:
+        from sklearn.utils.extmath import softmax
+
+        if hasattr(self.estimator, "predict_proba"):
+            return self.estimator.predict_proba(values)
+        if hasattr(self.estimator, "decision_function"):
+            margins = 2 * self.estimator.decision_function(values)
+            return softmax(np.stack([-margins, margins], 1) if margins.ndim == 1 else margins)
+        return self.estimator.predict(values)[:, None] == self.estimator.classes_
+
+
+class BorrowedLearner:
+    """Fits copies of the user's classifier."""
+
+    def __init__(self, rows: Rows, estimator: Any) -> None:
+        self._rows, self._estimator = rows, estimator
+
+    def learn(self, usable: Mask, until: float) -> Borrowed:
+        from sklearn.base import clone
+
+        rows = self._rows
+        fitted = clone(self._estimator).fit(rows.values[usable], rows.states[usable])
+        return Borrowed(fitted, rows.centre, rows.spread, len(rows.shares))

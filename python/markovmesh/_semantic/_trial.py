@@ -1,0 +1,95 @@
+"""Fits the spatial model to a classifier's evidence on some windows of the training images."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _native
+from .._tree_transitions import TreeTransitions
+from .._types import Array, Floats, Labels, Mask
+from ._labeller import Evidence, Smoothing, by_class
+from ._scores import Scores, confusion
+
+#: Emission weights, each with the contrast of an edge in usual steps between blocks. The first is
+#: kept unless another is clearly better.
+_CANDIDATES = [(0.3, 2.0), (0.3, 1.0), (1.0, 1.0), (0.1, 2.0), (0.1, 6.0), (0.5, 6.0)]
+#: A candidate must beat the first by this many standard errors.
+_CLEARLY = 1.0
+#: The classifier already favours common classes, so the transitions keep only this power of the
+#: classes' shares. At 1, every cut would count the shares again, and thin, rare classes would go.
+_SHARE_POWER = [0.2]
+_EM_ITERATIONS = [3]
+
+
+class Window(NamedTuple):
+    evidence: Evidence
+    labels: Labels
+    is_held_out: Mask  #: where the classifier has not seen the labels
+
+
+@dataclass(frozen=True)
+class Trial:
+    windows: list[Window]
+    owners: Array
+    is_volume: bool
+
+    @property
+    def _evidence(self) -> list[Evidence]:
+        return [window.evidence for window in self.windows]
+
+    def tune(
+        self, pairs: Floats, weight: float | None, trees: int, seed: int
+    ) -> tuple[Smoothing, TreeTransitions]:
+        """`pairs` counts the classes of labelled neighbours in the whole training set."""
+        colours = [part.colours for part in self._evidence]
+        steps = np.concatenate([it.ravel() for it in _native.edge_steps(colours, volume=self.is_volume)])
+        usual = max(float(np.nansum(steps, dtype=float) / max(np.sum(steps == steps), 1)), 0.5)
+        tried = dict.fromkeys((weight or own, contrast * usual) for own, contrast in _CANDIDATES)
+        candidates = [Smoothing(*pair, usual, trees, seed) for pair in tried]
+        transitions = self._transitions(pairs, candidates[0])
+        return self._best(candidates, transitions), transitions
+
+    def _transitions(self, pairs: Floats, smoothing: Smoothing) -> TreeTransitions:
+        """Add to the counts what EM expects, with each labelled site held to its class."""
+        owners = self.owners
+        siblings = np.bincount(owners)[owners]
+        counted = pairs[:, owners][:, :, owners] / np.outer(siblings, siblings)
+        # Strokes seldom touch, so their counts alone would forbid every boundary.
+        start = counted + (0.01 * counted.mean() + 1e-3) + np.eye(len(owners))
+        transitions = _levelled(start)
+        clamped = []
+        for evidence, labels, _ in self.windows:
+            is_allowed = (labels[..., None] < 0) | (labels[..., None] == owners)
+            clamped.append(evidence.scores - np.float32(1e3) * ~is_allowed)
+        cuts = smoothing.cuts(self._evidence, self.is_volume)
+        given = _native.Emissions.given(len(owners))
+        for iteration in range(_EM_ITERATIONS[0]):
+            forest = transitions.forest(1, smoothing.seed + iteration, smoothing.weight)
+            transitions = _levelled(counted + forest.expect(given, clamped, cuts=cuts)[1])
+        return transitions
+
+    def _best(self, candidates: list[Smoothing], transitions: TreeTransitions) -> Smoothing:
+        """The best by pixel accuracy plus mean IoU on the held-out sites."""
+        held = [(it, it.is_held_out & (it.labels >= 0)) for it in self.windows]
+        held = [(window, sites) for window, sites in held if sites.any()]
+        if not held:
+            return candidates[0]
+        truth = np.concatenate([window.labels[sites] for window, sites in held])
+        classes = np.arange(self.owners[-1] + 1)
+        merits = []
+        for candidate in candidates:
+            quick = replace(candidate, trees=min(candidate.trees, 2))
+            evidence = [window.evidence for window, _ in held]
+            chances = quick.posteriors(transitions, evidence, None, self.is_volume)
+            found = [by_class(p, self.owners).argmax(axis=-1)[sites] for p, (_, sites) in zip(chances, held, strict=True)]
+            scores = Scores.of(confusion(truth, np.concatenate(found), len(classes)), classes)
+            merits.append(scores.pixel_accuracy + scores.mean_iou)
+        merits[0] += _CLEARLY / len(truth) ** 0.5
+        return candidates[int(np.argmax(merits))]
+
+
+def _levelled(pairs: Floats) -> TreeTransitions:
+    sizes = pairs.sum(axis=(0, 1)) + pairs.sum(axis=(0, 2)) + 1
+    gains = (sizes / sizes.max()) ** ((_SHARE_POWER[0] - 1) / 2)
+    return TreeTransitions.counted(pairs * np.outer(gains, gains))
