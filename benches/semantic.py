@@ -9,14 +9,13 @@ import sys
 import time
 from pathlib import Path
 
+import markovmesh as mm
 import numpy as np
 from common import arguments, header, row
 from skimage.draw import line
 from skimage.feature import multiscale_basic_features
 from skimage.morphology import dilation
 from sklearn.ensemble import RandomForestClassifier
-
-import markovmesh as mm
 
 UNLABELLED = 255
 PARTS = ("camvid", "msrc", "camvid-forest", "msrc-forest", "published", "strokes")
@@ -72,7 +71,11 @@ def figures(predictions, masks) -> list[str]:
     ).reshape(256, 256)[:UNLABELLED, :UNLABELLED]
     held = counts.sum(axis=1) > 0
     right, true, found = counts.diagonal()[held], counts.sum(axis=1)[held], counts.sum(axis=0)[held]
-    shares = right.sum() / true.sum(), np.mean(right / true), np.mean(right / (true + found - right))
+    shares = (
+        right.sum() / true.sum(),
+        np.mean(right / true),
+        np.mean(right / (true + found - right)),
+    )
     return [f"{100 * share:.1f}" for share in shares]
 
 
@@ -80,7 +83,9 @@ def compare(name: str, model, folder: Path, every: int) -> None:
     training, (images, masks) = load(folder / "train", every), load(folder / "val", every)
     _, fitting = timed(model.fit, *training)
     sizes = f"{len(training[0])} + {len(images)}"
-    variants = {"": {}} if isinstance(model, Forest) else {"": {}, ", spatial=False": {"spatial": False}}
+    variants = (
+        {"": {}} if isinstance(model, Forest) else {"": {}, ", spatial=False": {"spatial": False}}
+    )
     for suffix, options in variants.items():
         found, labelling = timed(model.predict, images, **options)
         times = fitting, 1000 * labelling / len(images)
@@ -117,7 +122,16 @@ def unpainted_error(found, strokes, truth) -> float:
 
 
 def strokes_table(data: Path) -> None:
-    header("40 strokes", "images", "forest error", "ours", "spatial=False", "ratio", "forest s", "our s")
+    header(
+        "40 strokes",
+        "images",
+        "forest error",
+        "ours",
+        "spatial=False",
+        "ratio",
+        "forest s",
+        "our s",
+    )
     for name in ("camvid", "msrc"):
         results = []
         for image, strokes, truth in stroke_cases(data / name / "val"):
@@ -146,7 +160,9 @@ def main() -> None:
         if f"{name}-forest" in args.parts:
             compare("random forest", Forest(), args.data / name, options.every)
         if "published" in args.parts:
-            compare("published()", mm.SemanticSegmenter.published(), args.data / name, options.every)
+            compare(
+                "published()", mm.SemanticSegmenter.published(), args.data / name, options.every
+            )
     if "strokes" in args.parts:
         strokes_table(args.data)
 

@@ -14,11 +14,9 @@ import numpy as np
 from .. import _checks, _native, _slabs, _storage
 from .._types import Array, Sites
 from ._describer import Describer, Layer, Tile, start_of
-from ._examples import Survey
+from ._examples import MANY_IMAGES, Survey
 from ._learners import Network
 
-#: Position is only a feature when this many images show what is usually where.
-MANY_IMAGES = 8
 #: A width of blur is used if the labels cover this many cells of it. With fewer, a classifier would
 #: learn the places of the labels by heart.
 _FEWEST_CELLS = 32
@@ -46,7 +44,7 @@ class Context:
     guesser: Network | None = None
 
     @classmethod
-    def plan(cls, describer: Describer, survey: Survey, images: int) -> Self:
+    def plan(cls, describer: Describer, survey: Survey) -> Self:
         """As much context as there are labels to learn it from."""
         if describer.features != "texture":
             return cls(np.zeros(1, int))
@@ -59,14 +57,13 @@ class Context:
         def affordable(*widths: int) -> list[int]:
             return [width for width in widths if survey.area >= _FEWEST_CELLS * width**ndim]
 
-        is_rich = bool(affordable(32 if ndim == 3 else 128))
-        widths = [1, 4] if ndim == 3 else [1, 4, 16, *[64] * is_rich]
+        widths = [1, 4] if ndim == 3 else [1, 4, 16, *[64] * survey.is_rich]
         plain = cls(halvings(*widths))
-        if not is_rich:
+        if not survey.is_rich:
             return plain
         coarse = int(halvings(4 if ndim == 3 else 8)[0])
         spreads = halvings(*affordable(8, 16, 64) if ndim == 3 else affordable(32, 128, 512))
-        has_position = images >= MANY_IMAGES and survey.area > 0.25 * survey.pixels
+        has_position = survey.images >= MANY_IMAGES and not survey.is_sparse
         return replace(
             plain,
             has_position=has_position,
@@ -143,12 +140,20 @@ class Context:
             results.append([near.seen_from((0, way * 1.5 * cell, 0)) for way in (-1, 1)] + far)
         return results
 
+    def _blurred(self, scene: Scene) -> list[Layer]:
+        """All features at the chosen blurs, and the few mean colours at those in between."""
+        colours = scene.guide.shape[-1]
+        return [
+            layer if blur in self.blurs else layer._replace(cells=layer.cells[..., :colours].copy())
+            for blur, layer in enumerate(scene.pyramid[: self.blurs[-1] + 1])
+        ]
+
     def layers(self, scenes: list[Scene], overviews: list[list[Layer] | None]) -> list[list[Layer]]:
         """What the final classifier sees. `overviews` has each scene's image's `overview`."""
         whole = [scene for scene, seen in zip(scenes, overviews, strict=True) if seen is None]
         spread = iter(self._spread(self.guesses(whole)) if self.guesser and whole else [])
         return [
-            [scene.pyramid[blur] for blur in self.blurs]
+            self._blurred(scene)
             + self._position(scene.tile)
             + [layer.seen_from(start_of(scene.tile.context)) for layer in seen or next(spread, [])]
             for scene, seen in zip(scenes, overviews, strict=True)

@@ -17,6 +17,8 @@ from ._masks import BLANK, Annotation, Classes, check_same_kind
 
 #: The values that are kept, over all images, to learn how colours are spread.
 _GLANCED = 1 << 17
+#: This many images show what is usually where, and some of them can be held out.
+MANY_IMAGES = 8
 
 
 def listed(images: ImageLike) -> ImageLike:
@@ -103,6 +105,7 @@ class Survey:
     sizes: Floats  #: (classes,): labelled pixels
     #: (classes,): the chance that a class's pixel has another class's pixel next in some direction
     roughness: Floats
+    images: int
     pixels: int
     glance: Pixels  #: some pixels of every image, in one row
 
@@ -133,12 +136,28 @@ class Survey:
         roughness = np.array(list(edges.values())) / (2 * signature.ndim * sizes)
         row = np.concatenate([np.broadcast_to(g, (len(g), signature.channels)) for g in glances])
         return cls(
-            signature, classes, sizes, roughness, counts.total(), Pixels(row[None, None], None)
+            signature,
+            classes,
+            sizes,
+            roughness,
+            len(examples),
+            counts.total(),
+            Pixels(row[None, None], None),
         )
 
     @property
     def area(self) -> float:
         return float(self.sizes.sum())
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the labels are strokes or points, not masks."""
+        return self.area < 0.2 * self.pixels
+
+    @property
+    def is_rich(self) -> bool:
+        """Whether there are labels enough, in places enough, to learn wide context from."""
+        return self.area >= 1 << 19 and (self.images >= MANY_IMAGES or not self.is_sparse)
 
 
 def _may_have_gaps(image: Image) -> bool:

@@ -77,9 +77,6 @@ class Smoothing:
         return [probabilities for _, probabilities in results]
 
 
-
-
-
 def by_class(probabilities: Sites, owners: Array) -> Sites:
     """Add up each class's states, which are numbered one after another."""
     if len(owners) == owners[-1] + 1:

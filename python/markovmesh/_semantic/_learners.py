@@ -2,7 +2,7 @@
 
 import warnings
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
@@ -53,6 +53,10 @@ class Rows:
         centre, spread = centre.astype(np.float32), spread.astype(np.float32)
         return cls(_standardise(values, centre, spread), states, shares, centre, spread)
 
+    def odds(self, states: Array) -> Floats:
+        """For rows with these states, chances of being drawn that give each state its share."""
+        return (self.shares / np.bincount(states, minlength=len(self.shares)).clip(1))[states]
+
 
 def _standardise(values: Sites, centre: Sites, spread: Sites) -> Sites:
     for first in range(0, len(values), 1024):
@@ -90,7 +94,16 @@ class Network(HasNative):
 class NetworkLearner:
     """Adam on rows drawn at random. The result is an average of the later steps' weights."""
 
-    def __init__(self, rows: Rows, hidden: int, most_draws: int, noise: float, seed: int) -> None:
+    def __init__(
+        self,
+        rows: Rows,
+        hidden: int,
+        most_draws: int,
+        noise: float,
+        seed: int,
+        gains: Sites | None = None,
+    ) -> None:
+        """`gains` multiply the features before `noise` is added."""
         from sklearn.neural_network import MLPClassifier
 
         self._rows, self._rng = rows, np.random.Generator(np.random.PCG64(seed))
@@ -106,14 +119,12 @@ class NetworkLearner:
         shape = (_ROUND + 1024, rows.values.shape[1])
         self._noise = self._rng.standard_normal(shape, np.float32) * np.float32(noise)
         self._done = 0
+        self._gains = gains
 
     def learn(self, usable: Mask, until: float) -> Network:
         """Go on with the `usable` rows, up to the share `until` of all the work."""
         rows, places = self._rows, np.flatnonzero(usable)
-        states = rows.states[places]
-        odds = np.cumsum(
-            (rows.shares / np.bincount(states, minlength=len(rows.shares)).clip(1))[states]
-        )
+        odds = np.cumsum(rows.odds(rows.states[places]))
         average: list[Sites] = []
         rounds = range(self._done, max(self._done + 1, round(until * self._rounds)))
         with one_thread(), warnings.catch_warnings():
@@ -126,6 +137,8 @@ class NetworkLearner:
                 pairs = zip(average or weights, weights, strict=True)
                 average = [mean + share * (new - mean) for mean, new in pairs]
                 _progress.report("training", self._done + 1, self._rounds)
+        if self._gains is not None:
+            average[0] *= self._gains[:, None]
         if len(rows.shares) == 2:
             # For two classes the library has one output, which is the second's lead on the first.
             average[1::2] = [np.concatenate([0 * part, part], axis=-1) for part in average[1::2]]
@@ -133,6 +146,8 @@ class NetworkLearner:
 
     def _step(self, drawn: Array) -> list[Sites]:
         values = self._rows.values[drawn]
+        if self._gains is not None:
+            values *= self._gains
         values += self._noise[self._rng.integers(1024) :][:_ROUND]
         try:
             self._library.partial_fit(
@@ -143,6 +158,42 @@ class NetworkLearner:
                 raise warning.__context__ from None
             raise
         return [*self._library.coefs_, *self._library.intercepts_]
+
+
+class FrugalLearner:
+    """For few labels, which a plain network would learn by heart from any feature at all.
+
+    Features are scaled by their relevance and drowned in noise. A second network sees only each
+    block's own `local` features, so it cannot go by what happens to lie near a stroke; the two
+    networks' scores are added.
+    """
+
+    def __init__(self, rows: Rows, local: int, seed: int) -> None:
+        self._learners = [
+            NetworkLearner(rows, 64, 300_000, 0.5, seed, _relevance(rows, width, seed))
+            for width in (rows.values.shape[1], local)
+        ]
+
+    def learn(self, usable: Mask, until: float) -> Network:
+        wide, local = (learner.learn(usable, until) for learner in self._learners)
+        return replace(
+            wide,
+            hidden_weights=np.hstack([wide.hidden_weights, local.hidden_weights]),
+            hidden_biases=np.hstack([wide.hidden_biases, local.hidden_biases]),
+            output_weights=np.vstack([wide.output_weights / 2, local.output_weights]),
+            output_biases=wide.output_biases / 2 + local.output_biases,
+        )
+
+
+def _relevance(rows: Rows, width: int, seed: int) -> Sites:
+    """How much randomised trees use each of the first `width` features; their mean square is 1."""
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    odds = np.cumsum(rows.odds(rows.states))
+    some = np.unique(np.searchsorted(odds, np.linspace(0, odds[-1], 1500, endpoint=False)))
+    trees = ExtraTreesClassifier(24, max_features=0.3, random_state=seed % 2**32)
+    use = trees.fit(rows.values[some, :width], rows.states[some]).feature_importances_ + 1e-9
+    return np.pad(use / np.sqrt(np.mean(use**2)), (0, len(rows.centre) - width)).astype(np.float32)
 
 
 @dataclass(frozen=True)

@@ -8,28 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native, _slabs
-from .._tree_transitions import TreeTransitions
 from .._types import Array, Box, Labels, Mask, Shape, Sites
-from ._context import MANY_IMAGES, Context, Scene
+from ._context import Context, Scene
 from ._describer import Describer, Layer, Tile, start_of
-from ._examples import Examples, Survey
-from ._labeller import Evidence, Labeller, Smoothing, by_class, weigh
-from ._learners import BorrowedLearner, Classifier, NetworkLearner, Rows
+from ._examples import MANY_IMAGES, Examples, Survey
+from ._labeller import Labeller, weigh
+from ._learners import BorrowedLearner, Classifier, FrugalLearner, Network, NetworkLearner, Rows
 from ._trial import Trial, Window
-
 
 #: The share of the classifier's training that is done before it sees the held-out sites.
 _BEFORE_TRIAL = 0.5
 #: The sites on which transitions are re-estimated and weights are tried.
 _TRIAL_SITES = 1 << 18
-NOISE = [0.1, 0.3]
-
 
 
 def block_side(survey: Survey) -> int:
     """The largest blocks that keep the labels' detail and leave enough sites to learn from."""
     ndim = survey.signature.ndim
-    for side in (2,) if ndim == 3 else (4, 2):
+    # Strokes do not show how fine the boundaries are.
+    is_modest = survey.is_sparse and survey.pixels < 1 << 22
+    for side in (2,) if ndim == 3 or is_modest else (4, 2):
         if survey.roughness.mean() * side <= 0.25 and survey.pixels >= side**ndim << 15:
             return side
     return 1
@@ -66,21 +64,24 @@ class Teacher:
         # Between the classes' own shares, which are best for pixel accuracy, and equal ones.
         roots = np.sqrt(self.survey.sizes)
         self._shares = np.maximum(roots / roots.sum(), 0.05 / len(roots))
+        self._own_features = 0
         self._pairs = np.zeros((3, len(roots), len(roots)))
 
     def train(self) -> Labeller:
-        context = Context.plan(self.describer, self.survey, len(self.examples))
-        is_rich = context.spreads is not None or self.survey.area > 1 << 19
+        context = Context.plan(self.describer, self.survey)
+
         if context.spreads is not None:
             context = replace(context, guesser=self._guesser(context))
         sample = self._sample(context, self._row_budget(context))
         owners = np.repeat(np.arange(len(self.states)), self.states)
         rows = self._split_classes(Rows.standardising(sample.values, sample.classes, self._shares))
-        learner: NetworkLearner | BorrowedLearner
-        if isinstance(self.emissions, str):
-            learner = NetworkLearner(rows, 128, 700_000, NOISE[not is_rich], self.seed)
-        else:
+        learner: NetworkLearner | FrugalLearner | BorrowedLearner
+        if not isinstance(self.emissions, str):
             learner = BorrowedLearner(rows, self.emissions)
+        elif self.survey.is_rich:
+            learner = NetworkLearner(rows, 128, 700_000, 0.1, self.seed)
+        else:
+            learner = FrugalLearner(rows, self._own_features, self.seed)
 
         # A class that is only labelled in the held-out part cannot be spared.
         is_taught = np.bincount(rows.states[~sample.is_held_out], minlength=len(owners)) > 0
@@ -93,7 +94,7 @@ class Teacher:
             classifier = learner.learn(np.ones_like(usable), 1)
         return Labeller(self.describer, context, classifier, transitions, smoothing, owners)
 
-    def _guesser(self, context: Context) -> Any:
+    def _guesser(self, context: Context) -> Network:
         sample = self._sample(context, 120_000, for_guesser=True)
         rows = Rows.standardising(sample.values, sample.classes, self._shares)
         return NetworkLearner(rows, 64, 350_000, 0.0, self.seed).learn(
@@ -177,6 +178,7 @@ class Teacher:
                     layers, (sites + start_of(scene.tile.inner)).astype(np.uint32)
                 )
                 is_held_out = self._is_held_out(place, sites + start_of(scene.tile.core))
+                self._own_features = layers[0].cells.shape[-1]
                 pieces.append(_Sample(values, labels.ravel()[drawn], is_held_out))
             if not for_guesser:
                 centres = [_at_centres(part.labels, block) for part in parts]
@@ -203,8 +205,7 @@ class Teacher:
         per_row = self._shares / np.add.reduceat(sizes, firsts).clip(1)
         return replace(rows, states=states, shares=sizes * np.repeat(per_row, self.states))
 
-    def _trial(
-        self, context: Context, classifier: Classifier, owners: Array) -> Trial:
+    def _trial(self, context: Context, classifier: Classifier, owners: Array) -> Trial:
         """Classify some windows that hold labels."""
         places, block = self._trial_places(), self.describer.block
         size = (32, 32, 32) if self.describer.is_volume else (1, 128, 128)
@@ -216,14 +217,21 @@ class Teacher:
                 centres = _at_centres(labels, block)
                 for box in _slabs.boxes(centres.shape, size):
                     draw = self._rng.random()
-                    if labels[_slabs.in_pixels(box, block, labels.shape)].max() < 0 or (len(kept) == room and draw > kept[-1][0]):
+                    if labels[_slabs.in_pixels(box, block, labels.shape)].max() < 0 or (
+                        len(kept) == room and draw > kept[-1][0]
+                    ):
                         continue
                     window = _moved(box, start_of(scene.tile.inner))
                     (evidence,) = weigh(classifier, self.describer, [(scene, layers, window)])
                     sites = np.moveaxis(np.mgrid[_moved(box, start_of(scene.tile.core))], 0, -1)
-                    kept.append((draw, Window(evidence, centres[box], self._is_held_out(place, sites))))
+                    kept.append(
+                        (draw, Window(evidence, centres[box], self._is_held_out(place, sites)))
+                    )
                     kept = sorted(kept, key=lambda entry: entry[0])[:room]
-        return Trial([window for _, window in kept], owners, self.describer.is_volume)
+        return Trial(
+            [window for _, window in kept], owners, self.describer.is_volume, self.survey.is_sparse
+        )
+
 
 def _at_centres(labels: Labels, block: Shape) -> Labels:
     """The label at the middle of each block."""

@@ -1,5 +1,6 @@
 """Fits the spatial model to a classifier's evidence on some windows of the training images."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,13 +14,13 @@ from ._scores import Scores, confusion
 
 #: Emission weights, each with the contrast of an edge in usual steps between blocks. The first is
 #: kept unless another is clearly better.
-_CANDIDATES = [(0.3, 2.0), (0.3, 1.0), (1.0, 1.0), (0.1, 2.0), (0.1, 6.0), (0.5, 6.0)]
-#: A candidate must beat the first by this many standard errors.
-_CLEARLY = 1.0
+_FOR_MASKS = [(0.3, 2.0), (0.3, 1.0), (1.0, 1.0), (0.1, 2.0), (0.05, 4.0), (0.5, 6.0)]
+#: A classifier that has seen only strokes is far surer than it should be.
+_FOR_STROKES = [(0.03, 4.0), (0.1, 4.0), (0.3, 2.0), (1.0, 1.0)]
 #: The classifier already favours common classes, so the transitions keep only this power of the
 #: classes' shares. At 1, every cut would count the shares again, and thin, rare classes would go.
-_SHARE_POWER = [0.2]
-_EM_ITERATIONS = [3]
+_SHARE_POWER = 0.2
+_EM_ITERATIONS = 3
 
 
 class Window(NamedTuple):
@@ -33,6 +34,7 @@ class Trial:
     windows: list[Window]
     owners: Array
     is_volume: bool
+    is_sparse: bool
 
     @property
     def _evidence(self) -> list[Evidence]:
@@ -43,9 +45,12 @@ class Trial:
     ) -> tuple[Smoothing, TreeTransitions]:
         """`pairs` counts the classes of labelled neighbours in the whole training set."""
         colours = [part.colours for part in self._evidence]
-        steps = np.concatenate([it.ravel() for it in _native.edge_steps(colours, volume=self.is_volume)])
+        steps = np.concatenate(
+            [it.ravel() for it in _native.edge_steps(colours, volume=self.is_volume)]
+        )
         usual = max(float(np.nansum(steps, dtype=float) / max(np.sum(steps == steps), 1)), 0.5)
-        tried = dict.fromkeys((weight or own, contrast * usual) for own, contrast in _CANDIDATES)
+        listed = _FOR_STROKES if self.is_sparse else _FOR_MASKS
+        tried = dict.fromkeys((weight or own, contrast * usual) for own, contrast in listed)
         candidates = [Smoothing(*pair, usual, trees, seed) for pair in tried]
         transitions = self._transitions(pairs, candidates[0])
         return self._best(candidates, transitions), transitions
@@ -64,32 +69,43 @@ class Trial:
             clamped.append(evidence.scores - np.float32(1e3) * ~is_allowed)
         cuts = smoothing.cuts(self._evidence, self.is_volume)
         given = _native.Emissions.given(len(owners))
-        for iteration in range(_EM_ITERATIONS[0]):
+        for iteration in range(_EM_ITERATIONS):
             forest = transitions.forest(1, smoothing.seed + iteration, smoothing.weight)
             transitions = _levelled(counted + forest.expect(given, clamped, cuts=cuts)[1])
         return transitions
 
     def _best(self, candidates: list[Smoothing], transitions: TreeTransitions) -> Smoothing:
-        """The best by pixel accuracy plus mean IoU on the held-out sites."""
-        held = [(it, it.is_held_out & (it.labels >= 0)) for it in self.windows]
-        held = [(window, sites) for window, sites in held if sites.any()]
-        if not held:
-            return candidates[0]
-        truth = np.concatenate([window.labels[sites] for window, sites in held])
+        """The best by pixel accuracy and mean IoU on the held-out sites.
+
+        Few strokes are held out, so all strokes count once more: smoothing must not erase them.
+        """
+        truth = np.concatenate([it.labels[it.labels >= 0] for it in self.windows])
+        is_held_out = np.concatenate([it.is_held_out[it.labels >= 0] for it in self.windows])
+        judges = [is_held_out, np.ones_like(is_held_out)][: 1 + self.is_sparse]
+        judges = [sites for sites in judges if sites.any()]
         classes = np.arange(self.owners[-1] + 1)
-        merits = []
-        for candidate in candidates:
+
+        def loss(candidate: Smoothing) -> float:
             quick = replace(candidate, trees=min(candidate.trees, 2))
-            evidence = [window.evidence for window, _ in held]
-            chances = quick.posteriors(transitions, evidence, None, self.is_volume)
-            found = [by_class(p, self.owners).argmax(axis=-1)[sites] for p, (_, sites) in zip(chances, held, strict=True)]
-            scores = Scores.of(confusion(truth, np.concatenate(found), len(classes)), classes)
-            merits.append(scores.pixel_accuracy + scores.mean_iou)
-        merits[0] += _CLEARLY / len(truth) ** 0.5
-        return candidates[int(np.argmax(merits))]
+            chances = quick.posteriors(transitions, self._evidence, None, self.is_volume)
+            parts = zip(chances, self.windows, strict=True)
+            found = np.concatenate(
+                [by_class(p, self.owners).argmax(axis=-1)[it.labels >= 0] for p, it in parts]
+            )
+            # Between equals, the one that takes fewer liberties with the evidence wins.
+            total = 0.002 * abs(math.log(candidate.weight / 0.5))
+            for sites in judges:
+                scores = Scores.of(confusion(truth[sites], found[sites], len(classes)), classes)
+                total += 2 - scores.pixel_accuracy - scores.mean_iou
+            return total
+
+        losses = list(map(loss, candidates))
+        # The fewer the sites, the more of a lead may be chance.
+        losses[0] /= 1 + min(0.4, 6 / (1 + is_held_out.sum()) ** 0.5)
+        return candidates[int(np.argmin(losses))]
 
 
 def _levelled(pairs: Floats) -> TreeTransitions:
     sizes = pairs.sum(axis=(0, 1)) + pairs.sum(axis=(0, 2)) + 1
-    gains = (sizes / sizes.max()) ** ((_SHARE_POWER[0] - 1) / 2)
+    gains = (sizes / sizes.max()) ** ((_SHARE_POWER - 1) / 2)
     return TreeTransitions.counted(pairs * np.outer(gains, gains))
