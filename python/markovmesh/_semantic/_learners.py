@@ -55,7 +55,8 @@ class Rows:
 
     def odds(self, states: Array) -> Floats:
         """For rows with these states, chances of being drawn that give each state its share."""
-        return (self.shares / np.bincount(states, minlength=len(self.shares)).clip(1))[states]
+        sizes = np.bincount(states, minlength=len(self.shares)).clip(1)
+        return np.asarray(self.shares / sizes)[states]
 
 
 def _standardise(values: Sites, centre: Sites, spread: Sites) -> Sites:
@@ -181,7 +182,7 @@ class FrugalLearner:
             hidden_weights=np.hstack([wide.hidden_weights, local.hidden_weights]),
             hidden_biases=np.hstack([wide.hidden_biases, local.hidden_biases]),
             output_weights=np.vstack([wide.output_weights / 2, local.output_weights]),
-            output_biases=wide.output_biases / 2 + local.output_biases,
+            output_biases=wide.output_biases * np.float32(0.5) + local.output_biases,
         )
 
 

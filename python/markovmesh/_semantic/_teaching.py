@@ -78,7 +78,7 @@ class Teacher:
         learner: NetworkLearner | FrugalLearner | BorrowedLearner
         if not isinstance(self.emissions, str):
             learner = BorrowedLearner(rows, self.emissions)
-        elif self.survey.is_rich:
+        elif self.survey.is_rich or (self.survey.area >= 1 << 16 and not self.survey.is_sparse):
             learner = NetworkLearner(rows, 128, 700_000, 0.1, self.seed)
         else:
             learner = FrugalLearner(rows, self._own_features, self.seed)
