@@ -20,6 +20,7 @@ pub mod kmeans;
 pub mod mesh;
 pub mod network;
 mod random;
+pub mod regions;
 mod runtime;
 mod scores;
 mod simd;

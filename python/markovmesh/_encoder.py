@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Encoder:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        kind = _features.KINDS[arrays["features.name"].item()]
+        kind = _features.kind(arrays["features.name"].item())
         return cls(
             _storage.restore(Signature, "signature", arrays),
             _storage.restore(kind, "features", arrays),
@@ -93,8 +93,12 @@ def gather(
     sites: int | None,
     seed: int,
     patch_sites: int | None = None,
+    **settings: Any,
 ) -> tuple[Encoder, Sample]:
-    """Read each image once, and keep patches of it: about `sites` for one image, None for all."""
+    """Read each image once, and keep patches of it: about `sites` for one image, None for all.
+
+    `settings` go to the feature set.
+    """
     if not images:
         raise ValueError("there are no images to fit; the list is empty")
     if sites is not None:
@@ -106,8 +110,10 @@ def gather(
         if signature is not None and chosen is not None:
             signature.check(image, grey_is_colour=chosen.grey_is_colour)
         if signature is None or chosen is None or not patches:
-            signature, chosen = Signature.of(image), choose_features(features, image)
-        taken = take_patches(image, chosen, sites, seed + 389 * index, patch_sites)
+            signature, chosen = Signature.of(image), choose_features(features, image, **settings)
+        taken = take_patches(
+            image, chosen, sites, seed + 389 * index, patch_sites or chosen.patch_sites
+        )
         patches += taken
         owners += [index] * len(taken)
         if len(images) > 1:
@@ -117,5 +123,5 @@ def gather(
     parts = [patch.features for patch in patches]
     if len(widths := {part.values.shape[-1] for part in parts}) > 1:
         raise ValueError(f"features returned vectors of different lengths: {sorted(widths)}")
-    scaling = Scaling.fit(parts)
+    scaling = chosen.scaling(parts)
     return Encoder(signature, chosen, scaling), Sample(patches, owners, scaling.apply(parts))

@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _checks, _native
 from ._image import Image, Pixels
+from ._scaling import Scaling
 from ._types import Array, Shape, Sites
 
 FeaturesLike = str | Callable[[Array], Any]
@@ -21,6 +22,8 @@ class Features:
 
     #: Whether a grey image is treated as an RGB image with equal channels.
     grey_is_colour: ClassVar[bool] = False
+    #: How many sites a training patch should have, if the usual patches are too small.
+    patch_sites: ClassVar[int | None] = None
 
     @classmethod
     def for_image(cls, name: str, image: Image) -> "Features":
@@ -43,6 +46,10 @@ class Features:
 
     def compute(self, parts: list[Pixels]) -> list[Pixels]:
         return parts
+
+    def scaling(self, parts: list[Pixels]) -> Scaling:
+        """The map to working units, from the features of the training patches."""
+        return Scaling.fit(parts)
 
     def site_shape(self, shape: Shape) -> Shape:
         return tuple(-(-n // side) for n, side in zip(shape, self.block, strict=True))
@@ -180,16 +187,19 @@ def _without_gaps(values: Array, present: Array | None) -> Array:
     return np.where(present[..., None], values, mean.astype(values.dtype))
 
 
-KINDS: dict[str, type[Features]] = {
-    "pixels": Features,
-    "yuv": ColourFeatures,
-    "lab": ColourFeatures,
-    "luv": ColourFeatures,
-    "dct": DctFeatures,
-}
+KINDS = ("pixels", "yuv", "lab", "luv", "dct", "texture")
 
 
-def choose_features(features: FeaturesLike, image: Image) -> Features:
+def kind(name: object) -> type[Features]:
+    """The class of the feature set with this name."""
+    # That module builds on this one.
+    from ._texture import TextureFeatures
+
+    others = {"pixels": Features, "dct": DctFeatures, "texture": TextureFeatures}
+    return others.get(_checks.choice("features", name, KINDS), ColourFeatures)
+
+
+def choose_features(features: FeaturesLike, image: Image, **settings: Any) -> Features:
     if callable(features):
         return UserFeatures("callable", features)
-    return KINDS[_checks.choice("features", features, KINDS)].for_image(features, image)
+    return kind(features).for_image(features, image, **settings)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, Self
+from typing import Any, Generic, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from ._scaling import Scaling
 from ._signature import Signature
 from ._slabs import Slab, map_slabs
 from ._starts import points_of
+from ._texture import MOST_SCALE, TextureFeatures
 from ._training import ConvergenceWarning, Outcome, Parameters, T
 from ._types import Array, Floats, Labels, Shape, Sites
 from .inference import Decoding
@@ -48,6 +49,7 @@ class HMM(Estimator, Generic[T]):
     n_states: Any
     emissions: str
     features: FeaturesLike
+    texture_scale: int | Literal["auto"]
     n_components: int
     max_sites: int | None
     max_iter: int
@@ -95,6 +97,15 @@ class HMM(Estimator, Generic[T]):
         if self.max_sites is not None:
             _checks.whole_number("max_sites", self.max_sites, 1, 2**40)
 
+    def _feature_settings(self) -> dict[str, Any]:
+        if isinstance(self.texture_scale, str) and self.texture_scale == "auto":
+            return {}
+        if self.features != "texture":
+            raise ValueError(
+                f"texture_scale is {self.texture_scale!r}, which needs features='texture'"
+            )
+        return {"scale": _checks.whole_number("texture_scale", self.texture_scale, 1, MOST_SCALE)}
+
     def _check_image(self, image: Image) -> Image:
         return image
 
@@ -111,7 +122,12 @@ class HMM(Estimator, Generic[T]):
         with _threads.limit(self.n_jobs):
             checked = images.mapped(self._check_image)
             encoder, sample = gather(
-                checked, self.features, self._sample_sites(), seed, self._patch_sites()
+                checked,
+                self.features,
+                self._sample_sites(),
+                seed,
+                self._patch_sites(),
+                **self._feature_settings(),
             )
             first = encoder.scaling
             encoder, outcome = self._train(encoder, sample, seed)
@@ -273,6 +289,12 @@ class HMM(Estimator, Generic[T]):
     def _moments(self) -> tuple[Floats, Floats]:
         emissions = self._model.parameters.emissions
         return self._model.encoder.scaling.moments_to_user(emissions.means, emissions.spreads)
+
+    @property
+    def texture_scale_(self) -> int | None:
+        """The side in pixels of the blocks whose texture is measured; None for other features."""
+        features = self._model.encoder.features
+        return features.scale if isinstance(features, TextureFeatures) else None
 
     @property
     def shares_(self) -> Floats:

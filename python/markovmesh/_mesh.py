@@ -11,9 +11,11 @@ from ._encoder import Encoder, Sample
 from ._features import FeaturesLike
 from ._hmm import HMM
 from ._image import ChannelAxis, Image, Images
-from ._mesh_start import random_start, tuned_start
+from ._mesh_start import labelled_start, random_start, tuned_start
 from ._mesh_transitions import MeshTransitions
 from ._slabs import Slab, Window
+from ._texture import TextureFeatures
+from ._texture_training import first_labels
 from ._training import Outcome, Parameters, train
 from ._types import Array, Floats, Labels, Shape, Sites
 
@@ -50,6 +52,8 @@ class MeshHMM(HMM[MeshTransitions]):
     features
         "pixels", "yuv", "lab", "luv", "dct", "texture", or a function from an image to an array
         with a number or a vector for each pixel or block.
+    texture_scale
+        For "texture": the size of the grain in pixels, from 1 to 128, or "auto" to measure it.
     region_sizes
         Also learn how high and wide each state's regions are: the semi-Markov mesh. With True, a
         region of an unforeseen size is merely unlikely; "published" all but forbids it.
@@ -81,6 +85,7 @@ class MeshHMM(HMM[MeshTransitions]):
         *,
         emissions: str = "diagonal",
         features: FeaturesLike = "pixels",
+        texture_scale: int | Literal["auto"] = "auto",
         region_sizes: bool | Literal["published"] = False,
         n_components: int = 3,
         init: str = "kmeans",
@@ -95,6 +100,7 @@ class MeshHMM(HMM[MeshTransitions]):
         self.n_states = n_states
         self.emissions = emissions
         self.features = features
+        self.texture_scale = texture_scale
         self.region_sizes = region_sizes
         self.n_components = n_components
         self.init = init
@@ -208,7 +214,11 @@ class MeshHMM(HMM[MeshTransitions]):
             patches = scaling.apply([patch.features for patch in sample.patches])
         floor, sites = encoder.scaling.floor, len(_starts.points_of(patches))
         refine, tol = self.refine, self.tol
-        if is_tuned:
+        if is_tuned and isinstance(encoder.features, TextureFeatures):
+            start = labelled_start(
+                patches, first_labels(encoder, sample, states, seed), states, floor
+            )
+        elif is_tuned:
             passes = _starts.blur_passes(patches)
             patches, start = tuned_start(patches, sites, states, passes, floor, seed)
             # Without noise, refinement moves too few labels to change the estimates.
@@ -258,6 +268,10 @@ class MeshHMM(HMM[MeshTransitions]):
         parameters = self._model.parameters
 
         def label(slabs: list[Slab], sites: list[Sites]) -> list[Array]:
+            if isinstance(features := self._model.encoder.features, TextureFeatures):
+                # A pixel's label depends on the blocks around its own, so those are decoded too.
+                found = zip(slabs, self._label(parameters, sites), strict=True)
+                return [features.snap(slab, labels, self.n_states_) for slab, labels in found]
             return self._label(parameters, sites, [slab.window for slab in slabs])
 
         # Without tiles, a slab's whole trellis is in memory.

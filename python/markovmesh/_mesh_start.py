@@ -7,7 +7,7 @@ from ._emissions import Gaussians
 from ._merging import merge_states
 from ._mesh_transitions import MeshTransitions
 from ._training import Parameters
-from ._types import Floats, Sites
+from ._types import Floats, Labels, Sites
 
 #: The states beyond those wanted at the start, and after each round of merging.
 _SPARE_STATES = (14, 6, 4, 2, 1, 0)
@@ -19,6 +19,15 @@ def random_start(patches: list[Sites], states: int, seed: int) -> Parameters[Mes
     """The published start (DeMenthon et al., 2000, section 8)."""
     rng = np.random.Generator(np.random.PCG64(seed))
     return Parameters(_starts.published_start(patches, states), MeshTransitions.random(states, rng))
+
+
+def labelled_start(
+    patches: list[Sites], labels: list[Labels], states: int, floor: Floats
+) -> Parameters[MeshTransitions]:
+    """The parameters that a labelling implies."""
+    centres = np.zeros((states, len(floor)))
+    gaussians = _starts.emissions_from_labels("diagonal", 1, centres, patches, labels, floor)
+    return Parameters(gaussians, MeshTransitions.counted(labels, states))
 
 
 def tuned_start(

@@ -106,6 +106,8 @@ class Scaling:
 
     def without_repeats(self, patches: list[Sites]) -> "Scaling":
         """Count equal channels once, as with grey that is stored in colour."""
+        if self.basis is not None:
+            return self
         values = np.concatenate([patch.reshape(-1, patch.shape[-1])[::3] for patch in patches])
         groups: dict[bytes, list[int]] = {}
         for channel, column in enumerate(np.ascontiguousarray(values.T)):

@@ -15,6 +15,8 @@ from ._image import ChannelAxis, Image, ImageLike, Images
 from ._patches import take_patches
 from ._sheet import Sheet
 from ._slabs import Slab, within
+from ._texture import TextureFeatures
+from ._texture_training import train_on_texture
 from ._training import Outcome
 from ._tree_em import Learner, TreeParameters, shaded
 from ._tree_training import Recipe, train_tree
@@ -46,6 +48,8 @@ class TreeHMM(HMM[TreeTransitions]):
     features
         "pixels", "yuv", "lab", "luv", "dct", "texture", or a function from an image to an array
         with a number or a vector for each pixel or block.
+    texture_scale
+        For "texture": the size of the grain in pixels, from 1 to 128, or "auto" to measure it.
     training
         "em" uses posteriors. "viterbi" is the paper's: the best labels on a fresh tree each time,
         with no shading, emission weight or last step.
@@ -78,6 +82,7 @@ class TreeHMM(HMM[TreeTransitions]):
         *,
         emissions: str = "auto",
         features: FeaturesLike = "pixels",
+        texture_scale: int | Literal["auto"] = "auto",
         training: str = "em",
         n_trees: int = 8,
         shading: bool | Literal["auto"] = "auto",
@@ -93,6 +98,7 @@ class TreeHMM(HMM[TreeTransitions]):
         self.n_states = n_states
         self.emissions = emissions
         self.features = features
+        self.texture_scale = texture_scale
         self.training = training
         self.n_trees = n_trees
         self.shading = shading
@@ -228,6 +234,8 @@ class TreeHMM(HMM[TreeTransitions]):
             tol=self.tol,
             seed=seed,
         )
+        if isinstance(encoder.features, TextureFeatures):
+            return encoder, train_on_texture(recipe, encoder, sample)
         return train_tree(recipe, encoder, sample)
 
     def _learner(
@@ -274,6 +282,7 @@ class TreeHMM(HMM[TreeTransitions]):
     def _infer(self, images: Images, read: Reader | None) -> list[Array]:
         """What `read` makes of each image's probabilities, or with None its labels."""
         forest, emissions = self._forest(), self._model.parameters.emissions.native
+        features = self._model.encoder.features
         fields: dict[int, Floats | None] = {}
 
         def compute(slabs: list[Slab], encoded: list[Sites]) -> list[Array]:
@@ -283,8 +292,15 @@ class TreeHMM(HMM[TreeTransitions]):
                 encoded[at] = _shading.with_field(
                     encoded[at], fields[slab.index], slab.image.shape, slab.context
                 )
-            windows = [slab.window for slab in slabs]
-            results = forest.predict(emissions, encoded, windows, probabilities=read is not None)
+            if isinstance(features, TextureFeatures):
+                results = features.label_slabs(
+                    forest, emissions, slabs, encoded, probabilities=read is not None
+                )
+            else:
+                windows = [slab.window for slab in slabs]
+                results = forest.predict(
+                    emissions, encoded, windows, probabilities=read is not None
+                )
             if read is None:
                 return [labels for labels, _ in results]
             return [
@@ -329,6 +345,7 @@ def segment(
     random_state: Any = 0,
     smoothness: float = 1.0,
     shading: bool | Literal["auto"] = "auto",
+    texture_scale: int | Literal["auto"] = "auto",
     n_jobs: int | None = None,
 ) -> Any:
     """Label each pixel of an image or a volume, from dark to bright; missing pixels get -1.
@@ -339,6 +356,7 @@ def segment(
     model = TreeHMM(
         n_states,
         features=features,
+        texture_scale=texture_scale,
         smoothness=smoothness,
         shading=shading,
         channel_axis=channel_axis,

@@ -55,7 +55,7 @@ def train_tree(
             family, recipe.components, levels, _native.kmeans_assign(patches, levels)
         )
         outcome = learner.run(start, 1, 0)
-        return encoder, Outcome(_padded(start, recipe.states), outcome.history, True)
+        return encoder, Outcome(padded(start, recipe.states), outcome.history, True)
 
     search = _search(recipe, encoder, sample, patches)
     best, correlation = search.fixed(recipe.states) if recipe.states else search.automatic()
@@ -88,7 +88,7 @@ def train_tree(
         parameters = _settled(learner, outcome.parameters)
     history = best.history if start is best.parameters and not recipe.viterbi else []
     history = (history + outcome.history)[-recipe.max_iter :]
-    return encoder, Outcome(_padded(parameters, recipe.states), history, outcome.converged)
+    return encoder, Outcome(padded(parameters, recipe.states), history, outcome.converged)
 
 
 def _search(recipe: Recipe, encoder: Encoder, sample: Sample, patches: list[Sites]) -> Search:
@@ -161,7 +161,7 @@ def _settled(learner: Learner, parameters: TreeParameters) -> TreeParameters:
     return replace(parameters, transitions=replace(parameters.transitions, context=context))
 
 
-def _padded(parameters: TreeParameters, states: int | None) -> TreeParameters:
+def padded(parameters: TreeParameters, states: int | None) -> TreeParameters:
     """Make up the number of states with unused ones."""
     found = len(parameters.transitions.shares)
     if states is None or found == states:

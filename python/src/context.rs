@@ -2,7 +2,7 @@
 
 use markovmesh::features::{self, Layer, Stack, Texture, Upsampler};
 use markovmesh::ndarray::Array1;
-use markovmesh::{Runtime, Shape, Sites, network};
+use markovmesh::{Runtime, Shape, Sites, network, regions};
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 use rayon::prelude::*;
@@ -124,6 +124,20 @@ fn edge_cuts<'py>(
     })
 }
 
+#[pyfunction]
+fn merge_regions<'py>(
+    py: Python<'py>,
+    image: SitesIn,
+    strengths: SitesIn,
+    count: usize,
+    balance: f32,
+) -> PyResult<LabelsOut<'py>> {
+    let (image, strengths) = (sites(&image)?, sites(&strengths)?);
+    let merge =
+        |runtime: &Runtime| regions::merge_regions(runtime, image, strengths, count, balance);
+    Ok(run(py, merge)?.into_pyarray(py))
+}
+
 /// Each image's block probabilities and its guide.
 type GuidedIn<'py> = Vec<(SitesIn<'py>, SitesIn<'py>)>;
 
@@ -175,6 +189,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(gather, module)?)?;
     module.add_function(wrap_pyfunction!(edge_steps, module)?)?;
     module.add_function(wrap_pyfunction!(edge_cuts, module)?)?;
+    module.add_function(wrap_pyfunction!(merge_regions, module)?)?;
     module.add_function(wrap_pyfunction!(upsample_labels, module)?)?;
     module.add_function(wrap_pyfunction!(upsample_probabilities, module)?)
 }

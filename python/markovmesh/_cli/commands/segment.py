@@ -30,6 +30,7 @@ class _Request:
     label_format: str | None
     model: str
     features: str
+    texture_scale: int | str
     smoothness: float
     shading: bool
     each: bool
@@ -50,6 +51,7 @@ class _Request:
     def new_model(self) -> Any:
         settings: dict[str, Any] = {
             "features": self.features,
+            "texture_scale": self.texture_scale,
             "n_jobs": self.jobs,
             "random_state": self.seed,
         }
@@ -117,6 +119,13 @@ def _path_option(*names: str, help: str) -> Callable[[Callable[..., None]], Call
     help="What tells regions apart; texture suits photographs and materials.",
 )
 @click.option(
+    "--texture-scale",
+    type=options.number_or({"auto": "auto"}, minimum=1),
+    default="auto",
+    metavar="PIXELS|auto",
+    help="The size of the texture's grain.  [default: auto]",
+)
+@click.option(
     "--smoothness",
     type=click.FloatRange(min=0),
     default=1.0,
@@ -160,6 +169,8 @@ def command(context: click.Context, /, as_json: bool, quiet: bool, **arguments: 
       markovmesh segment band*.tif --stack --output cover.tif
     """
     request = _Request(**arguments)
+    if request.texture_scale != "auto" and request.features != "texture":
+        raise click.UsageError("--texture-scale needs --features texture")
     if request.model == "mesh":
         _refuse_tree_options(context, request)
     with run_reported(as_json=as_json, quiet=quiet) as report:

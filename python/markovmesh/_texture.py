@@ -1,0 +1,205 @@
+"""`features="texture"`: colour and gradient energy in blocks, and the way back to pixels."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from . import _checks, _native, _whitening
+from ._features import Features, RangedFeatures, value_range
+from ._image import Image, Pixels
+from ._patches import take_patches
+from ._scaling import Scaling
+from ._slabs import Slab, in_pixels, within
+from ._starts import points_of
+from ._types import Array, Floats, Labels, Shape, Sites
+
+MOST_SCALE = 128
+#: The colours here are Lab's, or are scaled like them. Lightness varies at least this much.
+_LEAST_DEVIATION = 15.0
+#: Components of the bands with less than this share of the first one's variance are dropped.
+_FAINTEST = 0.005
+#: Gradients well below this count as none.
+_FLAT = 1.0
+#: What a unit of lightness, of each of the two other colours, and of log energy counts for.
+_COLOUR_WEIGHTS = np.array([0.1, 0.2, 0.2], np.float32)
+_ENERGY_WEIGHT = 0.3
+#: Passes of the blur that pools the energies of neighbouring blocks.
+_POOLING = 2
+_COORDINATES = 20
+#: No state is narrower than this variance, in weighted units.
+_FLOOR = 0.004
+#: The step in weighted colour that is half an edge, and the chance that a whole one cuts a tree.
+_EDGE, _MOST_CUT = 3.0, 0.1
+#: A block whose colour is this far from a pixel's has a quarter of the say in its label.
+_UNLIKE = 12.0
+
+
+@dataclass(frozen=True)
+class TextureFeatures(RangedFeatures):
+    """Each block's mean colour, and the gradient energy around it by direction and scale."""
+
+    scale: int = 8  #: a block's side, in pixels
+    is_volume: bool = False
+    #: Stretches the colours of a faint image.
+    gain: float = 1.0
+    #: For images that are neither grey nor RGB: `bands = centre + basis @ colour`, roughly.
+    centre: Floats | None = None
+    basis: Floats | None = None  #: (channels, colours)
+
+    patch_sites: ClassVar[int | None] = 48 * 48
+
+    def __post_init__(self) -> None:
+        _checks.whole_number("texture_scale", self.scale, 1, MOST_SCALE)
+
+    @classmethod
+    def for_image(cls, name: str, image: Image, scale: int | None = None) -> Self:
+        chosen = cls(name, *value_range(image), is_volume=len(image.user_shape) == 3)
+        parts = [patch.pixels for patch in take_patches(image, Features(), 1 << 18, 0, 1 << 16)]
+        if not parts:
+            return chosen
+        if image.channels not in (1, 3):
+            centre, basis = _principal_colours(parts)
+            chosen = replace(chosen, centre=centre, basis=basis)
+        lightness = [colours[..., 0] for colours in chosen.colours(parts)]
+        deviation = float(points_of([part[..., None] for part in lightness], 8192).std())
+        gain = max(1.0, _LEAST_DEVIATION / deviation) if deviation > 1e-3 else 1.0
+        return replace(chosen, gain=gain, scale=scale or _find_scale(lightness, image.shape))
+
+    @property
+    def block(self) -> Shape:
+        return (self.scale if self.is_volume else 1, self.scale, self.scale)
+
+    @property
+    def _octaves(self) -> int:
+        return min(max(3, round(math.log2(self.scale))), self.scale)
+
+    @property
+    def reach(self) -> int:
+        return math.ceil(((1 << self._octaves) - 1) / self.scale) + _POOLING
+
+    def colours(self, parts: list[Pixels]) -> list[Sites]:
+        """Up to three values for each pixel, with lightness or the like first."""
+        if self.centre is None or self.basis is None:
+            colours = _native.convert_colour(self.unit_range(parts), "lab")
+        else:
+            spread = np.linalg.norm(self.basis, axis=1)
+            scaling = Scaling.around(self.centre, np.where(spread > 0, spread, 1))
+            basis = self.basis / scaling.spread[:, None]
+            colours = replace(scaling, basis=basis, weights=np.full(len(basis), 1e4)).apply(parts)
+        if self.gain != 1:
+            for part in colours:
+                part *= np.float32(self.gain)
+        return colours
+
+    def compute(self, parts: list[Pixels]) -> list[Pixels]:
+        colours = self.colours(parts)
+        first = colours[0].shape[-1]
+        blocks = _native.texture(colours, self.block, self._octaves, _FLAT, volume=self.is_volume)
+        # Pooled before the logarithm, sparse lines such as mortar mark the plain blocks between.
+        energies = _native.blur([np.exp(part[..., first:]) for part in blocks], _POOLING)
+        for part, pooled in zip(blocks, energies, strict=True):
+            part[..., :first] *= _COLOUR_WEIGHTS[:first]
+            part[..., first:] = _ENERGY_WEIGHT * np.log(pooled)
+        return [Pixels(part, None) for part in blocks]
+
+    @property
+    def n_colours(self) -> int:
+        """How many of the features, which come first, are colours."""
+        return 3 if self.basis is None else self.basis.shape[1]
+
+    def scaling(self, parts: list[Pixels]) -> Scaling:
+        """A few coordinates, in which what varies within a texture counts for less."""
+        patches = [part.values for part in parts]
+        points = points_of(patches, 8192).astype(np.float64)
+        centre = np.nanmean(points, axis=0)
+        whiten = _whitening.against_steps(patches, lag=2, leniency=1.0)
+        directions = np.linalg.eigh(_whitening.scatter((points - centre) @ whiten))[1]
+        projection = whiten @ directions[:, : -_COORDINATES - 1 : -1]
+        return replace(
+            Scaling.around(centre, np.ones(len(centre))),
+            basis=np.linalg.pinv(projection).T,
+            weights=np.full(len(centre), 1e6),
+            floor=np.full(projection.shape[1], _FLOOR),
+        )
+
+    def cuts(self, block_colours: list[Sites]) -> list[Sites]:
+        """The chance that a region ends between two blocks, from their weighted colours."""
+        return _native.edge_cuts(block_colours, _EDGE, _MOST_CUT, volume=self.is_volume)
+
+    def label_slabs(
+        self,
+        forest: _native.Forest,
+        emissions: _native.Emissions,
+        slabs: list[Slab],
+        sites: list[Sites],
+        *,
+        probabilities: bool,
+    ) -> list[tuple[Labels, Sites]]:
+        """As `Forest.predict`, but cut along edges, and with a result for each pixel."""
+        colours = self.colours([slab.pixels for slab in slabs])
+        means = _native.block_means(colours, self.block)
+        cuts = self.cuts([part * _COLOUR_WEIGHTS[: self.n_colours] for part in means])
+        found = forest.predict(emissions, sites, cuts=cuts, probabilities=True)
+        results = []
+        for slab, (_, chances), guide in zip(slabs, found, colours, strict=True):
+            pixels = self._to_pixels(slab, chances, guide, probabilities=probabilities)
+            results.append((pixels.argmax(axis=-1) if probabilities else pixels, pixels))
+        return results
+
+    def snap(self, slab: Slab, labels: Labels, states: int) -> Labels:
+        """The labels of the core's pixels, from those of the context's blocks."""
+        votes = (labels[..., None] == np.arange(states)).astype(np.float32)
+        return self._to_pixels(slab, votes, self.colours([slab.pixels])[0], probabilities=False)
+
+    def _to_pixels(self, slab: Slab, chances: Sites, guide: Sites, *, probabilities: bool) -> Array:
+        """Each of the core's pixels heeds the blocks around it whose colour is like its own."""
+        upsample = _native.upsample_probabilities if probabilities else _native.upsample_labels
+        pixels: Array = upsample([(chances, guide)], self.block, _UNLIKE)[0]
+        if (gaps := np.isnan(guide[..., 0])).any():
+            blocks = chances if probabilities else chances.argmax(axis=-1).astype(pixels.dtype)
+            pixels[gaps] = self.expand(blocks, gaps.shape)[gaps]
+        core, context = (
+            in_pixels(box, self.block, slab.image.shape) for box in (slab.core, slab.context)
+        )
+        return pixels[within(core, context)]
+
+
+def _principal_colours(parts: list[Pixels]) -> tuple[Floats, Floats]:
+    """The centre and basis of up to three leading components of the standardised bands."""
+    scaling = Scaling.fit(parts)
+    points = points_of(scaling.apply(parts), 8192).clip(-8, 8)
+    # Filled gaps would make a component of their own, so complete pixels are used if possible.
+    is_patchy = np.count_nonzero(~np.isnan(points).any(axis=1)) < len(points) / 10
+    scatter = _whitening.scatter(np.nan_to_num(points) if is_patchy else points)
+    variances, directions = np.linalg.eigh(scatter)
+    kept = np.clip(np.count_nonzero(variances > _FAINTEST * variances[-1]), 1, 3)
+    directions = directions[:, ::-1][:, :kept]
+    directions *= np.where(directions.sum(axis=0) < 0, -1, 1)
+    unit = math.sqrt(variances[-1] + 1e-12) / (1.5 * _LEAST_DEVIATION)
+    return scaling.offset, directions * unit * scaling.spread[:, None]
+
+
+def _find_scale(lightness: list[Sites], shape: Shape) -> int:
+    """The distance at which pixels stop growing more unlike, which is the size of the grain.
+
+    In a photograph they never stop, and the size of the picture sets the scale.
+    """
+    long = [n for n in shape if n > 16] or [max(shape)]
+    side = math.prod(long) ** (1 / len(long))
+    most = min(max(side / 48, min(8, side / 16), 1), MOST_SCALE / 2)
+    least = min(max(4, side / 256), most)
+    lags = np.unique(np.rint(np.geomspace(least, min(max(side / 12, most), 128), 8)).astype(int))
+    unlikeness = np.array([_unlikeness(lightness, lag) for lag in lags])
+    reached = np.maximum.accumulate(unlikeness)
+    grain = np.interp(0.93 * reached[-1], reached, lags) if reached[-1] > 0 else most
+    return round(float(np.clip(grain, least, most)))
+
+
+def _unlikeness(lightness: list[Sites], lag: int) -> float:
+    """The mean root of the differences at this distance; roots mute the regions' boundaries."""
+    lines = [side for part in lightness for side in (part[:, ::8], part[..., ::8].swapaxes(1, 2))]
+    steps = np.concatenate([(line[..., lag:] - line[..., :-lag]).ravel() for line in lines])
+    steps = steps[~np.isnan(steps)]
+    return float(np.sqrt(np.abs(steps)).mean()) if steps.size else 0.0

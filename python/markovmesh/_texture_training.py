@@ -1,0 +1,179 @@
+"""Trains a tree HMM on texture features.
+
+Run to convergence, EM cuts a photograph's gradients into bands. So the states are fitted to one of
+two first labellings: materials, which may recur anywhere, or the connected regions of a scene.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from . import _native, _starts, _whitening
+from ._emissions import Gaussians
+from ._encoder import Encoder, Sample
+from ._sheet import Sheet
+from ._texture import TextureFeatures
+from ._training import Outcome, Parameters, normalised, train
+from ._tree_em import Learner, TreeParameters
+from ._tree_training import Recipe, padded
+from ._types import Floats, Labels, Sites
+
+#: Pooling makes neighbouring blocks repeat each other's evidence.
+_WEIGHT = 0.2
+#: Most changes of state happen at cuts, so the tables keep only this share of those counted.
+_CHANGES = 1e-3
+#: How much of a state's covariance is its own; the rest is shared.
+_OWN = 0.5
+#: Sites this far apart have nearly independent features.
+_APART = 4
+#: The cost of a labelling, in nats per site, if every pair of neighbours along an axis differed.
+_BOUNDARY = 2.0
+#: The slow variation that is usual within one material, in nats per site.
+_USUAL_DRIFT = 0.9
+#: What the energies count for when regions are merged, and the power of their size in the cost.
+_MERGED_ENERGY, _BALANCE = 0.3, 1.0
+_ROUNDS = 2
+#: "auto" adds states while each saves this much, in nats per site, up to the most.
+_WORTH, _MOST_STATES = 0.5, 12
+
+
+@dataclass(frozen=True)
+class _Labeller:
+    """Labels are flat, in the order of the learner's sheet."""
+
+    learner: Learner
+    features: TextureFeatures
+    raw: list[Sites]  #: the patches' features before scaling
+
+    @classmethod
+    def of(cls, encoder: Encoder, sample: Sample, seed: int) -> Self:
+        features = encoder.features
+        assert isinstance(features, TextureFeatures)
+        learner = Learner(
+            Sheet(sample.sites, features.is_volume), encoder.scaling.floor, None, seed
+        )
+        return cls(learner, features, [patch.features.values for patch in sample.patches])
+
+    @property
+    def _sheet(self) -> Sheet:
+        return self.learner.sheet
+
+    @cached_property
+    def _colours(self) -> list[Sites]:
+        return [np.ascontiguousarray(part[..., : self.features.n_colours]) for part in self.raw]
+
+    @cached_property
+    def _smooth(self) -> list[Sites]:
+        smooth = _native.blur(self._sheet.patches, 2)
+        whiten = _whitening.against_steps(smooth, _APART, leniency=0.15).astype(np.float32)
+        return [part @ whiten for part in smooth]
+
+    def model(self, labels: Labels, family: str = "auto", components: int = 1) -> TreeParameters:
+        """The parameters that a labelling implies, without its unused states."""
+        used = np.unique(labels[labels >= 0])
+        parts = self._sheet.split(
+            np.where(labels < 0, -1, used.searchsorted(labels)).astype(np.int16)
+        )
+        centres = np.zeros((len(used), self._sheet.values.shape[1]))
+        fitted = self.learner.from_labels(
+            "full" if family == "auto" else family, components, centres, parts
+        )
+        emissions, transitions = fitted.emissions, fitted.transitions
+        if family == "auto" and isinstance(emissions, Gaussians):
+            shared = emissions.shared(transitions.shares).covariances
+            emissions = replace(
+                emissions, covariances=shared + _OWN * (emissions.covariances - shared)
+            )
+        tables = normalised(transitions.tables * np.maximum(np.eye(len(used)), _CHANGES))
+        return Parameters(emissions, replace(transitions, tables=tables, weight=_WEIGHT))
+
+    def relabelled(self, labels: Labels) -> Labels:
+        model = self.model(labels)
+        found = model.transitions.forest(4, self.learner.seed).predict(
+            model.emissions.native, self._sheet.patches, cuts=self.features.cuts(self._colours)
+        )
+        return self._sheet.join([part for part, _ in found])
+
+    def materials(self, states: int) -> Labels:
+        """k-means on smoothed features, then rounds of inference and estimation."""
+        points = _starts.points_of(self._smooth, 4096)
+        centres = _native.kmeans_fit(points, states, 4, self.learner.seed)
+        labels = self._sheet.join(_native.kmeans_assign(self._smooth, centres))
+        for _ in range(_ROUNDS):
+            labels = self.relabelled(labels)
+        return labels
+
+    def regions(self, states: int) -> Labels:
+        """Adjacent blocks of the one patch, merged unless an edge parts them."""
+        (values,) = self.raw
+        values = values.copy()
+        values[..., self.features.n_colours :] *= _MERGED_ENERGY
+        values = values @ _whitening.against_steps([values], 2, leniency=1.0).astype(np.float32)
+        (steps,) = _native.edge_steps(self._colours, volume=self.features.is_volume)
+        strengths = steps + np.float32(0.3)
+        if (known := strengths[~np.isnan(strengths)]).size:
+            strengths /= known.mean()
+        return _native.merge_regions(values, strengths, states, _BALANCE).ravel()
+
+    def _entropy(self, covariance: Floats) -> float:
+        return float(np.linalg.slogdet(covariance + np.diag(self.learner.floor))[1] / 2)
+
+    def _spread(self, labels: Labels) -> float:
+        model = self.model(labels)
+        means = np.zeros((labels.max() + 1, self._sheet.values.shape[1]))
+        means[np.unique(labels[labels >= 0])] = model.emissions.means
+        return self._entropy(_whitening.scatter(self._sheet.values - means[labels]))
+
+    def cost(self, labels: Labels) -> float:
+        """Roughly the nats per site that describe the labels and what they leave unexplained."""
+        changes = sum((labels[a] != labels[b]).mean() for a, b in self._sheet.neighbours)
+        return self._spread(labels) + _BOUNDARY * float(changes)
+
+    def drift(self, labels: Labels) -> float:
+        """How much more the features vary over a whole state than between nearby sites of it."""
+        near = _whitening.step_covariance(self._sheet.patches, _APART, self._sheet.split(labels))
+        return self._spread(labels) - self._entropy(near)
+
+    def count(self) -> int:
+        """The number of materials, past which more explain little."""
+        costs = []
+        for states in range(1, _MOST_STATES + 1):
+            costs.append(self.cost(self.materials(states)) + _WORTH * states)
+            if states - 1 - np.argmin(costs) >= 2:
+                break
+        return int(np.argmin(costs)) + 1
+
+    def best(self, states: int) -> Labels:
+        """Materials always fit better, but must do so by more the more their features drift."""
+        materials = self.materials(states)
+        if len(self.raw) > 1 or states == 1 or materials.max() == 0:
+            return materials
+        regions = self.regions(states)
+        gain = self.cost(self.relabelled(regions)) - self.cost(materials)
+        return materials if gain > self.drift(materials) - _USUAL_DRIFT else regions
+
+
+def first_labels(encoder: Encoder, sample: Sample, states: int, seed: int) -> list[Labels]:
+    """For each patch, labels from which another model can start."""
+    labeller = _Labeller.of(encoder, sample, seed)
+    return labeller.learner.sheet.split(labeller.best(states))
+
+
+def train_on_texture(recipe: Recipe, encoder: Encoder, sample: Sample) -> Outcome[TreeParameters]:
+    labeller = _Labeller.of(encoder, sample, recipe.seed)
+    learner = labeller.learner
+    labels = labeller.best(recipe.states or labeller.count())
+    parameters = labeller.model(labels, recipe.family, recipe.components)
+    if recipe.viterbi:
+        outcome = train(
+            parameters,
+            learner.viterbi_step,
+            max_iter=recipe.max_iter,
+            tol=recipe.tol,
+            min_gain=recipe.tol / 8,
+        )
+    else:
+        outcome = Outcome(parameters, [learner.step(parameters)[1]], True)
+    return replace(outcome, parameters=padded(outcome.parameters, recipe.states))
