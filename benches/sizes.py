@@ -2,11 +2,10 @@
 
 from functools import partial
 
+import markovmesh as mm
 import numpy as np
 from common import arguments, header, matched_error, row, seconds
 from scipy import ndimage
-
-import markovmesh as mm
 
 SHAPES = [(9, 26), (28, 10), (15, 15)]
 SIDE = 256

@@ -12,11 +12,10 @@ import time
 import warnings
 from functools import partial
 
+import markovmesh as mm
 import numpy as np
 import pytest
 from synthetic import blobs, noisy, wrong
-
-import markovmesh as mm
 
 MODELS = {
     "mesh": mm.MeshHMM,

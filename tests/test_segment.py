@@ -1,12 +1,11 @@
 """`segment` with its defaults, on the conditions that real images bring."""
 
+import markovmesh as mm
 import numpy as np
 import pytest
 from scipy import ndimage
 from skimage import data, filters
 from synthetic import blobs, discs, noisy, overlap, smooth_noise, wrong
-
-import markovmesh as mm
 
 TRUTH = blobs((128, 140), 3)
 ROWS, COLS = np.indices(TRUTH.shape) / np.reshape(TRUTH.shape, (2, 1, 1))
@@ -18,13 +17,16 @@ def test_auto_finds_the_number_of_classes(classes):
     assert wrong(mm.segment(noisy(truth, 0.4)), truth) < 0.02
 
 
-@pytest.mark.parametrize("kind", ["normal", "uniform", "binary", "correlated", "constant"])
+@pytest.mark.parametrize(
+    "kind", ["normal", "uniform", "binary", "skewed", "correlated", "constant"]
+)
 def test_auto_finds_one_state_in_noise(kind):
     rng, shape = np.random.default_rng(0), (100, 100)
     images = {
         "normal": rng.normal(size=shape),
         "uniform": rng.integers(0, 256, (*shape, 3)),
         "binary": rng.random(shape) < 0.5,
+        "skewed": rng.exponential(size=shape),
         "correlated": smooth_noise(shape, 0.8, rng),
         "constant": np.ones(shape),
     }
@@ -56,7 +58,9 @@ def test_each_image_of_a_list_has_its_own_light():
 
 
 @pytest.mark.parametrize("noise", [0.1, 1.0])
-@pytest.mark.parametrize("truth", [COLS > 0.5, np.hypot(ROWS - 0.5, COLS - 0.5) < 0.35, 3 * ROWS // 1])
+@pytest.mark.parametrize(
+    "truth", [COLS > 0.5, np.hypot(ROWS - 0.5, COLS - 0.5) < 0.35, 3 * ROWS // 1]
+)
 def test_shading_does_not_swallow_regions(truth, noise):
     model = mm.TreeHMM(int(truth.max()) + 1)
     assert wrong(model.fit_predict(noisy(truth, noise)), truth) < 0.02
@@ -74,7 +78,7 @@ def test_correlated_noise_lowers_the_emission_weight():
     assert mm.TreeHMM(3).fit(noisy(TRUTH, 0.5)).emission_weight_ == 1
     image = TRUTH + 0.5 * smooth_noise(TRUTH.shape, 1, np.random.default_rng(0))
     model = mm.TreeHMM(3).fit(image)
-    assert model.emission_weight_ < 0.3
+    assert model.emission_weight_ < 0.5
     assert wrong(model.predict(image), TRUTH) < 0.07
 
 

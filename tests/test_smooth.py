@@ -1,11 +1,10 @@
 """`smooth` on the outputs of classifiers of several kinds."""
 
+import markovmesh as mm
 import numpy as np
 import pytest
 from scipy.special import softmax
 from synthetic import blobs, discs, noisy, overlap, wrong
-
-import markovmesh as mm
 
 TRUTH = blobs((100, 120), 3)
 

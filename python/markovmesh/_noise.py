@@ -41,9 +41,11 @@ class Noise:
     #: How much of the emissions' variance is noise. The rest comes from sites on blurred edges,
     #: which are right to follow their own value.
     share: float
+    #: The user's wish for coarser regions is taken as that many times more noise.
+    smoothness: float
 
     @classmethod
-    def measure(cls, sheet: Sheet, scores: Sites, labels: Labels) -> "Noise":
+    def measure(cls, sheet: Sheet, scores: Sites, labels: Labels, smoothness: float) -> "Noise":
         """From residuals (sites, channels) in units of their state's deviation."""
         scores = np.nan_to_num(scores).clip(-3, 3)
         squares = np.einsum("sc,sc->s", scores, scores)
@@ -62,13 +64,25 @@ class Noise:
         inner, overall = squares[~near_edge], squares[sheet.present].mean() + 1e-9
         ratio = (inner.sum() + 100 * overall) / (len(inner) + 100) / overall
         # Labels that bend to the noise lower the ratio a little, and edges lower it much.
-        return cls(products / power, float(np.clip(ratio / 0.85, 0.4, 1) ** 3))
+        return cls(products / power, float(np.clip(ratio / 0.85, 0.5, 1) ** 5), smoothness)
 
     @property
     def is_white(self) -> bool:
         return self.correlation < 2 * _SLACK
 
     @property
+    def is_as_modelled(self) -> bool:
+        """Whether the emissions need no weight."""
+        return self.is_white and self.smoothness == 1
+
+    @property
+    def scale(self) -> float:
+        """The noise's deviation over the emissions'."""
+        return float(((1 if self.is_white else self.share) * self.smoothness) ** 0.5)
+
+    @property
     def weight(self) -> float:
         """What to multiply the log-emissions by."""
-        return min(1.0, independent_share(self.correlation) / self.share)
+        # A tree gathers evidence along paths more than over areas, hence the root.
+        own = 1 if self.is_white else independent_share(self.correlation) ** 0.5 / self.share
+        return float(min(1.0, own) / self.smoothness)

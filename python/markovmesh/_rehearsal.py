@@ -25,8 +25,12 @@ class Stage:
     standardised: Callable[[Labels], tuple[Sites, Sites]]
     seed: int
 
-    def redraw(self, sheet: Sheet, labels: Labels) -> Sites:
-        return self._shuffled(labels) if self.noise.is_white else self._transplanted(sheet, labels)
+    def redraw(self, sheet: Sheet, labels: Labels, louder: float) -> Sites:
+        return (
+            self._shuffled(labels)
+            if self.noise.is_as_modelled
+            else self._transplanted(sheet, labels, louder)
+        )
 
     def _shuffled(self, labels: Labels) -> Sites:
         """Each site takes the values of another with its label, whatever their distribution."""
@@ -35,14 +39,14 @@ class Stage:
         sources[np.argsort(labels, kind="stable")] = mixed[np.argsort(labels[mixed], kind="stable")]
         return self.values.take(sources, axis=0)
 
-    def _transplanted(self, sheet: Sheet, labels: Labels) -> Sites:
+    def _transplanted(self, sheet: Sheet, labels: Labels, louder: float) -> Sites:
         """Each site takes the residual at its place in another patch, so they stay correlated."""
         scores, deviations = self.standardised(labels)
         shift = sum(map(math.prod, sheet.shapes[: len(sheet.shapes) // 2])) or len(scores) // 2
         fresh = np.roll(scores, shift, axis=0)
         fresh = np.where(np.isnan(fresh), np.roll(np.nan_to_num(scores), 97, axis=0), fresh)
         drawn = self.values.copy()
-        drawn[:, : scores.shape[1]] += (fresh * self.noise.share**0.5 - scores) * deviations
+        drawn[:, : scores.shape[1]] += (fresh * self.noise.scale * louder - scores) * deviations
         return drawn
 
 
@@ -65,10 +69,11 @@ def rehearse(
 ) -> Array:
     """The last step's weights. A first fit gives cleaner labels, on which the second is made."""
     labeller, patches = forest, sheet.split(stage.values)
-    for _ in range(2):
+    # Labels that bend to correlated noise hide some of it, so the first round adds more.
+    for louder in (1.2, 1.0):
         labels = sheet.join([part for part, _ in labeller.predict(emissions, patches, cuts=cuts)])
         answers = sheet.split(labels.astype(np.float32)[:, None])
-        drawn = sheet.split(stage.redraw(sheet, labels))
+        drawn = sheet.split(stage.redraw(sheet, labels, louder))
         weights = forest.rehearse(emissions, drawn, answers, cuts=cuts)
         labeller = forest.with_context(weights, sheet.is_volume)
     return weights

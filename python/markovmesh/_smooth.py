@@ -52,7 +52,7 @@ def smooth(
         Above 1 gives coarser regions than the data suggest, and below 1 finer ones.
     """
     class_axis = _checks.whole_number("class_axis", class_axis, -4, 3)
-    weight = 1 / _checks.number("smoothness", smoothness, 1e-3, 1e3)
+    smoothness = _checks.number("smoothness", smoothness, 0.01, 100)
     given = as_image(probabilities, mask, class_axis)
     if given.channel_axis is None:
         raise ValueError(
@@ -70,8 +70,8 @@ def smooth(
         boxes = [patch.box for patch in patches]
         guide = None if image is None else Guide.of(image, given, channel_axis, boxes)
         sheet = Sheet(_read([patch.features for patch in patches]), len(given.user_shape) == 3)
-        model = Fitter(sheet, boxes, priors, seed).fit(guide)
-        forest = model.transitions.forest(_TREES, seed, weight)
+        model = Fitter(sheet, boxes, priors, smoothness, seed).fit(guide)
+        forest = model.transitions.forest(_TREES, seed)
         assert model.transitions.context is not None
         forest = forest.with_context(model.transitions.context, sheet.is_volume)
 

@@ -26,14 +26,14 @@ _MOST_ITERATIONS = 30
 @dataclass(frozen=True)
 class Smoother:
     transitions: TreeTransitions
-    #: What stands for a probability of zero: a little less than the least that is not.
-    least: float
+    #: (classes,): what stands for a probability of zero: a little less than the least that is not.
+    least: Sites
     temperature: float
     offsets: Floats
     guide: Guide | None = None
 
     def scores(self, chances: Sites) -> Sites:
-        return self.from_logs(np.log(np.maximum(chances, np.float32(self.least))))
+        return self.from_logs(np.log(np.maximum(chances, self.least)))
 
     def from_logs(self, logs: Sites) -> Sites:
         return np.asarray(logs * np.float32(self.temperature) + self.offsets.astype(np.float32))
@@ -47,6 +47,7 @@ class Fitter:
     sheet: Sheet
     boxes: list[Box]
     priors: Floats | None
+    smoothness: float
     seed: int
 
     @cached_property
@@ -54,13 +55,14 @@ class Fitter:
         return _native.Emissions.given(self.sheet.values.shape[1])
 
     @cached_property
-    def _least(self) -> float:
+    def _least(self) -> Sites:
         values = self.sheet.values
-        return float(np.clip(values[values > 0].min() / 3, 1e-30, 0.03))
+        least = np.clip(values[values > 0].min() / 3, 1e-30, 0.03)
+        return np.where((values > 0).any(axis=0), least, 1e-37).astype(np.float32)
 
     @cached_property
     def _logs(self) -> Sites:
-        return np.asarray(np.log(np.maximum(self.sheet.values, np.float32(self._least))))
+        return np.asarray(np.log(np.maximum(self.sheet.values, self._least)))
 
     @cached_property
     def _thinned(self) -> tuple[Array, Sites]:
@@ -91,6 +93,8 @@ class Fitter:
         return self._with(model, min(temperature, 4.0), biases - np.log(shares))
 
     def _with(self, model: Smoother, temperature: float, offsets: Floats) -> Smoother:
+        # No class is taken to be rarer than about one site in ten million.
+        offsets = np.minimum(offsets, 16 * min(temperature, 1) + offsets.min())
         if self.priors is not None:
             # A class that the classifier never assumed stays impossible.
             given = -temperature * np.log(np.maximum(self.priors, 1e-30))
@@ -145,8 +149,8 @@ class Fitter:
         scores = model.from_logs(self._logs)
         scores = np.maximum(scores - scores.max(axis=1, keepdims=True), -30)
         standardised, labels = partial(_rehearsal.within_labels, scores), self._label(model)
-        noise = Noise.measure(self.sheet, standardised(labels)[0], labels)
-        if not noise.is_white:
+        noise = Noise.measure(self.sheet, standardised(labels)[0], labels, self.smoothness)
+        if not noise.is_as_modelled:
             model = replace(model, transitions=replace(model.transitions, weight=noise.weight))
             model = self._improve(model, 3, calibrate=False)
         if guide:

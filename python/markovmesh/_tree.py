@@ -24,6 +24,7 @@ from ._tree_transitions import TreeTransitions
 from ._types import Array, Floats, Labels, Shape, Sites
 
 _SAMPLE_SITES = 36864
+_MOST_TREES = 4096
 #: The features on which light acts as the shading model assumes.
 _SHADED_FEATURES = ("pixels", "yuv", "lab", "luv")
 
@@ -205,12 +206,9 @@ class TreeHMM(HMM[TreeTransitions]):
             raise ValueError(
                 "shading=True needs EM, one Gaussian per state, and pixels or colours as features"
             )
-        self._check_prediction_params()
+        _checks.whole_number("n_trees", self.n_trees, 1, _MOST_TREES)
+        _checks.number("smoothness", self.smoothness, 0.01, 100)
         super()._check_params()
-
-    def _check_prediction_params(self) -> None:
-        _checks.whole_number("n_trees", self.n_trees, 1, 4096)
-        _checks.number("smoothness", self.smoothness, 1e-3, 1e3)
 
     def _can_shade(self) -> bool:
         is_gaussian = self.emissions in ("auto", "diagonal", "full")
@@ -232,6 +230,7 @@ class TreeHMM(HMM[TreeTransitions]):
             shading=shading if self._can_shade() else False,
             max_iter=self.max_iter,
             tol=self.tol,
+            smoothness=self.smoothness,
             seed=seed,
         )
         if isinstance(encoder.features, TextureFeatures):
@@ -271,10 +270,11 @@ class TreeHMM(HMM[TreeTransitions]):
         )
 
     def _forest(self) -> _native.Forest:
-        self._check_prediction_params()
         model = self._model
         transitions = model.parameters.transitions
-        forest = transitions.forest(self.n_trees, model.seed, 1 / self.smoothness)
+        forest = transitions.forest(
+            _checks.whole_number("n_trees", self.n_trees, 1, _MOST_TREES), model.seed
+        )
         if transitions.context is None:
             return forest
         return forest.with_context(transitions.context, model.encoder.signature.ndim == 3)

@@ -72,15 +72,14 @@ class Search:
         sites = self.learner.sheet.size * _noise.independent_share(correlation)
         return parameters * math.log(sites + 2) / (2 * sites)
 
-    def _start(self, patches: list[Sites], centres: Sites, labels: list[Labels]) -> TreeParameters:
+    def _start(
+        self, patches: list[Sites], centres: Sites, labels: list[Labels], *, pooled: bool = True
+    ) -> TreeParameters:
         start = self.learner.from_labels("full", 1, centres, labels, patches)
         assert isinstance(start.emissions, Gaussians)
-        level = _starts.outlier_level(centres.shape[1])
+        emissions = replace(start.emissions, outlier_level=_starts.outlier_level(centres.shape[1]))
         return replace(
-            start,
-            emissions=replace(
-                start.emissions.shared(start.transitions.shares), outlier_level=level
-            ),
+            start, emissions=emissions.shared(start.transitions.shares) if pooled else emissions
         )
 
     def _flat(self, states: int) -> Candidate:
@@ -136,6 +135,12 @@ class Search:
         start = replace(pooled.parameters, emissions=replace(pooled.gaussians, pooled=False))
         own = self._run(start, 2 * _TRIAL, pooled.history)
         states, channels = pooled.gaussians.means.shape
+        if states > 1 and correlation < 0.3 and pooled.gaussians.fields is None:
+            start = self._start(
+                self.learner.sheet.patches, *self.learner.starts.by_roughness(states), pooled=False
+            )
+            rival = self._run(start, _TRIAL)
+            own = self._more(rival, 2 * _TRIAL) if rival.score > own.score + 0.005 else own
         price = self._price((states - 1) * channels * (channels + 1) // 2, correlation)
         price += 0.005 + (0.3 * correlation + 0.8 * correlation**2) * math.sqrt(channels)
         return own if not self.may_pool or own.score > pooled.score + price else pooled
@@ -161,8 +166,12 @@ class Search:
         for states in range(2, _MOST_STATES + 1):
             candidate, correlation = self.fixed(states)
             found.append((candidate, correlation))
-            stays = np.trace(candidate.parameters.transitions.frequencies, 0, 1, 2).mean()
+            transitions = candidate.parameters.transitions
+            stays = np.trace(transitions.frequencies, 0, 1, 2).mean()
             gain = (candidate.score - found[0][0].score) * (1 - 1.3 * (1 - stays))
+            # A state that forms no regions only mends the shape of the noise's distribution.
+            kept = np.diagonal(transitions.tables, 0, 1, 2).max(axis=0) - transitions.shares
+            gain *= (kept >= 0.25 * (1 - transitions.shares)).all()
             price = (states - 1) * (0.004 + 0.2 * max(correlation - 0.03, 0))
             merits.append(gain - price - self._price(states * (2 * states + channels), 0))
             # White residuals leave nothing for more states to find.

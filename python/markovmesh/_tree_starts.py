@@ -59,6 +59,15 @@ class Starts:
         centres = _native.kmeans_fit(points, states, starts + 2 * balanced, self._seed)
         return centres, _native.kmeans_assign(smooth, centres)
 
+    def by_roughness(self, states: int) -> Start:
+        """For classes that differ more in their variance than in their mean."""
+        details = [np.abs(a - b) for a, b in zip(self.patches, self._light, strict=True)]
+        pairs = zip(self._heavy, _native.blur(details, 5), strict=True)
+        centres, labels = self._cluster(
+            [np.concatenate([a, 3 * b], axis=-1) for a, b in pairs], states, balanced=False
+        )
+        return centres[:, : centres.shape[1] // 2], labels
+
     def balanced(self, states: int) -> Start:
         return self._cluster(self._heavy if self._is_noisy else self._light, states, balanced=True)
 

@@ -29,6 +29,7 @@ class Recipe:
     shading: bool | None  #: None leaves it to the data
     max_iter: int
     tol: float
+    smoothness: float
     seed: int
 
 
@@ -82,10 +83,11 @@ def train_tree(
             tol=recipe.tol,
             min_gain=recipe.tol / 8,
         )
-        parameters = outcome.parameters
+        weighted = replace(outcome.parameters.transitions, weight=1 / recipe.smoothness)
+        parameters = replace(outcome.parameters, transitions=weighted)
     else:
         outcome = learner.run(start, recipe.max_iter, recipe.tol)
-        parameters = _settled(learner, outcome.parameters)
+        parameters = _settled(learner, outcome.parameters, recipe.smoothness)
     history = best.history if start is best.parameters and not recipe.viterbi else []
     history = (history + outcome.history)[-recipe.max_iter :]
     return encoder, Outcome(padded(parameters, recipe.states), history, outcome.converged)
@@ -130,7 +132,7 @@ def _in_family(recipe: Recipe, learner: Learner, found: Candidate) -> TreeParame
     return learner.from_labels(recipe.family, recipe.components, gaussians.means, labels)
 
 
-def _settled(learner: Learner, parameters: TreeParameters) -> TreeParameters:
+def _settled(learner: Learner, parameters: TreeParameters, smoothness: float) -> TreeParameters:
     """Choose the emission weight, adapt the model to it, and fit the last step."""
     sheet = learner.sheet
 
@@ -139,10 +141,10 @@ def _settled(learner: Learner, parameters: TreeParameters) -> TreeParameters:
         deviations = np.sqrt(variances).astype(np.float32).take(labels, axis=0)
         return learner.residuals(parameters, labels) / deviations, deviations
 
-    for _ in range(2):
+    for _ in range(3):
         labels = learner.label(parameters, 2)
-        noise = Noise.measure(sheet, standardised(labels)[0], labels)
-        if noise.is_white:
+        noise = Noise.measure(sheet, standardised(labels)[0], labels, smoothness)
+        if noise.is_as_modelled:
             break
         emissions, transitions = parameters.emissions, parameters.transitions
         if isinstance(emissions, Gaussians) and emissions.outlier_level is not None:
@@ -152,6 +154,8 @@ def _settled(learner: Learner, parameters: TreeParameters) -> TreeParameters:
         parameters = Parameters(emissions, replace(transitions, weight=noise.weight))
         # Run to convergence, weighted EM would blur states that are near each other into one.
         parameters = learner.run(parameters, 2, 0).parameters
+        if not noise.is_white:
+            parameters = replace(parameters, transitions=parameters.transitions.evened(0.7))
 
     stage = _rehearsal.Stage(
         sheet.join(learner.patches(parameters)), noise, standardised, learner.seed
