@@ -45,9 +45,14 @@ pub(crate) fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
 
 /// Gives a reusable buffer a new length. Old contents stay; new places get `value`.
 pub(crate) fn resize<T: Clone>(buffer: &mut Vec<T>, value: T, len: usize) -> Result<()> {
-    buffer
-        .try_reserve_exact(len.saturating_sub(buffer.len()))
-        .map_err(|_| Error::OutOfMemory(len.saturating_mul(size_of::<T>())))?;
+    reserve(buffer, len)?;
     buffer.resize(len, value);
     Ok(())
+}
+
+/// Makes room for `len` values in all.
+pub(crate) fn reserve<T>(buffer: &mut Vec<T>, len: usize) -> Result<()> {
+    buffer
+        .try_reserve_exact(len.saturating_sub(buffer.len()))
+        .map_err(|_| Error::OutOfMemory(len.saturating_mul(size_of::<T>())))
 }

@@ -4,6 +4,7 @@ from . import inference
 from ._files import read_image, read_labels, write_labels
 from ._mesh import MeshHMM
 from ._native import __version__
+from ._progress import progress
 from ._semantic import SemanticSegmenter
 from ._smooth import smooth
 from ._storage import load
@@ -18,6 +19,7 @@ __all__ = [
     "__version__",
     "inference",
     "load",
+    "progress",
     "read_image",
     "read_labels",
     "segment",

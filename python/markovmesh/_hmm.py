@@ -1,22 +1,25 @@
 """What `MeshHMM` and `TreeHMM` share: input, emissions, fitted attributes and files."""
 
+import copy
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks, _native, _storage, _threads
+from . import _checks, _dask, _native, _storage, _threads
 from ._emissions import FAMILIES, Emissions, Gaussians, Histograms
 from ._encoder import Encoder, Sample, gather
 from ._estimator import Estimator
 from ._features import Features, FeaturesLike
-from ._image import ChannelAxis, Image, ImageLike, Images, Pixels, as_image
+from ._files import check_size
+from ._image import ChannelAxis, Image, ImageLike, Images, Pixels, as_image, is_dask
 from ._scaling import Scaling
 from ._signature import Signature
-from ._slabs import Slab, map_slabs
+from ._slabs import Slab, check_result_size, map_slabs
 from ._starts import points_of
 from ._texture import MOST_SCALE, TextureFeatures
 from ._training import ConvergenceWarning, Outcome, Parameters, T
@@ -161,12 +164,31 @@ class HMM(Estimator, Generic[T]):
         if y is not None:
             raise TypeError("fit_predict takes no labels; pass a mask as mask=")
         opened = Images(images, mask, self.channel_axis)
-        self._fit(opened)
+        self._fit(opened.mapped(_within_result_limit))
         return self._predict_images(opened)
 
     def _predict_images(self, images: Images) -> Any:
+        return images.like_input(self._lazily(images, type(self)._predict, np.empty((), np.int16)))
+
+    def _lazily(
+        self, images: Images, work: Callable[[Self, Images], list[Array]], like: Array
+    ) -> list[Any]:
+        """`work(self, images)`, which gives `like` for each pixel; Dask arrays give Dask arrays."""
         with _threads.limit(self.n_jobs):
-            return images.like_input(self._predict(images))
+            if not images.has_dask:
+                return work(self, images)
+            # A later `fit` must not change a result that is still to be computed.
+            one = partial(_work_on, copy.copy(self), work)
+            return [
+                _dask.map_regions(self._looked_over(image), self._model.encoder.features, one, like)
+                if is_dask(image.source)
+                else one(image)
+                for image in images
+            ]
+
+    def _looked_over(self, image: Image) -> Image:
+        """The image, once it remembers all that labelling a region needs from the rest of it."""
+        return self._model.encoder.checked(image)
 
     def decode(self, image: ImageLike, *, mask: ImageLike | None = None) -> Decoding:
         """Viterbi on the whole image: `.labels`, their joint `.log_prob`, and `.ambiguity`."""
@@ -198,6 +220,13 @@ class HMM(Estimator, Generic[T]):
     ) -> tuple[Image, Sites, tuple[Labels, float, Any]]:
         encoder = self._model.encoder
         opened = encoder.checked(as_image(image, mask, self.channel_axis, encoder.signature.layout))
+        # A site's scores and back-pointers take about this many bytes.
+        per_site = 8 * self.n_states_ + 8 * opened.channels
+        check_size(
+            encoder.features.site_shape(opened.shape)[-len(opened.user_shape) :],
+            per_site,
+            "use predict, or crop it",
+        )
         with _threads.limit(self.n_jobs):
             (sites,) = encoder.encode([encoder.features.prepare(opened).read()])
             return opened, sites, self._decode(opened, sites, ambiguity=ambiguity)
@@ -415,6 +444,17 @@ class HMM(Estimator, Generic[T]):
             _checks.seed(int(arrays["seed"])),
         )
         self._try_out()
+
+
+def _work_on(model: Any, work: Callable[[Any, Images], list[Array]], image: Image) -> Array:
+    with _threads.limit(model.n_jobs):
+        return work(model, Images(image))[0]
+
+
+def _within_result_limit(image: Image) -> Image:
+    if not is_dask(image.source):
+        check_result_size(image.shape, image.name)
+    return image
 
 
 def _dark_to_bright(

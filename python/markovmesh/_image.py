@@ -4,20 +4,25 @@ import copy
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from ._boxes import around, extents, within
 from ._types import Array, Box, Mask, Shape
 
 #: An array, a masked array, a Pillow image or a path.
 ImageLike = Any
 ChannelAxis = int | Literal["auto"] | None
 
+T = TypeVar("T")
+
 MAX_CHANNELS = 4096
+#: Small boxes are read together if they lie in one stored chunk, up to about this many values.
+_MOST_READ = 1 << 24
 _NATIVE_TYPES = frozenset(map(np.dtype, ["uint8", "uint16", "int16", "float32", "float64"]))
 
 
@@ -35,8 +40,11 @@ class Pixels(NamedTuple):
             present = known if present is None else present & known
         return present
 
-    def crop(self, box: Box) -> "Pixels":
+    def crop(self, box: Box | tuple[Array, ...]) -> "Pixels":
         return Pixels(self.values[box], None if self.valid is None else self.valid[box])
+
+    def copy(self) -> "Pixels":
+        return Pixels(self.values.copy(), None if self.valid is None else self.valid.copy())
 
 
 @dataclass(frozen=True)
@@ -56,11 +64,31 @@ class Image:
     mask: Any | None
     channel_axis: int | None
     name: str = "image"
+    #: The pixels that are to be labelled, if not all. The rest is still their context.
+    region: Box | None = None
+    #: What was worked out from the whole image; see `remember`.
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    def remember(self, key: Hashable, work: Callable[[], T]) -> T:
+        """The result of a pass over the image, which is made once for it and all its regions."""
+        if key not in self.memo:
+            self.memo[key] = work()
+        result: T = self.memo[key]
+        return result
+
+    def limited_to(self, region: Box) -> "Image":
+        """The same image, of which models label only this box of pixels."""
+        part = replace(self, region=(slice(0, 1), *region)[-3:])
+        object.__setattr__(part, "memo", self.memo)
+        return part
+
+    def without_channels(self, per_axis: Sequence[T]) -> tuple[T, ...]:
+        return tuple(value for axis, value in enumerate(per_axis) if axis != self.channel_axis)
 
     @property
     def user_shape(self) -> Shape:
         """(rows, cols) or (depth, rows, cols)"""
-        return tuple(n for axis, n in enumerate(self.source.shape) if axis != self.channel_axis)
+        return self.without_channels(self.source.shape)
 
     @property
     def shape(self) -> Shape:
@@ -80,27 +108,59 @@ class Image:
         return Layout(len(self.user_shape), self.channels, self.channel_axis is not None)
 
     def read(self, box: Box = (slice(None),) * 3) -> Pixels:
-        box = box[-len(self.user_shape) :]
-        axis = self.channel_axis
-        part = self.source[box if axis is None else (*box[:axis], slice(None), *box[axis:])]
-        part = _in_memory(part)
+        return self._as_pixels(*_in_memory(self._sliced(box)))
+
+    def read_each(self, boxes: list[Box]) -> list[Pixels]:
+        """Copies of many small boxes, for which each stored chunk is read about once."""
+        if is_dask(self.source) and sum(math.prod(extents(b)) for b in boxes) < math.prod(
+            self.shape
+        ):
+            parts = _in_memory([part for box in boxes for part in self._sliced(box)])
+            return [self._as_pixels(*parts[at : at + 2]).copy() for at in range(0, len(parts), 2)]
+        if isinstance(self.source, np.ndarray) and not is_dask(self.mask):
+            return [self.read(box).copy() for box in boxes]
+        stored = None if is_dask(self.source) else getattr(self.source, "chunks", None)
+        sides = (1, *self.without_channels(stored or self.source.shape))[-3:]
+        longest = int((_MOST_READ / self.channels) ** (1 / len(self.user_shape)))
+        groups: dict[Shape, list[int]] = {}
+        for index, box in enumerate(boxes):
+            chunk = tuple(s.start // min(n, longest) for s, n in zip(box, sides, strict=True))
+            groups.setdefault(chunk, []).append(index)
+        found: dict[int, Pixels] = {}
+        for members in groups.values():
+            outer = around([boxes[index] for index in members])
+            pixels = self.read(outer)
+            found |= {index: pixels.crop(within(boxes[index], outer)).copy() for index in members}
+        return [found[index] for index in range(len(boxes))]
+
+    def _sliced(self, box: Box) -> list[Any]:
+        """The values and the mask in a box, which may still have to be computed."""
+        box, axis = box[-len(self.user_shape) :], self.channel_axis
+        values = self.source[box if axis is None else (*box[:axis], slice(None), *box[axis:])]
+        return [values, None if self.mask is None else self.mask[box]]
+
+    def _as_pixels(self, part: Any, mask: Any) -> Pixels:
+        part, axis, axes = np.asanyarray(part), self.channel_axis, len(self.user_shape)
         if axis is None:
             part = part[..., None]
-        elif axis != len(box):
+        elif axis != axes:
             part = np.moveaxis(part, axis, -1)
-        valid = None if self.mask is None else _as_valid(self.mask[box])
+        valid = None if mask is None else _as_valid(np.asanyarray(mask))
         values = _in_native_type(np.asarray(part))
         if (hidden := getattr(part, "mask", None)) is not None and hidden.any():
             absent = hidden.all(axis=-1)
             valid = ~absent if valid is None else valid & ~absent
             if np.count_nonzero(hidden) > np.count_nonzero(absent) * self.channels:
                 values = np.where(hidden, np.float32("nan"), values)
-        if len(box) == 2:
+        if axes == 2:
             return Pixels(values[None], None if valid is None else valid[None])
         return Pixels(values, valid)
 
     def glance(self) -> Array:
         """Some of the values that are present, from the whole image, in a flat array."""
+        return self.remember("glance", self._glance)
+
+    def _glance(self) -> Array:
         wanted = max(1, 16384 // self.channels)
         long_axes = sum(n > 16 for n in self.shape) or 1
         step = max(1, int((math.prod(self.shape) / wanted) ** (1 / long_axes)))
@@ -109,13 +169,22 @@ class Image:
         return np.asarray(values[np.isfinite(values)], np.float64)
 
 
-def _in_memory(part: Any) -> Array:
-    array: Array = np.asanyarray(part.compute() if hasattr(part, "compute") else part)
-    return array
+def is_dask(array: object) -> bool:
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(_unlabelled(array), module.Array)
+
+
+def _unlabelled(array: Any) -> Any:
+    """The Dask array inside an xarray, which has chunks only then."""
+    return array.data if hasattr(array, "dims") and getattr(array, "chunks", None) else array
+
+
+def _in_memory(parts: list[Any]) -> Sequence[Any]:
+    """Dask arrays are computed together, so that they share the chunks that they need."""
+    return sys.modules["dask"].compute(*parts) if any(map(is_dask, parts)) else parts
 
 
 def _as_valid(part: Any) -> Mask:
-    part = _in_memory(part)
     part = part.filled(0) if hasattr(part, "filled") else part
     if part.dtype.kind == "f":
         return np.asarray((part != 0) & ~np.isnan(part))
@@ -168,11 +237,12 @@ def _unwrap(image: ImageLike, channel_axis: ChannelAxis) -> tuple[Any, ChannelAx
     if is_path(image) or is_picture:
         from . import _files
 
-        image = _files.from_pillow(image) if is_picture else _files.read(image)
+        image = _files.from_pillow(image) if is_picture else _files.read(image, defer=True)
     if hasattr(image, "has_channels"):
         if image.has_channels is None:
             return image.values, channel_axis
         return image.values, -1 if image.has_channels else None
+    image = _unlabelled(image)
     is_lazy = hasattr(image, "chunks") and not hasattr(image, "dims")
     is_plain = isinstance(image, np.ndarray) and not isinstance(image, np.matrix)
     return image if is_plain or is_lazy else np.asarray(image), channel_axis
@@ -203,6 +273,8 @@ def as_image(
         source, channel_axis = _unwrap(image, channel_axis)
         if np.dtype(source.dtype).kind not in "biuf":
             raise TypeError(f"{name} holds {source.dtype} values, but real numbers are needed")
+        if any(map(math.isnan, source.shape)):
+            raise ValueError(f"{name} has chunks of unknown size; call compute_chunk_sizes() first")
         if 0 in source.shape:
             raise ValueError(f"{name} is empty: it has shape {source.shape}")
         try:
@@ -214,19 +286,23 @@ def as_image(
         raise ValueError(
             f"mask has shape {result.mask.shape}, but {name} has {result.user_shape} sites"
         )
-    if result.channels > MAX_CHANNELS:
-        raise ValueError(
-            f"{name} has {result.channels} channels, past the limit of {MAX_CHANNELS}; "
-            "check channel_axis"
-        )
+    check_channels(result.channels, name)
     return result
+
+
+def check_channels(channels: int, name: str) -> None:
+    if channels > MAX_CHANNELS:
+        raise ValueError(
+            f"{name} has {channels} channels, past the limit of {MAX_CHANNELS}; "
+            "check which axis is channels"
+        )
 
 
 def _open_mask(mask: ImageLike | None) -> Any:
     if is_path(mask):
         from ._files import read_mask
 
-        return read_mask(mask)  # type: ignore[arg-type]
+        return read_mask(mask, defer=True)  # type: ignore[arg-type]
     return None if mask is None else _unwrap(mask, None)[0]
 
 
@@ -252,6 +328,12 @@ class Images(Sequence[Image]):
     def __len__(self) -> int:
         return len(self._items)
 
+    @property
+    def has_dask(self) -> bool:
+        return any(
+            is_dask(item.source if isinstance(item, Image) else item) for item in self._items
+        )
+
     def __getitem__(self, index: int) -> Image:  # type: ignore[override]
         image = as_image(self._items[index], self._masks[index], self._channel_axis, self._known)
         if len(self._items) == 1:
@@ -265,7 +347,7 @@ class Images(Sequence[Image]):
     def mapped(self, check: Callable[[Image], Image]) -> "Images":
         """The same images, each passed through `check` when it is opened."""
         images = copy.copy(self)
-        images._check = check
+        images._check = lambda image: check(self._check(image))
         return images
 
     def like_input(self, results: list[Any]) -> Any:

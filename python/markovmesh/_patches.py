@@ -1,27 +1,18 @@
-"""Picks the patches that training looks at.
-
-A few tens of thousands of sites fix the parameters. Most patches are spread evenly; the rest are
-the tiles least like those, so that a small, distinct object is not missed.
-"""
+"""Cuts out the patches that training looks at: a few tens of thousands of sites fix a model."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from . import _native
+from ._boxes import extents, grow, in_pixels, whole, within
 from ._features import Features
+from ._files import check_size
 from ._image import Image, Pixels
-from ._slabs import boxes, extents, grow, in_pixels, slab_shape, within
-from ._types import Array, Box, Floats, Shape
+from ._survey import choose_tiles
+from ._types import Array, Box, Shape
 
 _PATCH_SITES = 576
-#: The share of patches that are chosen for being unusual.
-_UNUSUAL = 1 / 8
-#: More than this many would only pull the estimates towards the extremes.
-_MOST_UNUSUAL = 8
-#: Steps of an additive sequence that covers a grid evenly.
-_STEPS = (0.8191725134, 0.7548776662, 0.5698402910)
 
 
 @dataclass(frozen=True)
@@ -42,58 +33,6 @@ def _patch_shape(grid: Shape, sites: int) -> Shape:
     return tuple(sides)
 
 
-def _survey(image: Image, tile: Shape) -> tuple[Array, Floats]:
-    """For each tile in raster order, its valid pixels and its range in each channel."""
-    grid = tuple(-(-n // side) for n, side in zip(image.shape, tile, strict=True))
-    counts = np.empty(grid)
-    ranges = np.empty((*grid, 2 * image.channels))
-    for box in boxes(image.shape, slab_shape(image.shape, image.channels, tile)):
-        tiles = tuple(
-            slice(s.start // side, -(-s.stop // side)) for s, side in zip(box, tile, strict=True)
-        )
-        part_counts, part_ranges = _native.survey(image.read(box), tile)
-        counts[tiles] = part_counts.reshape(extents(tiles))
-        ranges[tiles] = part_ranges.reshape(*extents(tiles), -1)
-    return counts, ranges.reshape(counts.size, -1)
-
-
-def _choose(counts: Array, ranges: Floats, wanted: int, seed: int) -> Array:
-    """The numbers of the tiles to train on, which together are as full as `wanted` whole ones."""
-    places = np.indices(counts.shape).reshape(3, -1)
-    filled = counts.ravel() / max(counts.max(), 1)
-    occupied = np.flatnonzero(filled)
-    if len(occupied) <= wanted:
-        return occupied
-    priority = ((places.T * _STEPS).sum(axis=1) + seed % 1009 / 1009) % 1
-    order = occupied[np.argsort(priority[occupied] / filled[occupied], kind="stable")]
-    unusual = min(int(wanted * _UNUSUAL), _MOST_UNUSUAL)
-    # Thinly masked images get more patches, but not without end.
-    even = min(int(np.searchsorted(np.cumsum(filled[order]), wanted - unusual)) + 1, 4 * wanted)
-    even = min(len(order), max(even, -(-(even + unusual) // 8) * 8 - unusual if unusual else 1))
-    return np.sort(order[_add_farthest(ranges[order], even, unusual)])
-
-
-def _add_farthest(points: Floats, first: int, more: int) -> list[int]:
-    """The `first` points, and `more` others that are each the farthest from all before."""
-    chosen = list(range(first))
-    if not more:
-        return chosen
-    low, high = np.fmin.reduce(points), np.fmax.reduce(points)
-    # Whole numbers make the arithmetic exact, so ties break alike in every dtype.
-    points = np.nan_to_num(np.rint((points - low) / np.where(high > low, high - low, 1) * 1024.37))
-    norms = np.square(points).sum(axis=1)
-    gaps = np.full(len(points), np.inf)
-    for part in np.array_split(chosen, 1 + first * len(points) // (1 << 20)):
-        if part.size:
-            products = np.einsum("ic,jc->ij", points[part], points)
-            gaps = np.minimum(gaps, (norms[part, None] + norms - 2 * products).min(axis=0))
-    for _ in range(min(more, len(points) - first)):
-        gaps[chosen] = -1
-        chosen.append(int(gaps.argmax()))
-        gaps = np.minimum(gaps, np.square(points - points[chosen[-1]]).sum(axis=1))
-    return chosen
-
-
 def take_patches(
     original: Image,
     features: Features,
@@ -111,45 +50,47 @@ def take_patches(
         size = grid
     else:
         size = _patch_shape(grid, min(patch_sites or _PATCH_SITES, max(sites // 4, _PATCH_SITES)))
-    counts, ranges = _survey(image, tuple(a * b for a, b in zip(size, features.block, strict=True)))
-    chosen = _choose(counts, ranges, max(1, round((sites or 1) / math.prod(size))), seed)
+    if sites is None or sites >= math.prod(grid):
+        check_size(image.user_shape, image.channels * image.dtype.itemsize, "set max_sites")
+    tile = tuple(a * b for a, b in zip(size, features.block, strict=True))
+    wanted = max(1, round((sites or 1) / math.prod(size)))
+    places = image.remember(
+        ("tiles", tile, wanted, seed), lambda: choose_tiles(image, tile, wanted, seed)
+    )
     cores = [
-        tuple(
-            slice(k * side, min(n, (k + 1) * side))
-            for k, side, n in zip(at, size, grid, strict=True)
-        )
-        for at in np.transpose(np.unravel_index(chosen, counts.shape)).tolist()
+        in_pixels(tuple(slice(k, k + 1) for k in place), size, grid) for place in places.tolist()
     ]
     if not cores:
         return []
     if features == Features():
-        parts = [_copy(image.read(core)) for core in cores]
+        parts = image.read_each(cores)
         return [Patch(part, part, core, grid) for part, core in zip(parts, cores, strict=True)]
     contexts = [grow(core, features.reach, grid) for core in cores]
     if sum(math.prod(extents(context)) for context in contexts) >= math.prod(grid):
-        contexts = [tuple(slice(0, n) for n in grid)] * len(cores)
+        contexts = [whole(grid)] * len(cores)
         computed = features.compute([image.read()]) * len(cores)
     else:
         computed = features.compute(
-            [image.read(in_pixels(c, features.block, image.shape)) for c in contexts]
+            image.read_each([in_pixels(c, features.block, image.shape) for c in contexts])
         )
+    centres = _centres(original, cores, grid)
     return [
-        Patch(_copy(part.crop(within(core, context))), _centres(original, core, grid), core, grid)
-        for part, core, context in zip(computed, cores, contexts, strict=True)
+        Patch(part.crop(within(core, context)).copy(), pixels, core, grid)
+        for part, pixels, core, context in zip(computed, centres, cores, contexts, strict=True)
     ]
 
 
-def _copy(pixels: Pixels) -> Pixels:
-    """A patch must not keep its whole image alive."""
-    return Pixels(pixels.values.copy(), None if pixels.valid is None else pixels.valid.copy())
+def _centres(image: Image, cores: list[Box], grid: Shape) -> list[Pixels]:
+    """For each box of sites, the pixel at the centre of each site."""
 
+    def along(span: slice, pixels: int, sites: int) -> Array:
+        return np.asarray((2 * np.arange(span.start, span.stop) + 1) * pixels // (2 * sites))
 
-def _centres(image: Image, core: Box, grid: Shape) -> Pixels:
-    """The pixel at the centre of each site."""
-    centres = [
-        (2 * np.arange(span.start, span.stop) + 1) * n // (2 * sites)
-        for span, n, sites in zip(core, image.shape, grid, strict=True)
+    centres = [list(map(along, core, image.shape, grid)) for core in cores]
+    parts = image.read_each(
+        [tuple(slice(int(at[0]), int(at[-1]) + 1) for at in axes) for axes in centres]
+    )
+    return [
+        part.crop(np.ix_(*(at - at[0] for at in axes)))
+        for part, axes in zip(parts, centres, strict=True)
     ]
-    part = image.read(tuple(slice(int(at[0]), int(at[-1]) + 1) for at in centres))
-    places = np.ix_(*(at - at[0] for at in centres))
-    return Pixels(part.values[places], None if part.valid is None else part.valid[places])

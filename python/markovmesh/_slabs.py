@@ -1,6 +1,5 @@
 """Cuts images into slabs and gathers small ones into batches, so that memory stays bounded."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -8,14 +7,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import _progress
+from ._boxes import boxes, extents, grow, in_blocks, in_pixels, outside, whole, within
 from ._features import Features
 from ._image import Image, Pixels
 from ._types import Array, Box, Shape
 
+__all__ = [
+    "Slab",
+    "boxes",
+    "check_result_size",
+    "context_margin",
+    "extents",
+    "grow",
+    "in_pixels",
+    "map_slabs",
+    "slab_shape",
+    "tile_multiple",
+    "within",
+]
+
 #: The most values that a slab, or a batch, holds at once.
 _VALUES = 1 << 24
-#: Sites read around a slab; the kernels' tiles have narrower margins than this.
-_MARGIN = 16
+#: The most pixels of a result that is held in memory.
+_MOST_LABELS = 1 << 34
 
 Window = tuple[Shape, Shape]
 
@@ -33,38 +47,29 @@ def slab_shape(shape: Shape, values_per_site: int, multiple: Shape) -> Shape:
     return tuple(sides())
 
 
-def boxes(shape: Shape, size: Shape) -> list[Box]:
-    """Boxes of `size` that cover `shape`, in raster order."""
-    spans = [
-        [slice(at, min(at + side, n)) for at in range(0, n, side)]
-        for n, side in zip(shape, size, strict=True)
-    ]
-    return list(itertools.product(*spans))
+def tile_multiple(shape: Shape, features: Features) -> Shape:
+    """Slabs of whole multiples of this many sites keep the kernels' tiles on one grid.
+
+    Large blocks give that up, since such slabs would hold too many pixels.
+    """
+    if shape[0] > 1:
+        return (min(32, max(1, 128 // features.block[-1])),) * 3
+    return (1, *[min(128, 1024 // features.block[-1])] * 2)
 
 
-def grow(box: Box, margin: int, shape: Shape) -> Box:
-    return tuple(
-        slice(max(0, span.start - margin), min(n, span.stop + margin))
-        for span, n in zip(box, shape, strict=True)
-    )
+def context_margin(shape: Shape, features: Features) -> int:
+    """The sites that are read on each side of a slab: wider than the margins of kernels' tiles."""
+    sites, pixels = (8, 16) if shape[0] > 1 else (16, 256)
+    return min(sites, max(sites // 4, pixels // features.block[-1])) + features.reach
 
 
-def within(box: Box, outer: Box) -> Box:
-    """`box`, counted from the start of `outer`."""
-    return tuple(
-        slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True)
-    )
-
-
-def in_pixels(box: Box, block: Shape, shape: Shape) -> Box:
-    return tuple(
-        slice(span.start * side, min(n, span.stop * side))
-        for span, side, n in zip(box, block, shape, strict=True)
-    )
-
-
-def extents(box: Box) -> Shape:
-    return tuple(span.stop - span.start for span in box)
+def check_result_size(shape: Shape, name: str) -> None:
+    """Refuse an image whose labels would be too many to hold."""
+    if math.prod(shape) > _MOST_LABELS:
+        raise ValueError(
+            f"{name} has {math.prod(shape):,} pixels, past the limit of {_MOST_LABELS:,} for "
+            "labels in memory; pass it as a Dask array, or give the segment command a tiled TIFF"
+        )
 
 
 @dataclass(frozen=True)
@@ -83,20 +88,20 @@ class Slab:
         return tuple(span.start for span in within(self.core, self.context)), extents(self.core)
 
 
+def _wanted(image: Image, features: Features) -> Box:
+    """The sites that are to be labelled."""
+    return in_blocks(image.region or whole(image.shape), features.block)
+
+
 def _slabs(index: int, image: Image, features: Features, per_site: int) -> Iterator[Slab]:
-    shape = features.site_shape(image.shape)
+    shape, wanted = features.site_shape(image.shape), _wanted(image, features)
     per_site += image.channels * math.prod(features.block)
-    # The kernels' tiles then fall on one grid, whichever slab they are in.
-    multiple = (32, 32, 32) if shape[0] > 1 else (1, 128, 128)
-    cores = boxes(shape, slab_shape(shape, per_site, multiple))
-    for done, core in enumerate(cores):
-        if len(cores) > 1:
-            _progress.report("labelling", done, len(cores))
-        context = grow(core, (_MARGIN // 2 if shape[0] > 1 else _MARGIN) + features.reach, shape)
+    size = slab_shape(extents(wanted), per_site, tile_multiple(shape, features))
+    for box in _progress.each(boxes(extents(wanted), size), "labelling"):
+        core = outside(box, wanted)
+        context = grow(core, context_margin(shape, features), shape)
         pixels = image.read(in_pixels(context, features.block, image.shape))
         yield Slab(index, image, core, context, pixels)
-    if len(cores) > 1:
-        _progress.report("labelling", len(cores), len(cores))
 
 
 def map_slabs(
@@ -111,9 +116,10 @@ def map_slabs(
 
     `compute` returns an array (depth, rows, cols, ...) for each slab's core, with an entry for
     each site or for each pixel. Pixels with no data are then set to `missing`, unless it is None.
+    Of an image with a `region`, only that is returned.
     """
     results: dict[int, Array] = {}
-    originals: list[tuple[Shape, Array | None]] = []
+    originals: list[tuple[int, Box, Box, Array | None]] = []
     batch: list[Slab] = []
     size = 0
 
@@ -126,17 +132,25 @@ def map_slabs(
                 inner = within(box, in_pixels(slab.context, features.block, shape))
                 if (present := slab.pixels.crop(inner).present()) is not None:
                     values[~present] = missing
-            if extents(box) == shape:
+            covered = in_pixels(_wanted(slab.image, features), features.block, shape)
+            if box == covered:
                 results[slab.index] = values
                 continue
             if slab.index not in results:
-                results[slab.index] = np.empty(shape + values.shape[3:], values.dtype)
-            results[slab.index][box] = values
+                results[slab.index] = np.empty(extents(covered) + values.shape[3:], values.dtype)
+            results[slab.index][within(box, covered)] = values
         batch.clear()
 
     for index, image in enumerate(images):
+        region = image.region or whole(image.shape)
+        check_result_size(extents(region), image.name)
         prepared = features.prepare(image)
-        originals.append((image.user_shape, None if prepared is image else image.read().present()))
+        if prepared is image:
+            covered = in_pixels(_wanted(image, features), features.block, image.shape)
+            originals.append((len(image.user_shape), covered, region, None))
+        else:
+            present = image.read().present()
+            originals.append((len(image.user_shape), whole(image.shape), region, present))
         for slab in _slabs(index, prepared, features, values_per_site):
             batch.append(slab)
             size += slab.pixels.values.size + math.prod(extents(slab.core)) * values_per_site
@@ -144,9 +158,9 @@ def map_slabs(
                 flush()
                 size = 0
     flush()
-    for index, (shape, present) in enumerate(originals):
-        values = features.expand(results[index], (1, *shape)[-3:])
+    for index, (axes, covered, region, present) in enumerate(originals):
+        values = features.expand(results[index], extents(covered))
         if missing is not None and present is not None:
             values[~present] = missing
-        results[index] = values.reshape(shape + values.shape[3:])
+        results[index] = values[within(region, covered)][(0,) * (3 - axes)]
     return [results[index] for index in range(len(originals))]

@@ -1,12 +1,13 @@
 """The dependency-tree estimator (Jiten and Merialdo), and `segment`, which runs it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks, _native, _shading, _storage, _threads
+from . import _checks, _native, _shading, _storage
 from ._emissions import FAMILIES
 from ._encoder import Encoder, Sample
 from ._features import FeaturesLike
@@ -136,8 +137,9 @@ class TreeHMM(HMM[TreeTransitions]):
 
         A missing pixel has the probabilities that its surroundings imply.
         """
-        opened = self._open(images, mask)
-        return opened.like_input(self._infer(opened, lambda slab, sites, labels, chances: chances))
+        opened, like = self._open(images, mask), np.empty(self.n_states_, np.float32)
+        work = partial(type(self)._infer, read=lambda slab, sites, labels, chances: chances)
+        return opened.like_input(self._lazily(opened, work, like))
 
     def restore(self, image: ImageLike, *, mask: ImageLike | None = None) -> Any:
         """The posterior mean image, as floats in the image's units, with missing sites filled."""
@@ -159,7 +161,9 @@ class TreeHMM(HMM[TreeTransitions]):
             return model.encoder.scaling.to_user(expected).astype(dtype)
 
         opened = self._open(image, mask)
-        return opened.like_input([self._with_user_axes(part) for part in self._infer(opened, mean)])
+        like = np.empty(model.colours.shape[1], dtype)
+        parts = self._lazily(opened, partial(type(self)._infer, read=mean), like)
+        return opened.like_input([self._with_user_axes(part) for part in parts])
 
     @property
     def transitions_(self) -> Floats:
@@ -254,15 +258,25 @@ class TreeHMM(HMM[TreeTransitions]):
         learner = self._learner(encoder, sample, parameters, 0)
         return learner.sheet.split(learner.label(parameters))
 
+    def _looked_over(self, image: Image) -> Image:
+        self._field(super()._looked_over(image))
+        return image
+
     def _field(self, image: Image) -> Floats | None:
         """This image's own light, if the model has shading."""
         model = self._model
         emissions = shaded(model.parameters)
         if emissions is None or emissions.fields is None:
             return None
+        no_light = np.zeros(emissions.fields.shape[1])
+        key = ("field", emissions.fields.tobytes())
+        return image.remember(key, lambda: self._estimate_field(image, no_light))
+
+    def _estimate_field(self, image: Image, default: Floats) -> Floats:
+        model = self._model
         patches = take_patches(image, model.encoder.features, _SAMPLE_SITES, model.seed)
         if not patches:
-            return np.zeros(emissions.fields.shape[1])
+            return default
         sites = model.encoder.scaling.apply([patch.features for patch in patches])
         sample = Sample(patches, [0] * len(patches), sites)
         return self._learner(model.encoder, sample, model.parameters, model.seed).light(
@@ -283,14 +297,11 @@ class TreeHMM(HMM[TreeTransitions]):
         """What `read` makes of each image's probabilities, or with None its labels."""
         forest, emissions = self._forest(), self._model.parameters.emissions.native
         features = self._model.encoder.features
-        fields: dict[int, Floats | None] = {}
 
         def compute(slabs: list[Slab], encoded: list[Sites]) -> list[Array]:
             for at, slab in enumerate(slabs):
-                if slab.index not in fields:
-                    fields[slab.index] = self._field(slab.image)
                 encoded[at] = _shading.with_field(
-                    encoded[at], fields[slab.index], slab.image.shape, slab.context
+                    encoded[at], self._field(slab.image), slab.image.shape, slab.context
                 )
             if isinstance(features, TextureFeatures):
                 results = features.label_slabs(
@@ -308,10 +319,9 @@ class TreeHMM(HMM[TreeTransitions]):
                 for slab, sites, result in zip(slabs, encoded, results, strict=True)
             ]
 
-        with _threads.limit(self.n_jobs):
-            if read is None:
-                return self._map(images, compute, missing=-1)
-            return self._map(images, compute, missing=None, values_per_site=self.n_states_)
+        if read is None:
+            return self._map(images, compute, missing=-1)
+        return self._map(images, compute, missing=None, values_per_site=self.n_states_)
 
     def _predict(self, images: Images) -> list[Array]:
         return self._infer(images, None)

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::projection::Projector;
 use super::{Features, Projection, features};
 use crate::error::{check_positive, check_shape, check_values};
-use crate::runtime::filled;
+use crate::runtime::{filled, reserve, resize};
 use crate::{Result, Runtime, Shape};
 
 /// A type in which pixels are stored.
@@ -37,6 +37,7 @@ impl<T: Pixel> Pixels<'_, T> {
     pub(super) fn read_row(&self, slice: usize, row: usize, out: &mut Vec<f64>) -> Result<()> {
         let values = self.values.slice(s![slice, row, .., ..]);
         out.clear();
+        reserve(out, values.len())?;
         match values.as_slice() {
             Some(values) => out.extend(values.iter().map(|&value| value.into())),
             None => values.iter().for_each(|&value| out.push(value.into())),
@@ -79,7 +80,10 @@ impl Scaling {
         const ROUND: f64 = 6_755_399_441_055_744.0;
         let (shape @ [_, rows, cols], channels) = pixels.checked_shape()?;
         let along_row = |name, values: Array1<f64>| {
-            check_shape(name, values.shape(), &[channels]).map(|()| values.to_vec().repeat(cols))
+            check_shape(name, values.shape(), &[channels])?;
+            let (mut row, values) = (filled(0.0, cols * channels)?, values.to_vec());
+            row.chunks_exact_mut(channels).for_each(|site| site.copy_from_slice(&values));
+            Ok(row)
         };
         let offset = along_row("offset", self.offset.clone())?;
         let per_step = along_row("step", 1.0 / &self.step)?;
@@ -92,7 +96,7 @@ impl Scaling {
                          (line, out): (usize, &mut [f32])| {
             pixels.read_row(line / rows, line % rows, row)?;
             let len = row.len();
-            full.resize(if projector.is_some() { len } else { 0 }, 0.0);
+            resize(full, 0.0, if projector.is_some() { len } else { 0 })?;
             let target = if projector.is_some() { &mut full[..len] } else { &mut out[..len] };
             let (offset, per_step, unit) = (&offset[..len], &per_step[..len], &unit[..len]);
             for at in 0..len {

@@ -43,7 +43,7 @@ pub fn survey<T: Pixel>(runtime: &Runtime, pixels: Pixels<T>, tile: Shape) -> Re
             index * tile[axis]..end.min((index + 1) * tile[axis])
         };
         let (mut upper, mut lower) = (Vec::new(), Vec::new());
-        let (mut lows, mut highs) = (vec![f64::NAN; len], vec![f64::NAN; len]);
+        let (mut lows, mut highs) = (filled(f64::NAN, len)?, filled(f64::NAN, len)?);
         let mut count = |row: &[f64]| {
             let is_whole = !row.iter().fold(false, |found, value| found | value.is_nan());
             for (count, part) in counts.iter_mut().zip(row.chunks(tile[2] * channels)) {
@@ -63,7 +63,7 @@ pub fn survey<T: Pixel>(runtime: &Runtime, pixels: Pixels<T>, tile: Shape) -> Re
                     pixels.read_row(slice, row + 1, &mut lower)?;
                     count(&lower);
                 } else {
-                    lower.clone_from(&upper);
+                    pixels.read_row(slice, row, &mut lower)?;
                 }
                 let next = if cols > 1 { channels } else { 0 };
                 let size = len - next;

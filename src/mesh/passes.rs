@@ -180,7 +180,12 @@ pub fn decode(
         window.check_inside(sites)?;
         let [_, rows, cols] = window.shape;
         // A thin image gets long tiles, so that every tile is worth a task.
-        let tile = [1, TILE * TILE / cols.min(TILE), TILE * TILE / rows.min(TILE)];
+        // The last sliver of a large image is not one.
+        let across = |axis: usize| match sites.shape[axis] {
+            extent if extent == window.shape[axis] => extent.min(TILE),
+            _ => TILE,
+        };
+        let tile = [1, TILE * TILE / across(2), TILE * TILE / across(1)];
         let tile = if plan.tiled { tile } else { window.shape };
         tiles.extend(window.tiles(tile).map(|tile| (image, tile.clip(*window))));
         let ambiguity = filled(0.0, if plan.ambiguity { rows * cols } else { 0 })?;

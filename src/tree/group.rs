@@ -9,7 +9,7 @@ use super::parents::Links;
 use super::{Forest, Scene};
 use crate::emissions::Emissions;
 use crate::grid::volume;
-use crate::runtime::resize;
+use crate::runtime::{filled, resize};
 use crate::simd::{LANES, Lanes, or_zero, presence, splat};
 use crate::{MISSING, Random, Result, Runtime, Shape, Window};
 
@@ -98,7 +98,7 @@ impl Group {
         for tree in trees.first..trees.first + trees.count {
             runtime.check()?;
             let random = trees.random.branch(tree);
-            self.tree.draw(trees.shape, trees.margin, trees.period, tree % 8, random);
+            self.tree.draw(trees.shape, trees.margin, trees.period, tree % 8, random)?;
             forest.sweep(
                 simd,
                 &self.tree,
@@ -140,8 +140,8 @@ impl Group {
 
     /// The most probable state at each site, or -1.
     #[simd]
-    pub fn labels<S: Simd>(&self, simd: S, states: usize) -> Vec<Lanes> {
-        let mut labels = vec![Lanes::ZERO; self.present.len()];
+    pub fn labels<S: Simd>(&self, simd: S, states: usize) -> Result<Vec<Lanes>> {
+        let mut labels = filled(Lanes::ZERO, self.present.len())?;
         for ((label, site), present) in
             labels.iter_mut().zip(self.mean.chunks_exact(states)).zip(&self.present)
         {
@@ -152,7 +152,7 @@ impl Group {
             }
             label.store(present.load(simd).simd_gt(0.0).select(best, splat(simd, MISSING.into())));
         }
-        labels
+        Ok(labels)
     }
 }
 

@@ -3,7 +3,7 @@
 use ndarray::Array3;
 
 use crate::grid::{shaped, strides, volume};
-use crate::runtime::filled;
+use crate::runtime::{filled, reserve};
 use crate::{Random, Result, Shape};
 
 /// The axis along which the site `at` hangs from its predecessor: a fair choice among the axes
@@ -60,7 +60,7 @@ impl Links {
         period: Shape,
         corner: usize,
         random: Random,
-    ) {
+    ) -> Result<()> {
         let flipped: [bool; 3] = std::array::from_fn(|axis| corner >> (2 - axis) & 1 == 1);
         let strides = strides(shape);
         let order = |axis: usize| -> Vec<(usize, usize)> {
@@ -75,7 +75,7 @@ impl Links {
         let tables: [u32; 3] = std::array::from_fn(|a| a as u32 + if flipped[a] { 3 } else { 0 });
         self.root = slices[0].0 + rows[0].0 + cols[0].0;
         self.links.clear();
-        self.links.reserve(volume(shape));
+        reserve(&mut self.links, volume(shape))?;
         for (z, slice) in slices.iter().enumerate() {
             for (y, row) in rows.iter().enumerate() {
                 let skip_root = usize::from(z + y == 0);
@@ -87,5 +87,6 @@ impl Links {
                 }));
             }
         }
+        Ok(())
     }
 }

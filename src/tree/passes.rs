@@ -19,10 +19,17 @@ use crate::{Label, Labels, MISSING, Random, Result, Runtime, Shape, Sites, Windo
 /// The most sites on which the last step's few weights are fitted.
 const EXAMPLES: usize = 6000;
 
-/// The tile and the margin around it in which a grid of `shape` is labelled.
-fn tile_shape(shape: Shape) -> (Shape, Shape) {
-    let (side, margin) = if shape[0] > 1 { (32, 5) } else { (64, 12) };
-    let is_split = shape.map(|extent| extent > side + 2 * margin);
+/// The most bytes that the tiles being labelled take together, however many threads there are.
+const TILE_BYTES: usize = 1 << 29;
+
+/// The tile and the margin around it in which a scene is labelled.
+fn tile_shape(scene: &Scene, states: usize) -> (Shape, Shape) {
+    let shape = scene.sites.shape;
+    let volume_side = if states > 48 { 16 } else { 32 };
+    let (side, margin) = if shape[0] > 1 { (volume_side, 5) } else { (64, 12) };
+    // The last sliver of a large image gets the same tiles as the rest.
+    let is_split: [bool; 3] =
+        std::array::from_fn(|a| shape[a] > side + 2 * margin || scene.window.shape[a] < shape[a]);
     let tile = std::array::from_fn(|axis| if is_split[axis] { side } else { shape[axis] });
     (tile, is_split.map(|is_split| if is_split { margin } else { 0 }))
 }
@@ -180,7 +187,7 @@ impl Forest {
         let (mut tiles, mut outputs) = (Vec::new(), Vec::new());
         for (index, scene) in scenes.iter().enumerate() {
             scene.check(self, emissions, &scenes[0])?;
-            let (tile, margin) = tile_shape(scene.sites.shape);
+            let (tile, margin) = tile_shape(scene, n);
             tiles.extend(scene.window.tiles(tile).map(|tile| (index, tile, margin)));
             let sites = volume(scene.window.shape);
             let probabilities = filled(0.0, if keep_probabilities { sites * n } else { 0 })?;
@@ -191,7 +198,7 @@ impl Forest {
         tiles.sort_by_key(layout);
         let alike = tiles.chunk_by(|a, b| layout(a) == layout(b));
         let groups: Vec<_> = alike.flat_map(|tiles| tiles.chunks(LANES)).collect();
-        groups.par_iter().try_for_each_init(Group::default, |group, tiles| {
+        let label = |group: &mut Group, tiles: &[(usize, Window, Shape)]| {
             let (_, first, margin) = tiles[0];
             let shape = first.grow(margin).shape;
             let plan = Trees { shape, margin, period: first.shape, first: 0, count: trees, random };
@@ -203,7 +210,7 @@ impl Forest {
                 if let Some(context) = &self.context {
                     group.weigh_context(simd, context, plan)?;
                 }
-                Ok(group.labels(simd, n))
+                group.labels(simd, n)
             })?;
             for (lane, &(index, tile, _)) in tiles.iter().enumerate() {
                 let target = scenes[index].window;
@@ -216,6 +223,16 @@ impl Forest {
                 }
             }
             Ok(())
+        };
+        // Each worker keeps one set of buffers, and takes the next group until none is left.
+        let largest = tiles.iter().map(|(_, tile, margin)| volume(tile.grow(*margin).shape)).max();
+        let bytes = largest.unwrap_or(1) * (4 * n + emissions.columns() + 4) * size_of::<Lanes>();
+        let workers = (TILE_BYTES / bytes).clamp(1, rayon::current_num_threads());
+        let queue = Mutex::new(groups.into_iter());
+        let next = || queue.lock().expect("no holder panics").next();
+        (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| {
+            let mut group = Group::default();
+            std::iter::from_fn(next).try_for_each(|tiles| label(&mut group, tiles))
         })?;
         let finish = |(output, scene): (Mutex<_>, &Scene)| {
             let ((labels, probabilities), shape) =

@@ -1,8 +1,9 @@
 """A first look at every image, so that a bad one is reported before a model is trained."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from .. import _files
 from .._files import Format, Raster
+from .._image import check_channels
 from .inputs import Source
 from .report import Report
 
@@ -43,18 +45,30 @@ class Item:
     def read(self) -> Raster:
         """The image as the model sees it."""
         raster = self.kept or self.source.read()
-        planes = raster.planes
-        if planes.shape[-1] < self.channels:
-            planes = planes.repeat(self.channels, axis=-1)
-        values = planes if self.has_channels else planes[..., 0]
+        values = _files.pointwise(self._as_seen, len(self.shape), raster.planes)
         return replace(raster, values=values, has_channels=self.has_channels)
 
-    def masked(self, raster: Raster) -> Raster:
+    def _as_seen(self, planes: NDArray[Any]) -> NDArray[Any]:
+        if planes.shape[-1] < self.channels:
+            planes = planes.repeat(self.channels, axis=-1)
+        return planes if self.has_channels else planes[..., 0]
+
+    def masked(self, raster: Raster, *, defer: bool = True) -> Raster:
         """What `read` gave, with the pixels outside `--mask` missing."""
-        if self.mask_path is None:
-            return raster
-        outside = ~_files.read_mask(self.mask_path, like=raster)
-        return replace(raster, values=_files.masked_where(outside, raster.values))
+        return _masked(raster, self.mask_path, defer=defer and self.source.defer)
+
+
+def _masked(raster: Raster, mask: Path | None, *, defer: bool) -> Raster:
+    if mask is None:
+        return raster
+    inside = _files.read_mask(mask, like=raster, defer=defer)
+    values = _files.pointwise(
+        lambda part, keep: _files.masked_where(~keep, part),
+        len(raster.shape),
+        raster.values,
+        inside,
+    )
+    return replace(raster, values=values)
 
 
 @dataclass(frozen=True)
@@ -72,13 +86,13 @@ class OnDemand:
         return self.item.has_channels
 
     @property
-    def values(self) -> NDArray[Any]:
+    def values(self) -> Any:
         return self.item.masked(self.item.read()).values
 
 
 def survey(sources: Sequence[Source], mask: Path | None, report: Report) -> list[Item]:
     """The images that can be read; the others are reported."""
-    if mask is not None and not _files.read_mask(mask).any():
+    if mask is not None and not _has_any(_files.read_mask(mask, defer=True)):
         raise ValueError(f"{mask} is zero everywhere; a mask is not zero at the pixels to use")
     items = []
     for source in report.each(sources, "reading"):
@@ -87,16 +101,28 @@ def survey(sources: Sequence[Source], mask: Path | None, report: Report) -> list
     return items
 
 
+def _has_any(mask: Any) -> bool:
+    return any(mask[window].any() for window in _files.windows_of(mask, mask.ndim))
+
+
+def _peaks(planes: Any) -> Iterator[float]:
+    """The largest magnitude of a valid value, in each window that has one."""
+    for window in _files.windows_of(planes, planes.ndim - 1):
+        part = planes[window]
+        values, valid = np.ma.getdata(part), ~np.ma.getmask(part)
+        if values.dtype.kind == "f":
+            valid = valid & ~np.isnan(values)
+        if valid.any():
+            ends = (values.min(where=valid, initial=0), values.max(where=valid, initial=0))
+            yield max(abs(float(end)) for end in ends)
+
+
 def _examine(source: Source, mask: Path | None, *, keep: bool) -> Item:
     raster = source.read()
-    values = np.ma.getdata(raster.planes)
-    valid = ~np.ma.getmask(raster.planes)
-    if values.dtype.kind == "f":
-        valid = valid & ~np.isnan(values)
-    if mask is not None:
-        valid = valid & _files.read_mask(mask, like=raster)[..., np.newaxis]
-    extremes = (values.min(where=valid, initial=0), values.max(where=valid, initial=0))
-    peak = max(abs(float(extreme)) for extreme in extremes)
+    check_channels(raster.planes.shape[-1], source.name)
+    planes = _masked(raster, mask, defer=source.defer).planes
+    # A lone image is compared with no other, so it is enough to know that it is not empty.
+    peak = max(islice(_peaks(planes), 1 if keep else None), default=None)
     if peak == np.inf:
         raise ValueError("it holds infinite values; replace them with NaN to leave them out")
     placed_in = None
@@ -107,9 +133,9 @@ def _examine(source: Source, mask: Path | None, *, keep: bool) -> Item:
     return Item(
         source=source,
         shape=raster.shape,
-        channels=values.shape[-1],
-        dtype=values.dtype.newbyteorder("="),
-        peak=peak if valid.any() else None,
+        channels=planes.shape[-1],
+        dtype=planes.dtype.newbyteorder("="),
+        peak=peak,
         placed_in=placed_in,
         mask_path=mask,
         kept=raster if keep else None,

@@ -77,6 +77,8 @@ class Source:
 
     paths: tuple[Path, ...]
     channel_axis: int | str | None = "auto"
+    defer: bool = False
+    """Whether the values of a large file may stay on disk."""
 
     @property
     def name(self) -> str:
@@ -95,7 +97,10 @@ class Source:
 
     def read(self) -> Raster:
         """The image, with its channels last."""
-        bands = [_with_channel_axis(_files.read(path), self.channel_axis) for path in self.paths]
+        bands = [
+            _with_channel_axis(_files.read(path, defer=self.defer), self.channel_axis)
+            for path in self.paths
+        ]
         return bands[0] if len(bands) == 1 else _files.stack(bands)
 
 
@@ -127,7 +132,7 @@ def _reinterpreted(raster: Raster, axis: int | str | None) -> Raster:
     if isinstance(axis, int) and not raster.has_channels:
         return _channels_from(raster, axis)
     if axis is None and raster.has_channels:
-        slices = np.moveaxis(raster.values, -1, 0)
+        slices = np.moveaxis(_files.in_memory(raster.values), -1, 0)
         return replace(raster, values=slices, has_channels=False, spacing=None, unit=None)
     return raster
 

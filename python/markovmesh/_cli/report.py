@@ -10,12 +10,11 @@ from typing import Any, TypeVar
 import click
 from tqdm import tqdm
 
-from .._progress import reporting
+from .._progress import Bar, reporting
 
 T = TypeVar("T")
 
 BAD_INPUT = (ValueError, TypeError, OSError, ImportError, MemoryError)
-_SECONDS_BEFORE_A_BAR = 0.3
 
 
 class Report:
@@ -25,8 +24,7 @@ class Report:
         self._as_json = as_json
         self._quiet = quiet
         self._hides_bars = quiet or not sys.stderr.isatty()
-        self._bar: tqdm[Any] | None = None
-        self._stage = ""
+        self._bar = Bar(hidden=self._hides_bars)
         self.record: dict[str, Any] = {"results": [], "skipped": [], "warnings": [], "errors": []}
 
     def result(self, line: str, details: dict[str, Any]) -> None:
@@ -63,11 +61,11 @@ class Report:
         except BAD_INPUT as error:
             self.error(_describe(error), name)
         finally:
-            self._close_bar()
+            self._bar.close()
 
     def each(self, items: Sequence[T], stage: str) -> Iterator[T]:
         """The items, with a progress bar if there are several."""
-        self._close_bar()
+        self._bar.close()
         hidden = self._hides_bars or len(items) < 2
         with tqdm(desc=stage, total=len(items), leave=False, disable=hidden) as bar:
             for item in items:
@@ -76,28 +74,12 @@ class Report:
 
     def progress(self, stage: str, done: int, total: int) -> None:
         """Show how far the library's own work has come."""
-        if self._bar is None or stage != self._stage:
-            self._close_bar()
-            self._stage = stage
-            self._bar = tqdm(
-                desc=stage,
-                total=total,
-                leave=False,
-                delay=_SECONDS_BEFORE_A_BAR,
-                disable=self._hides_bars,
-            )
-        self._bar.total = total
-        self._bar.update(done - self._bar.n)
-
-    def _close_bar(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None
+        self._bar(stage, done, total)
 
     def _print(self, text: str, *, err: bool = True) -> None:
         # A file's name may hold line breaks, terminal codes, or bytes that are not text.
         line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-        self._close_bar()
+        self._bar.close()
         with tqdm.external_write_mode():
             click.echo(line, err=err)
 

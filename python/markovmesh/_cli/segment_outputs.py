@@ -39,6 +39,9 @@ class Product(StrEnum):
 
 Destinations = dict[Product, Path]
 
+#: What is made with the whole image in memory.
+PICTURES = frozenset(Product) - {Product.LABELS, Product.MODEL}
+
 _FORMATS = {
     Product.LABELS: _files.LABEL_FORMATS,
     Product.MEAN_COLOUR: _files.IMAGE_FORMATS,
@@ -71,6 +74,9 @@ def plan(
             if product in _FORMATS:
                 _files.checked_format(path, _FORMATS[product], product.option)
                 _files.check_holds_shape(path, item.shape)
+            if product in PICTURES:
+                pixel = item.channels * item.dtype.itemsize
+                _files.check_size(item.shape, pixel, f"leave out {product.option}")
             destinations[item][product] = path
     return destinations
 

@@ -6,14 +6,17 @@ Importing this package loads only NumPy; each decoder is imported where it is us
 from ._atomic import atomic_write
 from ._colours import label_colours
 from ._formats import Format, format_of, split_name
+from ._limits import check_size
 from ._raster import Raster, StrPath, check_aligned, looks_like_channels, masked_where, stack
 from ._read import from_pillow, is_own_output, read, read_image, read_labels, read_mask
+from ._windowed import Windowed, in_memory, is_deferred, pointwise, windows_of
 from ._write import (
     IMAGE_FORMATS,
     LABEL_FORMATS,
     can_hold,
     check_holds_shape,
     checked_format,
+    write_checked_labels,
     write_image,
     write_labels,
 )
@@ -24,23 +27,30 @@ __all__ = [
     "Format",
     "Raster",
     "StrPath",
+    "Windowed",
     "atomic_write",
     "can_hold",
     "check_aligned",
     "check_holds_shape",
+    "check_size",
     "checked_format",
     "format_of",
     "from_pillow",
+    "in_memory",
+    "is_deferred",
     "is_own_output",
     "label_colours",
     "looks_like_channels",
     "masked_where",
+    "pointwise",
     "read",
     "read_image",
     "read_labels",
     "read_mask",
     "split_name",
     "stack",
+    "windows_of",
+    "write_checked_labels",
     "write_image",
     "write_labels",
 ]

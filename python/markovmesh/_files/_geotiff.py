@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,12 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _threads
+from .._boxes import extents
 from .._extras import import_extra
+from .._types import Box
 from ._formats import SIGNATURE
-from ._limits import check_size
+from ._limits import check_size, is_left_on_disk
 from ._raster import Raster, masked_where
 from ._stored import Stored
+from ._windowed import Windowed, in_memory, windows_of
 
+_CACHE_BYTES = 2**26
 _UNIT_SYMBOLS = {"metre": "m", "meter": "m", "foot": "ft", "US survey foot": "ftUS"}
 
 
@@ -26,7 +32,11 @@ def _rasterio() -> ModuleType:
 @contextmanager
 def _opened(path: Path, mode: str, **profile: Any) -> Iterator[Any]:
     rasterio = _rasterio()
-    with warnings.catch_warnings(), rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True):
+    settings = {"GDAL_TIFF_INTERNAL_MASK": True, "GDAL_NUM_THREADS": _threads.count() or "ALL_CPUS"}
+    if mode == "w":
+        # Written tiles wait in the cache, which would otherwise take a share of all memory.
+        settings["GDAL_CACHEMAX"] = _CACHE_BYTES
+    with warnings.catch_warnings(), rasterio.Env(**settings):
         # A scene placed by control points has no transform, and alpha is applied here.
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         warnings.simplefilter("ignore", rasterio.errors.NodataShadowWarning)
@@ -34,19 +44,23 @@ def _opened(path: Path, mode: str, **profile: Any) -> Iterator[Any]:
             yield dataset
 
 
-def decode(path: Path) -> Stored:
+def decode(path: Path, *, defer: bool = False) -> Stored:
     """Read all bands but alpha, masked by no-data, by alpha and by the internal mask."""
     with _opened(path, "r") as dataset:
-        check_size(dataset.shape, dataset.count * np.dtype(dataset.dtypes[0]).itemsize)
         roles = dict(zip(dataset.indexes, dataset.colorinterp, strict=True))
-        alphas = [band for band, role in roles.items() if role.name == "alpha"]
-        bands = [band for band in roles if band not in alphas]
-        planes = _read_bands(dataset, bands)
-        for band in alphas:
-            planes = masked_where(dataset.read(band) == 0, planes)
+        bands = [band for band, role in roles.items() if role.name != "alpha"]
+        dtype, block = np.dtype(dataset.dtypes[0]), dataset.block_shapes[0]
+        pixel, channels = dataset.count * dtype.itemsize, (len(bands),) * (len(bands) > 1)
+        read = partial(_read_window, path.absolute(), bands)
+        values: Any = Windowed(dataset.shape + channels, dtype, read, block + channels)
+        if defer and is_left_on_disk(dataset.shape, pixel, is_tiled=block[1] < dataset.width):
+            check_size(block, pixel, "save it with smaller tiles")
+        else:
+            check_size(dataset.shape, pixel)
+            values = in_memory(values)
         spacing, unit = _pixel_size(dataset)
         raster = Raster(
-            planes if len(bands) > 1 else planes[..., 0],
+            values,
             has_channels=len(bands) > 1,
             spacing=spacing,
             unit=unit,
@@ -59,14 +73,25 @@ def decode(path: Path) -> Stored:
         return Stored(raster, palette=palette)
 
 
-def _read_bands(dataset: Any, bands: list[int]) -> NDArray[Any]:
-    values = np.empty((*dataset.shape, len(bands)), dataset.dtypes[0])
-    dataset.read(bands, out=np.moveaxis(values, -1, 0))
-    missing = np.moveaxis(dataset.read_masks(bands), 0, -1) == 0
-    if dataset.nodata is not None:
-        # GDAL's mask leaves the no-data value out when the file also has an internal mask.
-        missing |= values == np.float64(dataset.nodata)
-    return masked_where(missing, values)
+def _read_window(path: Path, bands: list[int], box: Box) -> NDArray[Any]:
+    # Opening the file each time empties GDAL's cache, and suits any thread or process.
+    with _opened(path, "r") as dataset:
+        window = _as_window(box)
+        values = np.empty((*extents(box), len(bands)), dataset.dtypes[0])
+        dataset.read(bands, out=np.moveaxis(values, -1, 0), window=window)
+        if any(flag.name != "all_valid" for flags in dataset.mask_flag_enums for flag in flags):
+            missing = np.moveaxis(dataset.read_masks(bands, window=window), 0, -1) == 0
+            if dataset.nodata is not None:
+                # GDAL's mask leaves the no-data value out when the file also has an internal mask.
+                missing |= values == np.float64(dataset.nodata)
+            values = masked_where(missing, values)
+        for alpha in set(dataset.indexes) - set(bands):
+            values = masked_where(dataset.read(alpha, window=window) == 0, values)
+    return values if len(bands) > 1 else values[..., 0]
+
+
+def _as_window(box: Box) -> Any:
+    return _rasterio().windows.Window.from_slices(*box)
 
 
 def _georeference(dataset: Any) -> dict[str, Any]:
@@ -119,6 +144,8 @@ def write(
         dataset.update_tags(TIFFTAG_SOFTWARE=SIGNATURE)
         if palette is not None:
             dataset.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
-        dataset.write(np.moveaxis(np.ma.filled(planes, np.nan if is_float else 0), -1, 0))
+        for box in windows_of(planes, 2):
+            values = np.ma.filled(planes[box], np.nan if is_float else 0)
+            dataset.write(np.moveaxis(values, -1, 0), window=_as_window(box))
         if np.ma.is_masked(planes) and not is_float:
             dataset.write_mask(~np.ma.getmaskarray(planes).all(axis=-1))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._limits import describe_shape
+from ._windowed import pointwise
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -21,8 +22,11 @@ MOST_COLOUR_CHANNELS = 4
 class Raster:
     """Pixel values and their meaning."""
 
-    values: NDArray[Any]
-    """Shaped ([depth,] rows, cols[, channels]); a masked array if any value is no-data."""
+    values: Any
+    """Shaped ([depth,] rows, cols[, channels]); a masked array if any value is no-data.
+
+    Only if it was read with `defer` may it be `Windowed` or memory-mapped.
+    """
     has_channels: bool | None
     """Whether the last axis is channels; None if the file does not say."""
     name: str = "image"
@@ -37,16 +41,18 @@ class Raster:
     @property
     def shape(self) -> tuple[int, ...]:
         """The spatial axes alone, which is the shape of the image's labels."""
-        shape = self.values.shape
+        shape: tuple[int, ...] = self.values.shape
         has_channels = (
             looks_like_channels(shape) if self.has_channels is None else self.has_channels
         )
         return shape[:-1] if has_channels else shape
 
     @property
-    def planes(self) -> NDArray[Any]:
+    def planes(self) -> Any:
         """The values with a channel axis, even if there is only one channel."""
-        return self.values.reshape(*self.shape, -1)
+        if self.values.ndim > len(self.shape):
+            return self.values
+        return pointwise(lambda values: values[..., np.newaxis], len(self.shape), self.values)
 
 
 def looks_like_channels(shape: tuple[int, ...]) -> bool:
@@ -101,6 +107,12 @@ def stack(bands: Sequence[Raster]) -> Raster:
     """One image whose channels are those of all `bands`, placed where the first one is."""
     for band in bands[1:]:
         check_aligned(band, bands[0])
-    values = np.concatenate([np.ma.getdata(band.planes) for band in bands], axis=-1)
-    missing = np.concatenate([np.ma.getmaskarray(band.planes) for band in bands], axis=-1)
-    return replace(bands[0], values=masked_where(missing, values), has_channels=True)
+    values = pointwise(_joined, len(bands[0].shape), *(band.planes for band in bands))
+    return replace(bands[0], values=values, has_channels=True)
+
+
+def _joined(*planes: NDArray[Any]) -> NDArray[Any]:
+    values = np.concatenate([np.ma.getdata(part) for part in planes], axis=-1)
+    if not any(map(np.ma.is_masked, planes)):
+        return values
+    return masked_where(np.concatenate(list(map(np.ma.getmaskarray, planes)), axis=-1), values)

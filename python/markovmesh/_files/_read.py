@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from . import _nifti
 from ._formats import SIGNATURE, Format, format_of
-from ._limits import check_size
+from ._limits import check_size, is_left_on_disk
 from ._raster import Raster, StrPath, check_aligned, masked_where
 from ._stored import Stored
+from ._windowed import Windowed, in_memory, pointwise, windows_of
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -23,9 +24,12 @@ if TYPE_CHECKING:
 MISSING_INDEX = 255
 
 
-def read(path: StrPath) -> Raster:
-    """An image file as a viewer shows it, with its axes and its place."""
-    return _decode(Path(path), scale_greys=True).picture()
+def read(path: StrPath, *, defer: bool = False) -> Raster:
+    """An image file as a viewer shows it, with its axes and its place.
+
+    With `defer`, the values of a large tiled TIFF, GeoTIFF or `.npy` file stay on disk.
+    """
+    return _decode(Path(path), scale_greys=True, defer=defer).picture()
 
 
 def from_pillow(image: Image.Image) -> Raster:
@@ -52,7 +56,7 @@ def read_image(path: StrPath) -> NDArray[Any]:
     Values in the stored dtype, shaped ([depth,] rows, cols[, channels]). It is a masked array
     if any pixel is fully transparent or declared as no-data.
     """
-    return read(path).values
+    return in_memory(read(path).values)
 
 
 def read_labels(path: StrPath) -> NDArray[Any]:
@@ -90,27 +94,32 @@ def _whole_numbers(values: NDArray[Any], path: StrPath) -> NDArray[np.int32]:
     return values.astype(np.int32)
 
 
-def read_mask(path: StrPath, *, like: Raster | None = None) -> NDArray[np.bool_]:
+def read_mask(path: StrPath, *, like: Raster | None = None, defer: bool = False) -> Any:
     """True where a mask file is neither zero, nor black, nor missing.
 
     With `like`, a mask that does not lie on that image's grid is refused.
     """
-    stored = _decode(Path(path), scale_greys=True)
+    stored = _decode(Path(path), scale_greys=True, defer=defer)
     raster = stored.raster
     if raster.has_channels is None and like is not None and raster.values.shape == like.shape:
         raster = replace(raster, has_channels=False)
     if like is not None:
         check_aligned(raster, like)
-    planes = raster.planes
+    planes, axes = raster.planes, len(raster.shape)
     if stored.palette is not None:
         # Programs that shrink a black and white picture order its palette as they please.
         colours = stored.picture().planes
-        if (np.ma.filled(colours, 0) == 0).all(axis=-1).any():
+        parts = (colours[window] for window in windows_of(colours, axes))
+        if any((np.ma.filled(part, 0) == 0).all(axis=-1).any() for part in parts):
             planes = colours
-    values = np.ma.filled(planes, 0)
     if format_of(Path(path)) is Format.JPEG:
         # Compression leaves ripples in the black.
-        values = values > values.max() // 2
+        planes = planes > planes.max() // 2
+    return pointwise(_is_not_zero, axes, planes)
+
+
+def _is_not_zero(planes: NDArray[Any]) -> NDArray[np.bool_]:
+    values = np.ma.filled(planes, 0)
     return np.asarray(((values != 0) & ~np.isnan(values)).any(axis=-1))
 
 
@@ -139,7 +148,7 @@ def _software(path: Path) -> str | None:
             return None
 
 
-def _decode(path: Path, *, scale_greys: bool) -> Stored:
+def _decode(path: Path, *, scale_greys: bool, defer: bool = False) -> Stored:
     # Each library has its own words for a file that is absent or forbidden; these are Python's.
     path.open("rb").close()
     with _errors_naming(path):
@@ -147,11 +156,11 @@ def _decode(path: Path, *, scale_greys: bool) -> Stored:
             case Format.TIFF:
                 from . import _tiff
 
-                stored = _tiff.decode(path)
+                stored = _tiff.decode(path, defer=defer)
             case Format.NIFTI:
                 stored = _nifti.decode(path)
             case Format.NUMPY:
-                stored = _decode_npy(path)
+                stored = _decode_npy(path, defer)
             case _:
                 from . import _pillow
 
@@ -162,14 +171,19 @@ def _decode(path: Path, *, scale_greys: bool) -> Stored:
                 f"it holds {values.dtype} values of shape {values.shape}, but an image is real "
                 "numbers with 2 to 4 axes"
             )
-    return replace(stored, raster=replace(stored.raster, name=str(path)))
+    if isinstance(values, Windowed):
+        # Damage may lie in any window.
+        values = replace(values, read=_errors_naming(path)(values.read))
+    return replace(stored, raster=replace(stored.raster, values=values, name=str(path)))
 
 
-def _decode_npy(path: Path) -> Stored:
+def _decode_npy(path: Path, defer: bool) -> Stored:
     mapped = np.lib.format.open_memmap(path, mode="r")
     # Any axis may be channels, so the shortest is not counted as pixels.
     lengths = sorted(mapped.shape)
     channels = lengths.pop(0) if mapped.ndim > 2 else 1
+    if defer and is_left_on_disk(lengths, channels * mapped.itemsize):
+        return Stored(Raster(mapped, has_channels=None))
     check_size(lengths, channels * mapped.itemsize)
     return Stored(Raster(np.array(mapped), has_channels=None))
 

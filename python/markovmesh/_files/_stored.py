@@ -1,11 +1,13 @@
 """What a decoder returns: a file's own numbers, which are not always its colours."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._raster import Raster, masked_where
+from ._windowed import pointwise
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +24,15 @@ class Stored:
 
     def picture(self) -> Raster:
         """The image as a viewer shows it."""
-        values = self.raster.values
-        if self.palette is not None:
-            indices = np.ma.getdata(values)
-            missing = np.ma.getmaskarray(values) | np.isin(indices, self.transparent)
-            colours = masked_where(missing, self.palette.take(indices, axis=0, mode="clip"))
-            return replace(self.raster, values=colours, has_channels=True)
-        if self.black is not None:
-            turned = ~values if values.dtype == bool else values.dtype.type(self.black) - values
-            return replace(self.raster, values=turned)
-        return self.raster
+        if self.palette is None and self.black is None:
+            return self.raster
+        values = pointwise(self._shown, len(self.raster.shape), self.raster.values)
+        has_channels = self.palette is not None or self.raster.has_channels
+        return replace(self.raster, values=values, has_channels=has_channels)
+
+    def _shown(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.palette is None:
+            return ~values if values.dtype == bool else values.dtype.type(self.black) - values
+        indices = np.ma.getdata(values)
+        missing = np.ma.getmaskarray(values) | np.isin(indices, self.transparent)
+        return masked_where(missing, self.palette.take(indices, axis=0, mode="clip"))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,15 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from . import _orientation, _tiff_pages
+from .._types import Box
+from . import _orientation, _tiff_pages, _tiff_tiles
 from ._colours import cmyk_to_rgb, unpremultiplied
-from ._limits import check_size
+from ._limits import check_size, is_left_on_disk
 from ._quiet import without_log_messages
 from ._raster import Raster, looks_like_channels, masked_where
 from ._stored import Stored
 from ._tiff_spacing import pixel_size
+from ._windowed import Windowed, pointwise
 
 NODATA_TAG = 42113
 _GEO_TAGS = (33550, 33922, 34264, 34735, 50844)
@@ -47,7 +50,7 @@ def software(path: Path) -> str:
         return str(tiff.pages.first.software)
 
 
-def decode(path: Path) -> Stored:
+def decode(path: Path, *, defer: bool = False) -> Stored:
     """Read a TIFF by its own axes; a georeferenced one goes to rasterio."""
     with _opened(path) as tiff:
         images, masks = _tiff_pages.full_size_series(tiff)
@@ -60,30 +63,50 @@ def decode(path: Path) -> Stored:
                 raise ValueError(
                     f"it is a GeoTIFF of several pages (axes {axes}); save them as its bands"
                 )
-            return replace(_geotiff.decode(path), black=_black(page))
+            return replace(_geotiff.decode(path, defer=defer), black=_black(page))
         if axes == "QYX" and looks_like_channels(shape):
             # What tifffile makes of a (rows, cols, 2) array unless it is told otherwise.
             axes = "YXS"
         depth, channel = _depth_and_channel(axes)
         spatial = [shape[axes.index(axis)] for axis in depth + "YX"]
-        check_size(spatial, images[0].dtype.itemsize * math.prod(shape) // math.prod(spatial))
-
-        values = _tiff_pages.values(images).reshape(shape)
-        values = values.transpose([axes.index(axis) for axis in depth + "YX" + channel])
-        planes = _colours_and_bands(values.reshape(*spatial, -1), page)
+        pixel = images[0].dtype.itemsize * math.prod(shape) // math.prod(spatial)
+        orientation = page.tags.valueof(_orientation.TAG, 1)
+        is_one_page = len(images) == len(images[0]) == 1 and not (depth or masks)
+        has_windows = page.is_tiled and is_one_page and page.index == 0 and orientation == 1
+        if defer and has_windows and is_left_on_disk(spatial, pixel):
+            planes = _windowed(path, page)
+        else:
+            check_size(spatial, pixel)
+            values = _tiff_pages.values(images).reshape(shape)
+            values = values.transpose([axes.index(axis) for axis in depth + "YX" + channel])
+            planes = _colours_and_bands(values.reshape(*spatial, -1), page)
         if masks:
             planes = masked_where(_tiff_pages.values(masks).reshape(spatial) == 0, planes)
         has_channels = planes.shape[-1] > 1
+        if not has_channels:
+            planes = pointwise(lambda part: part[..., 0], len(spatial), planes)
         spacing, unit = pixel_size(tiff, page, is_volume=bool(depth))
-        raster = Raster(
-            planes if has_channels else planes[..., 0], has_channels, spacing=spacing, unit=unit
-        )
-        raster = _orientation.upright(raster, page.tags.valueof(_orientation.TAG, 1))
+        raster = Raster(planes, has_channels, spacing=spacing, unit=unit)
+        raster = _orientation.upright(raster, orientation)
         if tiff.is_imagej or has_channels:
             # ImageJ saves its display table as a palette or as white-is-zero, but its numbers
             # remain the measurements.
             return Stored(raster)
         return Stored(raster, palette=_palette(page), black=_black(page))
+
+
+def _windowed(path: Path, page: Any) -> Any:
+    tile, samples = (page.tilelength, page.tilewidth), page.samplesperpixel
+    check_size(tile, samples * page.dtype.itemsize, "save it with smaller tiles")
+    channels = _colours_and_bands(np.zeros((1, 1, samples), page.dtype), page).shape[-1]
+    shape, read = (page.imagelength, page.imagewidth), partial(_read_window, path.absolute())
+    return Windowed((*shape, channels), page.dtype, read, (*tile, channels))
+
+
+def _read_window(path: Path, box: Box) -> NDArray[Any]:
+    with _opened(path) as tiff:
+        page = tiff.pages.first
+        return _colours_and_bands(_tiff_tiles.read_window(page, box), page)
 
 
 def _is_georeferenced(path: Path, page: Any) -> bool:

@@ -1,5 +1,6 @@
 """Writing TIFF that is not georeferenced, through tifffile."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from .._boxes import boxes
 from ._colours import full_scale
 from ._formats import SIGNATURE
 from ._raster import Raster
 from ._tiff import NODATA_TAG
+from ._windowed import TILE, Windowed, bands_of, in_memory
 
 _IMAGEJ_DTYPES = (np.uint8, np.uint16, np.int16, np.float32)
 # Classic TIFF ends at 4 GiB, and compression is not certain to shrink the data.
@@ -26,14 +29,17 @@ def write(
     is_ome: bool = False,
 ) -> None:
     """Write an image with its axes named. Masked values become NaN, or transparent."""
-    planes, has_alpha = _unmasked(raster.planes)
+    planes, has_alpha = raster.planes, False
+    # Only labels come by windows, and they are not masked.
+    if not (isinstance(planes, Windowed) and len(raster.shape) == 2):
+        planes, has_alpha = _unmasked(in_memory(planes))
     is_rgb = planes.shape[-1] - has_alpha == 3 and planes.dtype == np.uint8
     axes = "ZYX"[-len(raster.shape) :]
     options: dict[str, Any] = {
         "photometric": "rgb" if is_rgb else "minisblack",
         "metadata": {},
         "ome": is_ome,
-        "bigtiff": planes.nbytes > _BIGTIFF_BYTES,
+        "bigtiff": planes.size * planes.dtype.itemsize > _BIGTIFF_BYTES,
     }
     if palette is not None and not is_ome:
         options |= {"photometric": "palette", "colormap": palette.T.astype(np.uint16) * 257}
@@ -44,7 +50,11 @@ def write(
     elif planes.dtype in _IMAGEJ_DTYPES and not (has_alpha or options["bigtiff"]):
         options |= _imagej_calibration(raster)
 
-    if planes.shape[-1] == 1:
+    values: Any
+    if isinstance(planes, Windowed):
+        values = _tiles(planes)
+        options |= {"shape": raster.shape, "dtype": planes.dtype, "tile": (TILE, TILE)}
+    elif planes.shape[-1] == 1:
         values = planes[..., 0]
     elif options.get("imagej") and not is_rgb:
         values, axes = np.moveaxis(planes, -1, -3), axes.replace("YX", "CYX")
@@ -55,6 +65,11 @@ def write(
         options |= {"planarconfig": "contig", "extrasamples": extras or None}
     options["metadata"]["axes"] = axes
     tifffile.imwrite(path, values, compression="zlib", software=SIGNATURE, **options)
+
+
+def _tiles(planes: Windowed) -> Iterator[NDArray[Any]]:
+    for band in bands_of(planes):
+        yield from (band[box][..., 0] for box in boxes(band.shape[:2], (TILE, TILE)))
 
 
 def _unmasked(planes: NDArray[Any]) -> tuple[NDArray[Any], bool]:

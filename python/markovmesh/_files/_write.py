@@ -1,5 +1,6 @@
 """Writing labels and pictures, in the format that the name asks for."""
 
+import math
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +13,15 @@ from . import _geotiff, _nifti
 from ._atomic import atomic_write
 from ._colours import label_colours
 from ._formats import Format, format_of, split_name
-from ._limits import describe_shape
+from ._limits import MAX_PIXELS, describe_shape, is_left_on_disk
 from ._raster import Raster, StrPath, looks_like_channels
 from ._read import read
+from ._windowed import Windowed, bands_of, in_memory, pointwise, windows_of
 
 LABEL_FORMATS = (Format.PNG, Format.TIFF, Format.NIFTI, Format.NUMPY)
 IMAGE_FORMATS = (*LABEL_FORMATS, Format.JPEG)
 _PICTURE_DTYPES = {Format.PNG: ("uint8", "uint16"), Format.JPEG: ("uint8",)}
+_WRITTEN_WHOLE = (Format.PNG, Format.NIFTI)
 _LARGEST_LABEL = 2**31 - 1
 
 
@@ -39,30 +42,62 @@ def write_labels(
         With 0, missing sites are the no-data value 255 (65535 for larger labels), or -1 in NIfTI
         and `.npy`. With 1, every label is raised by one and missing sites are 0.
     """
-    path = Path(path)
+    checked_format(Path(path), LABEL_FORMATS, "labels")
+    array = np.asanyarray(labels)
+    largest, has_missing = _checked_labels(array)
+    write_checked_labels(Path(path), array, largest, has_missing, _source(like), first_label)
+
+
+def write_checked_labels(
+    path: Path,
+    labels: NDArray[Any] | Windowed,
+    largest: int,
+    has_missing: bool,
+    like: Raster | None,
+    first_label: int,
+) -> None:
+    """`write_labels`, for labels up to `largest` that may have missing sites.
+
+    Each window of `Windowed` labels is asked for once.
+    """
     kind = checked_format(path, LABEL_FORMATS, "labels")
     if first_label not in (0, 1):
         raise ValueError(f"first_label is {first_label!r}; it must be 0 or 1")
-    values, missing = _checked_labels(labels)
-    dtype = _label_dtype(kind, int(values.max()), first_label, bool(missing.any()))
+    dtype = _label_dtype(kind, largest, first_label, has_missing)
     nodata = 0 if first_label else -1 if dtype.kind == "i" else int(np.iinfo(dtype).max)
-    values = values.astype(dtype)
-    values += first_label
-    values[missing] = nodata
+
+    def as_stored(part: NDArray[Any]) -> NDArray[Any]:
+        values = np.ma.getdata(part).astype(dtype)
+        values += first_label
+        values[_is_missing(part)] = nodata
+        return np.asarray(values)
+
+    values = pointwise(as_stored, labels.ndim, labels, defer=True)
+    if kind in _WRITTEN_WHOLE or not is_left_on_disk(labels.shape, 1):
+        values = in_memory(values)
     palette = _palette(first_label) if dtype == np.uint8 else None
-    raster = _placed(path, kind, Raster(values, has_channels=False), _source(like))
+    raster = _placed(path, kind, Raster(values, has_channels=False), like)
 
     with atomic_write(path) as temporary:
         if kind is Format.PNG:
             from . import _pillow
 
-            _pillow.write_label_png(temporary, values, palette, nodata if missing.any() else None)
+            is_used = has_missing and bool((values == nodata).any())
+            _pillow.write_label_png(temporary, values, palette, nodata if is_used else None)
         elif kind is Format.TIFF:
             _write_tiff(temporary, raster, nodata=nodata, palette=palette)
         elif kind is Format.NIFTI:
             _nifti.write(temporary, raster, is_labels=True)
         else:
-            np.save(temporary, values)
+            _write_npy(temporary, values)
+
+
+def _write_npy(path: Path, values: NDArray[Any] | Windowed) -> None:
+    header = {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for band in bands_of(values) if isinstance(values, Windowed) else [values]:
+            file.write(np.ascontiguousarray(band).data)
 
 
 def write_image(path: StrPath, array: ArrayLike, *, like: StrPath | Raster | None = None) -> None:
@@ -119,7 +154,15 @@ def can_hold(kind: Format | None, channels: int, dtype: np.dtype[Any]) -> bool:
 
 
 def check_holds_shape(path: Path, shape: tuple[int, ...]) -> None:
-    """Refuse a volume for a format that holds one plane."""
+    """Refuse a volume for a format that holds one plane, and a size that it cannot be given."""
+    is_streamed = format_of(path) is Format.NUMPY or (
+        format_of(path) is Format.TIFF and len(shape) == 2
+    )
+    if math.prod(shape) > MAX_PIXELS and not is_streamed:
+        raise ValueError(
+            f"{path}: {describe_shape(shape)} pixels are past the limit of {MAX_PIXELS:,} for "
+            f"this format; end the name in {'.tif or ' * (len(shape) == 2)}.npy"
+        )
     if len(shape) > 2 and format_of(path) in _PICTURE_DTYPES:
         raise ValueError(
             f"{path}: this format cannot hold a volume ({describe_shape(shape)}); end the name "
@@ -136,21 +179,28 @@ def _check_holds(path: Path, raster: Raster) -> None:
         )
 
 
-def _checked_labels(labels: ArrayLike) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """The labels with 0 at the missing sites, and where those are."""
-    array = np.asanyarray(labels)
-    if array.dtype.kind not in "biu":
-        raise TypeError(f"labels have dtype {array.dtype}; convert them to integers")
-    if array.ndim not in (2, 3) or not array.size:
-        raise ValueError(f"labels have shape {array.shape}; they must be ([depth,] rows, cols)")
-    missing = np.ma.getmaskarray(array) | (np.ma.getdata(array) == -1)
-    values = np.where(missing, 0, np.ma.getdata(array))
-    if values.min() < 0 or values.max() >= _LARGEST_LABEL:
+def _is_missing(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(np.ma.getmask(labels) | (np.ma.getdata(labels) == -1))
+
+
+def _checked_labels(labels: NDArray[Any]) -> tuple[int, bool]:
+    """The largest label, and whether any is missing."""
+    if labels.dtype.kind not in "biu":
+        raise TypeError(f"labels have dtype {labels.dtype}; convert them to integers")
+    if labels.ndim not in (2, 3) or not labels.size:
+        raise ValueError(f"labels have shape {labels.shape}; they must be ([depth,] rows, cols)")
+    ends, has_missing = [], False
+    for window in windows_of(labels, labels.ndim):
+        missing = _is_missing(labels[window])
+        values = np.where(missing, 0, np.ma.getdata(labels[window]))
+        ends += [int(values.min()), int(values.max())]
+        has_missing |= bool(missing.any())
+    if min(ends) < 0 or max(ends) >= _LARGEST_LABEL:
         raise ValueError(
-            f"labels run from {values.min()} to {values.max()}; they must be from 0 to "
+            f"labels run from {min(ends)} to {max(ends)}; they must be from 0 to "
             f"{_LARGEST_LABEL - 1}, or -1 for a missing site"
         )
-    return values, missing
+    return max(ends), has_missing
 
 
 def _label_dtype(kind: Format, largest: int, first_label: int, has_missing: bool) -> np.dtype[Any]:
@@ -169,7 +219,7 @@ def _palette(first_label: int) -> NDArray[np.uint8]:
 
 
 def _source(like: StrPath | Raster | None) -> Raster | None:
-    return like if like is None or isinstance(like, Raster) else read(like)
+    return like if like is None or isinstance(like, Raster) else read(like, defer=True)
 
 
 def _placed(path: Path, kind: Format, raster: Raster, source: Raster | None) -> Raster:

@@ -1,16 +1,20 @@
 """`markovmesh segment`: label images without training data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import click
+import numpy as np
 from click.core import ParameterSource
 
 import markovmesh
 
-from ... import _files
+from ... import _files, _progress, _threads
+from ..._files import Raster, Windowed
+from ..._image import Image, as_image
+from ..._types import Array, Box
 from .. import batch, inputs, label_table, options, outputs, segment_outputs
 from ..report import Report, run_reported
 from ..safe_csv import write_csv
@@ -47,6 +51,7 @@ class _Request:
     overwrite: bool
     jobs: int | None
     seed: int
+    as_json: bool
 
     def new_model(self) -> Any:
         settings: dict[str, Any] = {
@@ -157,7 +162,7 @@ def _path_option(*names: str, help: str) -> Callable[[Callable[..., None]], Call
 @options.as_json
 @options.quiet
 @click.pass_context
-def command(context: click.Context, /, as_json: bool, quiet: bool, **arguments: Any) -> None:
+def command(context: click.Context, /, quiet: bool, **arguments: Any) -> None:
     """Divide images into regions, without training data.
 
     IMAGES are files or folders. They share one model, so that a label means the same in all of
@@ -173,7 +178,7 @@ def command(context: click.Context, /, as_json: bool, quiet: bool, **arguments: 
         raise click.UsageError("--texture-scale needs --features texture")
     if request.model == "mesh":
         _refuse_tree_options(context, request)
-    with run_reported(as_json=as_json, quiet=quiet) as report:
+    with run_reported(as_json=request.as_json, quiet=quiet) as report, _threads.limit(request.jobs):
         _segment(request, report)
 
 
@@ -189,7 +194,7 @@ def _refuse_tree_options(context: click.Context, request: _Request) -> None:
 def _segment(request: _Request, report: Report) -> None:
     files = inputs.find_images(request.images, report, mask=request.mask)
     groups = [tuple(files)] if request.stack and files else [(file,) for file in files]
-    sources = [inputs.Source(paths, request.channel_axis) for paths in groups]
+    sources = [inputs.Source(paths, request.channel_axis, defer=True) for paths in groups]
     items = batch.survey(sources, request.mask, report)
     items = (batch.without_empty if request.each else batch.sharing_a_model)(items, report)
     if not items:
@@ -204,43 +209,77 @@ def _segment(request: _Request, report: Report) -> None:
         overwrite=request.overwrite,
     )
 
-    shared = None if request.each else _fitted(request, items)
+    # An open image remembers the passes made over it, which labelling would otherwise repeat.
+    lone = _Opened.of(items[0]) if len(items) == 1 else None
+    to_fit = [batch.OnDemand(item) for item in items if item.peak is not None]
+    shared = None if request.each else request.new_model().fit(lone.image if lone else to_fit)
     if shared is not None and model_path is not None:
         shared.save(model_path)
         report.record["model"] = str(model_path)
     rows = []
     for item in report.each(items, "segmenting"):
         with report.attempting(item.source.name):
-            model = _fitted(request, [item]) if shared is None else shared
-            sizes = _label(item, model, plan[item], request.first_label, report)
+            opened = lone or _Opened.of(item)
+            model = request.new_model().fit(opened.image) if shared is None else shared
+            sizes = _label(item, opened, model, plan[item], request, report)
             rows += [label_table.as_csv_row(item.source.name, row) for row in sizes]
     if request.table is not None and rows:
         write_csv(request.table, rows)
         report.record["table"] = str(request.table)
 
 
-def _fitted(request: _Request, items: list[batch.Item]) -> Any:
-    return request.new_model().fit(
-        [batch.OnDemand(item) for item in items if item.peak is not None]
-    )
+class _Opened(NamedTuple):
+    raster: Raster
+    image: Image  #: the same, with the mask
+
+    @classmethod
+    def of(cls, item: batch.Item) -> Self:
+        raster = item.read()
+        return cls(raster, as_image(item.masked(raster)))
+
+
+def _labels_on_demand(model: Any, image: Image, tally: label_table.Tally | None) -> Windowed:
+    """Labels that are computed, and counted, as the writer asks for each window."""
+
+    def label(window: Box) -> Array:
+        with _progress.reporting(None):
+            labels: Array = model.predict(image.limited_to(window))
+        if tally:
+            tally.add(window, labels)
+        return labels
+
+    shape = image.user_shape
+    return Windowed(shape, np.dtype(np.int16), label, shape, len(shape), "labelling")
 
 
 def _label(
-    item: batch.Item, model: Any, destinations: Destinations, first_label: int, report: Report
+    item: batch.Item,
+    opened: _Opened,
+    model: Any,
+    destinations: Destinations,
+    request: _Request,
+    report: Report,
 ) -> list[dict[str, Any]]:
-    """Write everything for one image, and return the sizes of its labels."""
-    image = item.read()
-    masked = item.masked(image)
-    labels = model.predict(masked)
-    _files.write_labels(destinations[Product.LABELS], labels, like=image, first_label=first_label)
-    segment_outputs.write_pictures(destinations, model, image, masked, labels)
+    """Write everything for one image, and return the sizes of its labels if they are wanted."""
+    states = int(model.n_states_)
+    tally = label_table.Tally(opened.raster, states) if request.table or request.as_json else None
+    labels: Any = _labels_on_demand(model, opened.image, tally)
+    has_pictures = not segment_outputs.PICTURES.isdisjoint(destinations)
+    if has_pictures:
+        labels = _files.in_memory(labels)
+    path = destinations[Product.LABELS]
+    _files.write_checked_labels(path, labels, states - 1, True, opened.raster, request.first_label)
+    if has_pictures:
+        raster = replace(opened.raster, values=_files.in_memory(opened.raster.values))
+        masked = item.masked(raster, defer=False)
+        segment_outputs.write_pictures(destinations, model, raster, masked, labels)
     if Product.MODEL in destinations:
         model.save(destinations[Product.MODEL])
 
-    name, states = item.source.name, int(model.n_states_)
+    name = item.source.name
     if item.peak is None:
         report.warning(f"{name} has no valid pixels, so all its labels are missing")
-    sizes = label_table.measure(image, labels, states, first_label)
+    sizes = tally.rows(request.first_label) if tally else []
     written = ", ".join(map(str, destinations.values()))
     report.result(
         f"{name}: {states} state{'s' * (states != 1)} -> {written}",
