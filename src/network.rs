@@ -60,7 +60,7 @@ impl Network {
         let runs = values.par_chunks_mut(RUN * classes).enumerate().with_min_len(4);
         runs.try_for_each_init(buffers, |buffers, (run, out)| {
             let input = &mut values_of(&mut buffers[0])[..out.len() / classes * stack.width()];
-            dispatch!(runtime.level, simd => stack.read_run(simd, shape, run * RUN, input));
+            stack.read_run(runtime, shape, run * RUN, input);
             dispatch!(runtime.level, simd => self.forward(simd, buffers, out));
             runtime.check()
         })?;

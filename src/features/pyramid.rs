@@ -3,7 +3,7 @@
 //! A blur that is hundreds of sites wide costs no more than a narrow one when it is kept on a grid
 //! as coarse as the blur, and is only interpolated where it is needed.
 
-use fearless_simd::{dispatch, prelude::*};
+use fearless_simd::{dispatch, f32x8, prelude::*};
 use fearless_simd_macros::simd;
 use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
@@ -12,6 +12,7 @@ use super::{Features, features};
 use crate::error::{check_finite, check_positive, check_shape, check_values};
 use crate::grid::volume;
 use crate::runtime::filled;
+use crate::simd::LANES;
 use crate::{Result, Runtime, Shape, Sites};
 
 /// Values that are worth a task of their own.
@@ -140,46 +141,63 @@ impl<'a> Layer<'a> {
         (at as usize, (at - f64::from(at as u32)) as f32)
     }
 
-    /// Interpolates linearly between the cells around a site, leaving out missing ones.
+    /// Interpolates linearly for `count` sites along a row from `first` on, leaving out missing
+    /// cells. Each site's channels go to the start of its `stride` values of `out`.
     #[inline(always)]
-    fn read(&self, site: Shape, out: &mut [f32]) {
+    fn read<S: Simd>(
+        &self,
+        simd: S,
+        first: Shape,
+        [count, stride]: [usize; 2],
+        [sums, weights]: &mut [Vec<f32>; 2],
+        out: &mut [f32],
+    ) {
         let ([_, rows, cols], channels) = (self.cells.shape, self.cells.channels);
-        let [(slice, deep), (row, down), (col, right)] =
-            [self.locate(0, site[0]), self.locate(1, site[1]), self.locate(2, site[2])];
-        // A corner with no share repeats its neighbour, so that it is never outside the grid.
-        let first = (slice * rows + row) * cols + col;
-        let [below, beside] = [usize::from(down > 0.0) * cols, usize::from(right > 0.0)];
-        let corners = [0, beside, below, below + beside];
-        let shares = [
-            (1.0 - down) * (1.0 - right),
-            (1.0 - down) * right,
-            down * (1.0 - right),
-            down * right,
-        ];
-        let cell = |at: usize| &self.cells.values[at * channels..][..channels];
-        let out = &mut out[..channels];
-        let slices = [(first, 1.0 - deep), (first + rows * cols, deep)];
-        let slices = &slices[..1 + usize::from(deep > 0.0)];
-        let mut has_gaps = false;
-        for (index, &(at, share)) in slices.iter().enumerate() {
-            let [a, b, c, d] =
-                [cell(at), cell(at + corners[1]), cell(at + corners[2]), cell(at + corners[3])];
-            for i in 0..channels {
-                let sum = a[i] * shares[0] + b[i] * shares[1] + c[i] * shares[2] + d[i] * shares[3];
-                out[i] = sum * share + if index == 0 { 0.0 } else { out[i] };
-                has_gaps |= sum.is_nan();
-            }
+        let [(slice, deep), (row, down)] = [self.locate(0, first[0]), self.locate(1, first[1])];
+        let ends = [self.locate(2, first[2]).0, self.locate(2, first[2] + count - 1).0];
+        let span = ends[0].min(ends[1])..cols.min(ends[0].max(ends[1]) + 2);
+        for buffer in [&mut *sums, &mut *weights] {
+            buffer.clear();
+            buffer.resize(span.len() * channels, 0.0);
         }
-        for (i, out) in out.iter_mut().enumerate().filter(|(_, out)| has_gaps && out.is_nan()) {
-            let (mut sum, mut total) = ([0.0], [0.0]);
-            for &(at, outer) in slices {
-                for (corner, inner) in corners.iter().zip(shares) {
-                    add_known(&mut sum, &mut total, &cell(at + corner)[i..], outer * inner);
+        for (slice, outer) in [(slice, 1.0 - deep), (slice + 1, deep)] {
+            for (row, inner) in [(row, 1.0 - down), (row + 1, down)] {
+                // A row with no share may be outside the grid.
+                if outer * inner > 0.0 {
+                    let start = ((slice * rows + row) * cols + span.start) * channels;
+                    add_known(sums, weights, &self.cells.values[start..], outer * inner);
                 }
             }
-            *out = sum[0] / total[0];
+        }
+        for site in 0..count {
+            let (col, right) = self.locate(2, first[2] + site);
+            let before = (col - span.start) * channels;
+            let after = before + usize::from(right > 0.0) * channels;
+            let out = &mut out[site * stride..][..channels];
+            if channels < LANES {
+                for (i, out) in out.iter_mut().enumerate() {
+                    let mix =
+                        |line: &[f32]| line[before + i] * (1.0 - right) + line[after + i] * right;
+                    *out = mix(sums) / mix(weights);
+                }
+                continue;
+            }
+            // The last vector overlaps the one before.
+            for vector in 0..channels.div_ceil(LANES) {
+                let i = (vector * LANES).min(channels - LANES);
+                let places = [before + i, after + i];
+                let mean =
+                    between(simd, sums, places, right) / between(simd, weights, places, right);
+                mean.store_slice(&mut out[i..i + LANES]);
+            }
         }
     }
+}
+
+#[inline(always)]
+fn between<S: Simd>(simd: S, line: &[f32], [before, after]: [usize; 2], share: f32) -> f32x8<S> {
+    let before = f32x8::from_slice(simd, &line[before..before + LANES]);
+    f32x8::from_slice(simd, &line[after..after + LANES]).mul_add(share, before * (1.0 - share))
 }
 
 /// Layers side by side: a site's vector holds the channels of one after another.
@@ -203,16 +221,31 @@ impl<'a> Stack<'a> {
         self.width
     }
 
-    /// Fills `out[site, channel]` for the sites from raster position `first` on.
+    /// Fills `out[site, channel]` for the sites along a row from `first` on.
     #[simd]
-    pub(crate) fn read_run<S: Simd>(&self, _simd: S, shape: Shape, first: usize, out: &mut [f32]) {
-        for (at, out) in (first..).zip(out.chunks_exact_mut(self.width)) {
-            let line = at / shape[2];
-            let (site, mut start) = ([line / shape[1], line % shape[1], at % shape[2]], 0);
-            for layer in &self.layers {
-                layer.read(site, &mut out[start..]);
-                start += layer.cells.channels;
-            }
+    fn read_row<S: Simd>(&self, simd: S, first: Shape, lines: &mut [Vec<f32>; 2], out: &mut [f32]) {
+        let (count, mut start) = (out.len() / self.width, 0);
+        for layer in &self.layers {
+            layer.read(simd, first, [count, self.width], lines, &mut out[start..]);
+            start += layer.cells.channels;
+        }
+    }
+
+    /// Fills `out[site, channel]` for the sites of a grid from raster position `at` on.
+    pub(crate) fn read_run(
+        &self,
+        runtime: &Runtime,
+        shape: Shape,
+        mut at: usize,
+        mut out: &mut [f32],
+    ) {
+        let mut lines = Default::default();
+        while !out.is_empty() {
+            let first = [at / shape[2] / shape[1], at / shape[2] % shape[1], at % shape[2]];
+            let count = (shape[2] - first[2]).min(out.len() / self.width);
+            let (row, rest) = out.split_at_mut(count * self.width);
+            dispatch!(runtime.level, simd => self.read_row(simd, first, &mut lines, row));
+            (at, out) = (at + count, rest);
         }
     }
 
@@ -222,7 +255,7 @@ impl<'a> Stack<'a> {
         let len = shape.iter().fold(self.width, |len, &extent| len.saturating_mul(extent));
         let mut values = filled(0.0, len)?;
         values.par_chunks_mut(run * self.width).enumerate().try_for_each(|(index, out)| {
-            dispatch!(runtime.level, simd => self.read_run(simd, shape, index * run, out));
+            self.read_run(runtime, shape, index * run, out);
             runtime.check()
         })?;
         Ok(features(shape, self.width, values))
@@ -232,11 +265,12 @@ impl<'a> Stack<'a> {
     pub fn gather(&self, runtime: &Runtime, sites: ArrayView2<u32>) -> Result<Array2<f32>> {
         check_shape("the sites' last axis", &[sites.ncols()], &[3])?;
         let mut values = filled(0.0, sites.nrows() * self.width)?;
-        for (site, out) in sites.outer_iter().zip(values.chunks_exact_mut(self.width)) {
-            let [slice, row, col] = [0, 1, 2].map(|axis| site[axis] as usize);
-            let (shape, at) = ([1, row + 1, col + 1], (slice * (row + 1) + row) * (col + 1) + col);
-            dispatch!(runtime.level, simd => self.read_run(simd, shape, at, out));
-        }
+        let vectors = values.par_chunks_exact_mut(self.width).enumerate().with_min_len(128);
+        vectors.try_for_each_init(Default::default, |lines, (index, out)| {
+            let site = [0, 1, 2].map(|axis| sites[[index, axis]] as usize);
+            dispatch!(runtime.level, simd => self.read_row(simd, site, lines, out));
+            runtime.check()
+        })?;
         Ok(Array2::from_shape_vec([sites.nrows(), self.width], values).expect("a vector per site"))
     }
 }

@@ -91,7 +91,7 @@ fn add<S: Simd>(simd: S, sum: &mut Lanes, value: f32x8<S>) {
     sum.store(sum.load(simd) + value);
 }
 
-/// Adds one row's measures to `sums[vector, measure]`. The last measure counts the pixels.
+/// Adds one row's measures to `sums[measure, vector]`. The last measure counts the pixels.
 #[simd]
 fn measure_row<S: Simd>(
     simd: S,
@@ -104,14 +104,19 @@ fn measure_row<S: Simd>(
     let around = DIRECTIONS.map(|direction| plane.around(at, direction, distance));
     let through = plane.around(at, AXES[0], distance);
     let centres = plane.row(at, [0; 3], 0);
-    for (at, (sums, centre)) in sums.chunks_exact_mut(measures + 1).zip(centres).enumerate() {
+    for (at, centre) in centres.iter().enumerate() {
+        let place = |measure: usize| measure * centres.len() + at;
         let centre = f32x8::load_array_ref(simd, centre);
-        add(simd, &mut sums[measures], or_zero(simd, centre.mul_add(0.0, 1.0)));
+        add(simd, &mut sums[place(measures)], or_zero(simd, centre.mul_add(0.0, 1.0)));
         let across = around[0].differences(simd, at, centre);
         let down = around[2].differences(simd, at, centre);
         if measures == 1 {
             let deep = through.differences(simd, at, centre).0;
-            add(simd, &mut sums[0], (across.0 * across.0 + down.0 * down.0 + deep * deep).sqrt());
+            add(
+                simd,
+                &mut sums[place(0)],
+                (across.0 * across.0 + down.0 * down.0 + deep * deep).sqrt(),
+            );
             continue;
         }
         let falling = around[1].differences(simd, at, centre);
@@ -132,42 +137,52 @@ fn measure_row<S: Simd>(
             (-spot).max(0.0),
             spot.max(0.0),
         ];
-        for (sum, value) in sums[..ORIENTED].iter_mut().zip(values) {
-            add(simd, sum, value);
+        for measure in 0..ORIENTED {
+            add(simd, &mut sums[place(measure)], values[measure]);
         }
         if measures > ORIENTED {
             let (slope, bend) = through.differences(simd, at, centre);
-            add(simd, &mut sums[ORIENTED], slope.abs());
-            add(simd, &mut sums[ORIENTED + 1], bend.abs());
+            add(simd, &mut sums[place(ORIENTED)], slope.abs());
+            add(simd, &mut sums[place(ORIENTED + 1)], bend.abs());
         }
     }
 }
 
-/// Turns `sums[vector, measure]` into `out[block, measure]`, the log of `floor` plus each mean.
+#[inline(always)]
+fn add_up_blocks(sums: &[f32], side: usize, totals: &mut [f32]) {
+    let whole = sums.chunks_exact(side);
+    if let Some(last) = totals.get_mut(whole.len()) {
+        *last = whole.remainder().iter().sum();
+    }
+    totals.iter_mut().zip(whole).for_each(|(total, sums)| *total = sums.iter().sum());
+}
+
+/// Turns `sums[measure, vector]` into `logs[measure, vector of blocks]`, the log of `floor` plus
+/// each block's mean.
 #[simd]
 fn finish_row<S: Simd>(
     simd: S,
     sums: &[Lanes],
-    [cols, side, measures]: [usize; 3],
+    [side, measures]: [usize; 2],
     floor: f32,
-    out: &mut [Lanes],
+    logs: &mut [Lanes],
 ) {
-    let (sums, means) = (flat(sums), flat_mut(out));
-    for (block, means) in means.chunks_exact_mut(measures).take(cols.div_ceil(side)).enumerate() {
-        means.fill(0.0);
-        let mut count = 0.0;
-        for col in block * side..cols.min((block + 1) * side) {
-            let first = col / LANES * (measures + 1) * LANES + col % LANES;
-            let sums = &sums[first..=first + measures * LANES];
-            means.iter_mut().zip(sums.chunks(LANES)).for_each(|(mean, sum)| *mean += sum[0]);
-            count += sums[measures * LANES];
+    let (wide, narrow) = (sums.len() / (measures + 1), logs.len() / (measures + 1));
+    for (sums, totals) in sums.chunks_exact(wide).zip(logs.chunks_exact_mut(narrow)) {
+        // A side that is known at compile time lets the sums be vectorised.
+        match side {
+            1 => add_up_blocks(flat(sums), 1, flat_mut(totals)),
+            2 => add_up_blocks(flat(sums), 2, flat_mut(totals)),
+            4 => add_up_blocks(flat(sums), 4, flat_mut(totals)),
+            _ => add_up_blocks(flat(sums), side, flat_mut(totals)),
         }
-        let share = 1.0 / count;
-        means.iter_mut().for_each(|mean| *mean *= share);
     }
-    for vector in out {
-        let mean = vector.load(simd);
-        vector.store(mean.is_nan().select(splat(simd, f32::NAN), ln(simd, mean + floor)));
+    let (logs, counts) = logs.split_at_mut(measures * narrow);
+    for logs in logs.chunks_exact_mut(narrow) {
+        for (log, count) in logs.iter_mut().zip(&*counts) {
+            let mean = log.load(simd) / count.load(simd);
+            log.store(mean.is_nan().select(splat(simd, f32::NAN), ln(simd, mean + floor)));
+        }
     }
 }
 
@@ -256,7 +271,7 @@ impl Texture {
             |axis: usize, at: usize| at * block[axis]..shape[axis].min((at + 1) * block[axis]);
         let buffers = || {
             let sums = vec![Lanes::ZERO; cols.div_ceil(LANES) * (measures + 1)];
-            (sums, vec![Lanes::ZERO; (grid[2] * measures).div_ceil(LANES)])
+            (sums, vec![Lanes::ZERO; grid[2].div_ceil(LANES) * (measures + 1)])
         };
         let lines = values.par_chunks_mut(grid[2] * width).enumerate();
         let lines = lines.with_min_len(1 + 16384 / (cols * block[0] * block[1]));
@@ -268,10 +283,12 @@ impl Texture {
                         measure_row(simd, plane, [slice, row], distance, measures, sums);
                     }
                 }
-                finish_row(simd, sums, [cols, block[2], measures], self.floor, logs);
+                finish_row(simd, sums, [block[2], measures], self.floor, logs);
             });
-            for (out, logs) in out.chunks_exact_mut(width).zip(flat(logs).chunks_exact(measures)) {
-                out[first..first + measures].iter_mut().zip(logs).for_each(|(a, b)| *a = *b);
+            for (measure, logs) in logs.chunks(grid[2].div_ceil(LANES)).take(measures).enumerate() {
+                out.chunks_exact_mut(width)
+                    .zip(flat(logs))
+                    .for_each(|(out, &log)| out[first + measure] = log);
             }
             runtime.check()
         })

@@ -10,6 +10,9 @@ from .._native import __version__
 # Each is a module of `commands` that defines `command`, imported only when it is asked for.
 _COMMANDS = [
     "segment",
+    "train",
+    "predict",
+    "evaluate",
 ]
 
 _INTERRUPTED = 130

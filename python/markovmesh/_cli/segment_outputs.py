@@ -111,11 +111,11 @@ def write_pictures(
             means = _files.masked_where(
                 labels < 0, pictures.for_display(means, scale_of=masked.planes)
             )
-        _write(path, means[..., 0] if means.shape[-1] == 1 else means, image)
+        write_picture(path, means[..., 0] if means.shape[-1] == 1 else means, image)
     if path := destinations.get(Product.OVERLAY):
-        _write(path, pictures.overlay(image.planes, labels), image)
+        write_picture(path, pictures.overlay(image.planes, labels), image)
     if path := destinations.get(Product.AMBIGUITY):
-        _write(path, _ambiguity_picture(model, masked, labels), image)
+        write_picture(path, _ambiguity_picture(model, masked, labels), image)
     if path := destinations.get(Product.PROBABILITIES):
         probabilities = _files.masked_where(labels < 0, model.predict_proba(masked))
         _files.write_image(path, probabilities, like=image)
@@ -137,7 +137,7 @@ def _ambiguity_picture(model: Any, image: Raster, labels: NDArray[Any]) -> NDArr
     return pictures.with_ambiguity(picture, ambiguity, above=above)
 
 
-def _write(path: Path, picture: NDArray[Any], image: Raster) -> None:
+def write_picture(path: Path, picture: NDArray[Any], image: Raster) -> None:
     # Whoever asks for a PNG wants it to look at, and needs no warning that it has no coordinates.
     if _files.format_of(path) in (Format.PNG, Format.JPEG):
         image = replace(image, georeference=None, nifti_header=None)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -28,6 +28,13 @@ def listed(images: ImageLike) -> ImageLike:
 
         return image_files(Path(images))
     return images
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """An image that `read` gives when its turn comes."""
+
+    read: Callable[[], ImageLike]
 
 
 class Example(NamedTuple):
@@ -82,6 +89,8 @@ class Examples:
             from .. import _files
 
             source = _files.read(source)
+        elif isinstance(source, Deferred):
+            source = source.read()
         image = as_image(source, None, self._channel_axis, self._known)
         image = replace(
             image, name=source.name if hasattr(source, "georeference") else f"image {place}"

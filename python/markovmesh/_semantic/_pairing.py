@@ -34,6 +34,10 @@ def _endings(stems: list[str]) -> list[str]:
     return ["", *common]
 
 
+def _is_count(ending: str) -> bool:
+    return len(ending) == 2 or ending[1:].isdigit()
+
+
 def _split_folder(files: list[Path]) -> tuple[list[Path], list[Path]]:
     """Images and masks that lie side by side: a mask's name is an image's with an ending."""
     stems = [_stem(path) for path in files]
@@ -68,12 +72,12 @@ def pair_files(images: Sequence[Path], masks: Sequence[Path]) -> tuple[list[Path
         keys = {stem.removesuffix(endings[0]) for stem in image_stems}
         return len(keys & {stem.removesuffix(endings[1]) for stem in mask_stems})
 
-    # Two different numbers at the end name two different pictures.
+    # Two different numbers or letters at the end name two different pictures.
     choices = [
         (first, second)
         for first in _endings(image_stems)
         for second in _endings(mask_stems)
-        if not (first[1:].isdigit() and second[1:].isdigit())
+        if not (_is_count(first) and _is_count(second))
     ]
     image_ending, mask_ending = max(choices, key=matches)
     by_image, by_mask = _by_key(images, image_ending), _by_key(masks, mask_ending)

@@ -1,0 +1,126 @@
+"""`markovmesh train`: learn classes from masks or brush strokes."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from markovmesh import SemanticSegmenter
+
+from .. import labelled, options, outputs
+from ..report import run_reported
+
+
+def _numbers(text: str) -> int | list[int]:
+    """One whole number, or several with commas between."""
+    if not re.fullmatch(r"-?\d+(, ?\d+)*", text):
+        raise click.BadParameter(f"{text} is not a whole number, or several with commas between")
+    numbers = [int(part) for part in text.split(",")]
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _label(text: str) -> int | list[int] | str | None:
+    words = {"auto": "auto", "none": None}
+    return words[text.lower()] if text.lower() in words else _numbers(text)
+
+
+def _as_options(message: str) -> str:
+    """The library's advice, in the command's words."""
+
+    def option(match: re.Match[str]) -> str:
+        return f"--{match[1].replace('_', '-')}" + (f" {match[2].lower()}" if match[2] else "")
+
+    return re.sub(r"\b(ignore_label|states_per_class|block_size)\b(?:=(\w+))?", option, message)
+
+
+@click.command("train")
+@options.images
+@labelled.masks
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(readable=False),
+    default="model.npz",
+    show_default=True,
+    help="The model file.",
+)
+@click.option(
+    "--ignore-label",
+    type=_label,
+    default="auto",
+    metavar="N|R,G,B|none",
+    help="The value of unlabelled pixels.  [default: 255, unless the masks hold only 0 and 255]",
+)
+@click.option("--published", is_flag=True, help="Use the recipe of Jiten and Merialdo.")
+@click.option(
+    "--states-per-class",
+    type=_numbers,
+    metavar="N[,N...]",
+    help="One number, or one for each class.  [default: 1; 3 with --published]",
+)
+@click.option(
+    "--block-size",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The side of a site in pixels.  [default: by the detail in the masks]",
+)
+@options.stack
+@options.channel_axis
+@options.jobs
+@options.seed
+@options.as_json
+@options.quiet
+def command(
+    images: tuple[Path, ...],
+    masks: Path,
+    output: str,
+    published: bool,
+    stack: bool,
+    channel_axis: int | str | None,
+    jobs: int | None,
+    seed: int,
+    as_json: bool,
+    quiet: bool,
+    ignore_label: Any,
+    **sizes: Any,
+) -> None:
+    """Learn classes from masks or brush strokes.
+
+    IMAGES are files or folders, and MASKS is a file or a folder. They pair by name, whatever
+    their extensions, their letter case, and a common ending such as _mask.
+
+    \b
+      markovmesh train photos/ masks/ --output model.npz
+      markovmesh train cells.tif strokes.png --ignore-label 0
+      markovmesh train band*.tif cover.tif --stack
+    """
+    with run_reported(as_json=as_json, quiet=quiet) as report:
+        found = labelled.find(images, masks, stack, channel_axis, report)
+        is_folder = outputs.is_folder(output, "--output", images=1)
+        path = Path(output, "model.npz") if is_folder else Path(output)
+        if path.suffix.lower() != ".npz":
+            raise ValueError(f"--output {output} is not a model's name; end it in .npz")
+        outputs.prepare([path], found.files, overwrite=False)
+        given = {name: value for name, value in sizes.items() if value is not None}
+        make = SemanticSegmenter.published if published else SemanticSegmenter
+        model = make(ignore_label=ignore_label, n_jobs=jobs, random_state=seed, **given)
+        try:
+            model.fit(found.images, found.masks)
+        except ValueError as error:
+            raise ValueError(_as_options(str(error))) from error
+        model.set_params(n_jobs=None).save(path)
+
+        count, ignored = len(found.masks), model.ignore_label_
+        aside = "" if ignored is None else f", {labelled.class_name(ignored)} is unlabelled"
+        report.result(
+            f"{count} image{'s' * (count != 1)}, {len(model.classes_)} classes{aside} -> {path}",
+            {
+                "model": str(path),
+                "images": count,
+                "classes": model.classes_.tolist(),
+                "ignore_label": ignored,
+                "block_size": model.block_size_,
+                "emission_weight": model.emission_weight_,
+            },
+        )
