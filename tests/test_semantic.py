@@ -116,7 +116,9 @@ def test_a_class_smaller_than_a_block_trains(make):
 def test_bands_and_volumes_in_any_units(shape, bands):
     rng, truth = np.random.default_rng(0), regions(shape)
     means = rng.permuted(np.tile([0.0, 1, 2], (bands or 1, 1)), axis=1).T
-    image = (means[truth] + rng.normal(0, 0.25, (*shape, bands or 1))) * np.logspace(-3, 4, bands or 1)
+    image = (means[truth] + rng.normal(0, 0.25, (*shape, bands or 1))) * np.logspace(
+        -3, 4, bands or 1
+    )
     image[rng.random(image.shape) < 0.01] = np.nan
     image = np.moveaxis(image, -1, 0) if bands else image[..., 0]
     model = mm.SemanticSegmenter(channel_axis=0 if bands else None).fit(image, truth)
@@ -187,11 +189,10 @@ def test_published_recipe(tmp_path):
 
 
 def test_published_features():
-    from scipy.fft import dctn
-    from skimage.color import rgb2luv
-
     from markovmesh._image import as_image
     from markovmesh._semantic._mixtures import _blocks
+    from scipy.fft import dctn
+    from skimage.color import rgb2luv
 
     image, truth = scene((32, 48))
     describer = mm.SemanticSegmenter.published(1).fit(image, truth)._fitted.labeller.describer

@@ -135,7 +135,9 @@ def test_geotiffs_must_share_a_grid(tmp_path):
     ],
 )
 def test_files_pair_by_name(images, masks):
-    images, masks = ([Path(side, name) for name in text.split()] for side, text in [("i", images), ("m", masks)])
+    images, masks = (
+        [Path(side, name) for name in text.split()] for side, text in [("i", images), ("m", masks)]
+    )
     assert pair_files(images, masks[::-1]) == (images, masks)
 
 

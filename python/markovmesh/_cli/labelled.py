@@ -43,7 +43,9 @@ def find(
     if not files:
         raise ValueError("there are no images")
     if stack and masks.is_dir():
-        raise ValueError(f"--stack makes one image, so give its mask's file, not the folder {masks}")
+        raise ValueError(
+            f"--stack makes one image, so give its mask's file, not the folder {masks}"
+        )
     if stack or (len(files) == 1 and not masks.is_dir()):
         groups, paired = [tuple(files)], mask_files
     else:

@@ -73,7 +73,9 @@ def _table(rows: Sequence[Sequence[object]]) -> str:
 def _tables(scores: Scores) -> str:
     names = [labelled.class_name(value) for value in scores.classes.tolist()]
     means = scores.pixel_accuracy, scores.class_average, scores.mean_iou
-    by_class = zip(names, map(_percent, scores.class_accuracy), map(_percent, scores.iou), strict=True)
+    by_class = zip(
+        names, map(_percent, scores.class_accuracy), map(_percent, scores.iou), strict=True
+    )
     counts = [[name, *row] for name, row in zip(names, scores.confusion.tolist(), strict=True)]
     tables = [
         _table([("pixel accuracy", "class average", "mean IoU"), list(map(_percent, means))]),
