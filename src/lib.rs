@@ -12,6 +12,7 @@
 #![allow(clippy::needless_range_loop)]
 
 mod cholesky;
+pub mod codes;
 pub mod emissions;
 mod error;
 pub mod features;

@@ -13,7 +13,7 @@ from ._types import Array
 FORMAT_VERSION = 1
 _HEADER = "markovmesh"
 #: The classes that a file may name.
-_KINDS = ("MeshHMM", "TreeHMM", "SemanticSegmenter")
+_KINDS = ("ImageClassifier", "ImageIndex", "MeshHMM", "TreeHMM", "SemanticSegmenter")
 
 Record = TypeVar("Record")
 

@@ -14,7 +14,7 @@ use crate::arrays::{LabelsOut, SitesIn, SitesOut, all_sites};
 use crate::threads::run;
 
 #[derive(FromPyObject)]
-enum ValuesIn<'py> {
+pub enum ValuesIn<'py> {
     U8(PyReadonlyArray4<'py, u8>),
     F32(PyReadonlyArray4<'py, f32>),
     F64(PyReadonlyArray4<'py, f64>),
@@ -22,9 +22,9 @@ enum ValuesIn<'py> {
     I16(PyReadonlyArray4<'py, i16>),
 }
 
-type PixelsIn<'py> = (ValuesIn<'py>, Option<PyReadonlyArray3<'py, bool>>);
+pub type PixelsIn<'py> = (ValuesIn<'py>, Option<PyReadonlyArray3<'py, bool>>);
 
-enum AnyPixels<'a> {
+pub enum AnyPixels<'a> {
     U8(Pixels<'a, u8>),
     F32(Pixels<'a, f32>),
     F64(Pixels<'a, f64>),
@@ -45,7 +45,9 @@ macro_rules! each_type {
     };
 }
 
-fn pixels<'a>((values, valid): &'a PixelsIn) -> AnyPixels<'a> {
+pub(crate) use each_type;
+
+pub fn pixels<'a>((values, valid): &'a PixelsIn) -> AnyPixels<'a> {
     let valid = valid.as_ref().map(|valid| valid.as_array());
     each_type!(ValuesIn, values, array => Pixels { values: array.as_array(), valid }, wrapped in AnyPixels)
 }

@@ -5,6 +5,7 @@ mod context;
 mod emissions;
 mod features;
 mod mesh;
+mod search;
 mod threads;
 mod tree;
 
@@ -18,5 +19,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     emissions::register(module)?;
     features::register(module)?;
     mesh::register(module)?;
+    search::register(module)?;
     tree::register(module)
 }

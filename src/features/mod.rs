@@ -1,21 +1,25 @@
 //! From pixels to one vector per site.
 
+mod appearance;
 mod blocks;
 mod colour;
 mod edges;
 mod filters;
 mod projection;
 mod pyramid;
+mod resize;
 mod scaling;
 mod survey;
 mod texture;
 
+pub use appearance::appearance;
 pub use blocks::block_dct;
 pub use colour::{ColourSpace, convert_colour};
 pub use edges::{Upsampler, edge_cuts, edge_steps};
 pub use filters::{blur, despeckle};
 pub use projection::Projection;
 pub use pyramid::{Layer, Stack, block_means, halve, wide_blur};
+pub use resize::resize;
 pub use scaling::{Pixel, Pixels, Scaling};
 pub use survey::{Survey, survey};
 pub use texture::Texture;

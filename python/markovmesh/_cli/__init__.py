@@ -13,6 +13,9 @@ _COMMANDS = [
     "train",
     "predict",
     "evaluate",
+    "distance",
+    "index",
+    "search",
 ]
 
 _INTERRUPTED = 130

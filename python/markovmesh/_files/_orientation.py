@@ -9,7 +9,7 @@ from ._raster import Raster
 TAG = 274
 
 # Whether to swap rows and columns, and then whether to reverse the rows and the columns.
-_STEPS = {
+STEPS = {
     2: (False, False, True),
     3: (False, True, True),
     4: (False, True, False),
@@ -22,9 +22,9 @@ _STEPS = {
 
 def upright(raster: Raster, orientation: int) -> Raster:
     """The image the way up that a viewer shows it."""
-    if orientation not in _STEPS:
+    if orientation not in STEPS:
         return raster
-    swap, reverse_rows, reverse_cols = _STEPS[orientation]
+    swap, reverse_rows, reverse_cols = STEPS[orientation]
     rows = len(raster.shape) - 2
     values, spacing = raster.values, raster.spacing
     if swap:

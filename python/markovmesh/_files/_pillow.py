@@ -27,7 +27,7 @@ _pixel_limit_lock = threading.Lock()
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[Image.Image]:
     # Pillow's own limit refuses a 200-megapixel photograph, and can only be set globally. It is
     # lifted while the header is read, and `check_size` takes its place.
     with _pixel_limit_lock:
@@ -47,7 +47,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def decode(path: Path, *, scale_greys: bool) -> Stored:
     """Read a picture. `scale_greys` spreads the values of a 2- or 4-bit PNG over 0 to 255."""
-    with _opened(path) as image:
+    with opened(path) as image:
         if image.format == "TIFF":
             from . import _tiff
 
@@ -135,7 +135,7 @@ def _decode_netpbm(path: Path, image: Any) -> Stored:
 
 def software(path: Path) -> str:
     """The program that a picture says it was written by."""
-    with _opened(path) as image:
+    with opened(path) as image:
         name = image.info.get("Software", image.info.get("comment", ""))
     return name.decode(errors="replace") if isinstance(name, bytes) else str(name)
 

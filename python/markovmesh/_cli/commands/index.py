@@ -1,0 +1,116 @@
+"""`markovmesh index`: prepare a folder for search."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ... import _files
+from ..._search.index import ImageIndex
+from ..._search.reader import FEATURES
+from ..._search.shared_mesh import TRAINING_IMAGES
+from .. import options, outputs
+from ..folder_index import NAME, Scan, load_index, shown
+from ..report import Report, run_reported
+
+#: A mesh that was trained on few images is worth replacing once there are this many times more.
+_OUTGROWN = 10
+
+
+@click.command("index")
+@click.argument("folder", type=click.Path(path_type=Path, exists=True, file_okay=False))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False, readable=False),
+    help=f"The index.  [default: {NAME} in the folder]",
+)
+@click.option(
+    "--features",
+    type=click.Choice(FEATURES),
+    help="Colour and texture, or JPEG files' own coefficients.  [default: appearance]",
+)
+@click.option("--rebuild", is_flag=True, help="Start afresh, and train the shared model again.")
+@options.jobs
+@options.seed
+@options.as_json
+@options.quiet
+def command(
+    folder: Path,
+    output: Path | None,
+    features: str | None,
+    rebuild: bool,
+    jobs: int | None,
+    seed: int,
+    as_json: bool,
+    quiet: bool,
+) -> None:
+    """Index the images in a folder and its subfolders, for search.
+
+    A second run reads only the files that are new or changed, and drops those that are gone.
+
+    \b
+      markovmesh index photos/
+      markovmesh search beach.jpg --index photos/
+    """
+    path = output or folder / NAME
+    with run_reported(as_json=as_json, quiet=quiet) as report:
+        old = _existing(path)
+        if old is None or rebuild:
+            kept = "appearance" if old is None else old.features
+            index = ImageIndex(features=features or kept, random_state=seed)
+        elif features in (None, old.features):
+            index = old
+        else:
+            raise ValueError(f"{path} was made with --features {old.features}; give --rebuild")
+        _update(index, path, Scan.of(folder, path, report), jobs, report)
+
+
+def _existing(path: Path) -> ImageIndex | None:
+    if not path.exists():
+        return None
+    try:
+        return load_index(path)
+    except ValueError as error:
+        raise ValueError(f"{error}; choose another --output, or delete that file") from None
+
+
+def _update(index: ImageIndex, path: Path, scan: Scan, jobs: int | None, report: Report) -> None:
+    if not scan.found:
+        raise ValueError(f"{shown(str(scan.folder))} holds no images")
+    outputs.prepare([path], [], overwrite=False)
+    is_new = not index.__sklearn_is_fitted__()
+    entries = [] if is_new else index._entries
+    lost = {place: entry.location for place, entry in enumerate(entries) if scan.has_lost(entry)}
+    known = {entry.location for place, entry in enumerate(entries) if place not in lost}
+    files = [location for location in scan.found if location not in known]
+    own = {file for file in files if _files.is_own_output(Path(file))}
+    report.skipped([shown(file) for file in sorted(own)], "written by markovmesh")
+    files = [file for file in files if file not in own]
+
+    def skip(file: Any, error: Exception) -> None:
+        report.warning(f"skipped: {str(error).replace(file, shown(file))}")
+        report.record["skipped"].append({"input": shown(file), "reason": str(error)})
+
+    before = len(entries) - len(lost)
+    index.set_params(n_jobs=jobs)
+    (index.fit if is_new else index.remove(list(lost)).add)(files, on_error=skip)
+    read = set(index.paths_[before:])
+    if read or lost:
+        index.set_params(n_jobs=None).save(path)
+
+    updated = len(read & set(lost.values()))
+    counts = {
+        "added": len(read) - updated,
+        "updated": updated,
+        "dropped": len(lost) - updated,
+        "unchanged": before,
+    }
+    changes = ", ".join(f"{count} {word}" for word, count in counts.items())
+    details = {"index": str(path), "images": index.n_images_, **counts}
+    report.result(f"{path}: {index.n_images_} images ({changes})", details)
+    trained_on = index._model.trained_on
+    if read and trained_on < TRAINING_IMAGES and index.n_images_ > _OUTGROWN * trained_on:
+        report.warning(
+            f"the model was trained on {trained_on} image(s); --rebuild will match better"
+        )
