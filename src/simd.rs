@@ -120,6 +120,13 @@ pub(crate) fn ln<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
     exponent.to_float::<f32x8<S>>().mul_add(std::f32::consts::LN_2, series * ratio)
 }
 
+/// A rising function within 0.06 of the natural logarithm of positive, normal `x`.
+#[inline(always)]
+pub(crate) fn rough_ln<S: Simd>(_: S, x: f32x8<S>) -> f32x8<S> {
+    let steps = x.bitcast::<i32x8<S>>() - 1f32.to_bits() as i32;
+    steps.to_float::<f32x8<S>>() * (std::f32::consts::LN_2 / (1 << 23) as f32)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

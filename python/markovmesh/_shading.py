@@ -21,6 +21,8 @@ _DEGREE = 4
 _SHORTEST = 24
 #: The field is fitted to sums over cells of this side.
 _CELL = 6
+#: About how many sites those sums take in.
+_POINTS = 6000
 #: An image with fewer patches than this cannot have a field of its own in training.
 _FEWEST_PATCHES = 12
 
@@ -92,13 +94,16 @@ class FieldFitter:
             self._terms *= _legendre(centres + geometry[3 + axis], geometry[axis])[:, degrees]
         self._degrees = _degrees(is_volume).sum(axis=1)
         self._counts = np.bincount(self._cell, sheet.present)
-        self._used = np.flatnonzero(sheet.present)[:: 1 + 2 * (sheet.size > 8192)]
-        self._values = sheet.values[self._used]
+        complete = ~np.isnan(sheet.values).any(axis=1)
+        used = np.flatnonzero(complete if 2 * complete.sum() > sheet.size else sheet.present)
+        self._used = used[:: (len(used) // _POINTS) | 1]
+        self._used_cell = self._cell[self._used]
+        self._values = np.nan_to_num(sheet.values[self._used].T.copy())  #: (channels, used)
         self._shaded = np.concatenate([sheet.values, sheet.values[:, :1]], axis=1)
         self._patches = sheet.split(self._shaded)
 
     def _at_cells(self, fields: Floats) -> Floats:
-        return np.asarray((self._terms * fields[self._image]).sum(axis=1))
+        return np.asarray(np.einsum("ct,ct->c", self._terms, fields[self._image]))
 
     def at_sites(self, fields: Floats) -> Sites:
         return np.asarray(self._at_cells(fields).astype(np.float32)[self._cell])
@@ -110,27 +115,25 @@ class FieldFitter:
 
     def _solve(self, pulls: Array, weights: Array, *, stiff: bool) -> Floats:
         """The fields that come nearest to `pulls / weights`; `stiff` ones are quadratic."""
-        cells = self._cell[self._used]
+        cells = self._used_cell
         pulls, weights = (np.bincount(cells, part, len(self._terms)) for part in (pulls, weights))
         stiffness = np.where(stiff & (self._degrees > 2), 1e3, 1e-4 * self._degrees**2 + 1e-6)
         fields = np.empty((self._count, self._terms.shape[1]))
         for image in range(self._count):
-            own = self._image == image
+            own = slice(*np.searchsorted(self._image, [image, image + 1]))
             terms = self._terms[own]
-            normal = np.einsum("ci,cj->ij", terms * weights[own, None], terms)
+            normal = (terms.T * weights[own]) @ terms
             ridge = stiffness * weights[own].sum() + 1e-12
-            fields[image] = np.linalg.solve(
-                normal + np.diag(ridge), np.einsum("c,ci->i", pulls[own], terms)
-            )
+            fields[image] = np.linalg.solve(normal + np.diag(ridge), pulls[own] @ terms)
         return fields
 
     def background(self) -> tuple[Floats, Floats]:
         """Fields that follow the commonest class, and each channel's loading on them."""
-        values = np.nan_to_num(self._values).astype(np.float64)
+        values = self._values.T.astype(np.float64)
         brightness, weights = values.mean(axis=1), np.ones(len(values))
         for _ in range(6):
             fields = self._solve(weights * brightness, weights, stiff=True)
-            field = self._at_cells(fields)[self._cell[self._used]]
+            field = self._at_cells(fields)[self._used_cell]
             errors = np.abs(brightness - field)
             weights = 1 / (1 + (errors / (1.5 * np.median(errors[::7]) + 1e-6)) ** 2) ** 2
         field -= np.average(field, weights=weights)
@@ -145,13 +148,13 @@ class FieldFitter:
         loadings = emissions.loadings[:, 0]
         directions = np.linalg.solve(emissions.spreads, loadings[..., None])[..., 0]
         strengths = (directions * loadings).sum(axis=1).astype(np.float32)[:, None] + 1e-12
-        chances = np.ascontiguousarray(posteriors[self._used].T)
-        offsets = np.nan_to_num(self._values.T - emissions.means.astype(np.float32)[..., None])
-        pulls = np.einsum("kcs,kc->ks", offsets, directions.astype(np.float32))
+        chances = np.ascontiguousarray(posteriors.take(self._used, axis=0).T)
+        pulls = np.einsum("kc,cs->ks", directions.astype(np.float32), self._values)
+        pulls -= (directions * emissions.means).sum(axis=1, keepdims=True).astype(np.float32)
         if emissions.fields is not None:
             # An even background shows the light better than varied objects do, even where the
             # states share a covariance. Sites far off the old field are outliers.
-            field = self._at_cells(emissions.fields).astype(np.float32)[self._cell[self._used]]
+            field = self._at_cells(emissions.fields).astype(np.float32)[self._used_cell]
             errors = (pulls - strengths * field) ** 2 / strengths
             chances *= errors < 25
             scatter = (chances * errors).sum(axis=1, keepdims=True) + 20

@@ -10,8 +10,8 @@ from . import _progress
 from ._emissions import Emissions
 from ._types import Array, Floats
 
-#: Training has also converged when this many iterations together gain less than the tolerance.
-_PATIENCE = 3
+#: All later iterations together seldom gain more than this many times the last.
+_HOPE = 4
 
 
 class ConvergenceWarning(UserWarning):
@@ -68,19 +68,22 @@ def train(
     max_iter: int,
     tol: float,
     min_gain: float | None = None,
+    patience: int = 3,
+    bar: float = -np.inf,
 ) -> Outcome[Parameters[T]]:
     """Repeat `step`, which infers, counts and re-estimates, and returns the old model's score.
 
     It stops when no parameter changes by more than `tol` (DeMenthon et al., 2000, section 8), or
-    when the score per site has stopped rising by `min_gain` per iteration.
+    when the score per site has stopped rising by `min_gain` per iteration, over the last
+    `patience`, or is rising too slowly ever to reach `bar`.
     """
     parameters, history = start, []
     for iteration in range(max_iter):
         old, (parameters, score) = parameters, step(parameters, iteration)
         history.append(score)
         _progress.report("training", iteration + 1, max_iter)
-        gain = score - history[-1 - _PATIENCE] if iteration >= _PATIENCE else np.inf
-        has_stalled = min_gain is not None and gain < min_gain * _PATIENCE
+        gain = (score - history[-1 - patience]) / patience if iteration >= patience else np.inf
+        has_stalled = (min_gain is not None and gain < min_gain) or score + _HOPE * gain < bar
         if has_stalled or parameters.largest_change(old) <= tol:
             _progress.report("training", max_iter, max_iter)
             return Outcome(parameters, history, True)

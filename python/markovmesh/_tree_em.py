@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from . import _shading, _starts
+from . import _progress, _shading, _starts
 from ._emissions import Gaussians
 from ._shading import FieldFitter
 from ._sheet import Sheet
@@ -29,11 +29,12 @@ class Learner:
     def __init__(self, sheet: Sheet, floor: Floats, fitter: FieldFitter | None, seed: int) -> None:
         self.sheet, self.floor, self.fitter, self.seed = sheet, floor, fitter, seed
         # On average one tree gives the same statistics as many; a small sample needs more.
-        self._trees = 1 if sheet.size > 8192 else 2
+        self._trees = 1 if sheet.size > 2048 else 2
+        self.is_noisy = _starts.noise_share(sheet.patches) > 0.25
 
     @cached_property
     def starts(self) -> Starts:
-        return Starts(self.sheet.patches, self.seed)
+        return Starts(self.sheet.patches, self.is_noisy, self.seed)
 
     @cached_property
     def levelled(self) -> tuple[Floats, Floats, Starts]:
@@ -43,7 +44,7 @@ class Learner:
         level = self.sheet.values - self.fitter.at_sites(fields)[:, None] * loadings.astype(
             np.float32
         )
-        return fields, loadings, Starts(self.sheet.split(level), self.seed)
+        return fields, loadings, Starts(self.sheet.split(level), self.is_noisy, self.seed)
 
     def light(self, parameters: TreeParameters) -> Floats:
         """The field of the sheet's one image, with the rest of the model held fixed."""
@@ -127,15 +128,34 @@ class Learner:
         return Parameters(emissions, transitions), log_prob / self.sheet.size
 
     def run(
-        self, start: TreeParameters, max_iter: int, tol: float, *, stiff: bool = False
+        self,
+        start: TreeParameters,
+        max_iter: int,
+        tol: float,
+        *,
+        stiff: bool = False,
+        bar: float = -np.inf,
     ) -> Outcome[TreeParameters]:
-        """EM. With `stiff`, any shading field stays quadratic."""
-        return train(
-            start,
-            lambda old, _: self.step(old, stiff=stiff),
-            max_iter=max_iter,
-            tol=tol,
-            min_gain=tol / 8,
+        """EM, given up once a score of `bar` is out of reach. `stiff` keeps a field quadratic."""
+        # Under heavy noise small gains still move boundaries; a clean image creeps on for ever.
+        min_gain = tol / 8 if self.is_noisy else 3 * tol
+        # The search makes many short runs, and reports its own progress.
+        with _progress.reporting(None):
+            return train(
+                start,
+                lambda old, _: self.step(old, stiff=stiff),
+                max_iter=max_iter,
+                tol=tol,
+                min_gain=min_gain,
+                patience=1,
+                bar=bar,
+            )
+
+    def posteriors(self, parameters: TreeParameters) -> Sites:
+        """(sites, states), under one tree."""
+        forest = parameters.transitions.forest(1, self.seed)
+        return self.sheet.join(
+            forest.expect(parameters.emissions.native, self.patches(parameters), posteriors=True)[3]
         )
 
     def label(self, parameters: TreeParameters, trees: int = 4) -> Labels:

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _noise, _starts
+from . import _noise, _progress, _starts
 from ._emissions import Gaussians
 from ._tree_em import Learner, TreeParameters
 from ._types import Labels, Sites
 
-#: Iterations that each start gets before they are compared.
-_TRIAL = 4
+#: The most iterations that one trial gets.
+_TRIAL = 12
+_FEW_STATES = 5
 #: The most states that "auto" considers.
 _MOST_STATES = 16
 
@@ -48,20 +49,6 @@ class Search:
     #: Whether states may share their covariance.
     may_pool: bool
 
-    def _run(
-        self,
-        start: TreeParameters,
-        iterations: int,
-        past: Sequence[float] = (),
-        *,
-        stiff: bool = False,
-    ) -> Candidate:
-        outcome = self.learner.run(start, min(iterations, self.max_iter), self.tol, stiff=stiff)
-        return Candidate(outcome.parameters, [*past, *outcome.history])
-
-    def _more(self, candidate: Candidate, iterations: int, *, stiff: bool = False) -> Candidate:
-        return self._run(candidate.parameters, iterations, candidate.history, stiff=stiff)
-
     def correlation(self, candidate: Candidate) -> float:
         labels = self.learner.label(candidate.parameters, 1)
         residuals = self.learner.residuals(candidate.parameters, labels)
@@ -82,73 +69,89 @@ class Search:
             start, emissions=emissions.shared(start.transitions.shares) if pooled else emissions
         )
 
+    def _chase(
+        self, start: TreeParameters, bar: float, past: Sequence[float] = (), *, stiff: bool = False
+    ) -> Candidate:
+        """Run EM from a start for as long as it is rising fast enough to reach a score of `bar`."""
+        outcome = self.learner.run(
+            start, min(_TRIAL, self.max_iter), self.tol, stiff=stiff, bar=bar
+        )
+        return Candidate(outcome.parameters, [*past, *outcome.history])
+
     def _flat(self, states: int) -> Candidate:
-        patches = self.learner.sheet.patches
-        starts = self.learner.starts.varied(states)
-        trials = [self._run(self._start(patches, *start), _TRIAL) for start in starts]
-        best = self._more(max(trials, key=lambda trial: trial.score), 3 * _TRIAL)
-        # The states' own covariance shows better than the noise's which directions tell them apart.
+        patches, starts = self.learner.sheet.patches, self.learner.starts
+        first, *others = (self._start(patches, *start) for start in starts.varied(states))
+        best = self._chase(first, -math.inf)
+        for start in others:
+            best = max(best, self._chase(start, best.score), key=lambda trial: trial.score)
+        # The states' own covariance shows which directions tell them apart.
         for _ in range(3 if min(best.gaussians.means.shape) > 1 else 0):
-            start = self.learner.starts.whitened(states, best.gaussians.spreads[0])
-            rival = self._run(self._start(patches, *start), _TRIAL)
-            if rival.score < best.score + 0.01:
+            start = self._start(patches, *starts.whitened(states, best.gaussians.spreads[0]))
+            if (rival := self._chase(start, best.score + 0.02)).score < best.score + 0.02:
                 break
-            best = self._more(rival, 3 * _TRIAL)
+            best = rival
         return best
 
-    def _with_shading(self, flat: Candidate, states: int) -> Candidate:
+    def _with_shading(self, flat: Candidate, states: int, correlation: float) -> Candidate:
         """Tried from the flat model's labels, and from a field fitted to the commonest class."""
         learner, fitter = self.learner, self.learner.fitter
         if fitter is None or self.shading is False:
             return flat
         first = replace(flat.gaussians, loadings=np.ones_like(flat.gaussians.centres))
-        posteriors = np.eye(len(first.means), dtype=np.float32)[learner.label(flat.parameters, 1)]
-        fields = fitter.refit(first, posteriors, stiff=True)
-        start = replace(
-            flat.parameters, emissions=fitter.standardised(replace(first, fields=fields))
-        )
-        # A field that may bend from the start settles on wrong labels near the image's edges.
-        best = self._run(start, _TRIAL, flat.history, stiff=True)
-
-        fields, loadings, levelled = learner.levelled
-        start = self._start(levelled.patches, *levelled.balanced(states))
-        assert isinstance(start.emissions, Gaussians)
-        loadings = np.broadcast_to(loadings, start.emissions.centres.shape)
-        second = fitter.standardised(replace(start.emissions, fields=fields, loadings=loadings))
-        rival = self._run(replace(start, emissions=second), _TRIAL, stiff=True)
-        # This start can take real regions for light, so it has to win clearly.
-        if rival.score > best.score + 0.02:
-            best = rival
-        if best.score > flat.score + 0.01:
-            best = self._more(best, 3 * _TRIAL, stiff=True)
-        best = self._more(best, 2)
-        if not self.shading and best.score < flat.score + 0.02:
-            return flat
-        best = self._more(best, 2 * _TRIAL)
-        correlation = self.correlation(best)
+        fields = fitter.refit(first, learner.posteriors(flat.parameters), stiff=True)
+        # Any photograph has gradients, and the more states and channels, the more a field finds.
         price = 0.02 + self._price(fields.size, correlation)
-        price += 0.08 * correlation**2 * math.sqrt(first.means.shape[1])
-        return best if self.shading or best.score > flat.score + price else flat
+        price += 0.08 * correlation**2 * math.sqrt(first.means.shape[1] * max(states - 1, 1))
+        bar = -math.inf if self.shading else flat.score + price / 2
+        # A field that may bend from the start settles on wrong labels near the image's edges.
+        emissions = fitter.standardised(replace(first, fields=fields))
+        best = self._chase(
+            replace(flat.parameters, emissions=emissions), bar, flat.history, stiff=True
+        )
+        # Light that misleads the flat model leaves much in its residuals; many states leave little.
+        if states <= _FEW_STATES or best.score > bar:
+            fields, loadings, levelled = learner.levelled
+            start = self._start(levelled.patches, *levelled.balanced(states))
+            assert isinstance(start.emissions, Gaussians)
+            loadings = np.broadcast_to(loadings, start.emissions.centres.shape)
+            emissions = fitter.standardised(
+                replace(start.emissions, fields=fields, loadings=loadings)
+            )
+            # This start can take real regions for light, so it has to win clearly.
+            rival = self._chase(
+                replace(start, emissions=emissions), max(bar, best.score + 0.02), stiff=True
+            )
+            best = rival if rival.score > best.score + 0.02 else best
+        if best.score < bar:
+            return flat
+        best = self._chase(best.parameters, bar, best.history, stiff=True)
+        bar = -math.inf if self.shading else flat.score + price
+        best = self._chase(best.parameters, bar, best.history)
+        return best if best.score > bar else flat
 
     def _with_own_covariances(self, pooled: Candidate, correlation: float) -> Candidate:
         """A wide state would take the blurred edges of its neighbours, so sharing is preferred."""
-        start = replace(pooled.parameters, emissions=replace(pooled.gaussians, pooled=False))
-        own = self._run(start, 2 * _TRIAL, pooled.history)
         states, channels = pooled.gaussians.means.shape
-        if states > 1 and correlation < 0.3 and pooled.gaussians.fields is None:
-            start = self._start(
-                self.learner.sheet.patches, *self.learner.starts.by_roughness(states), pooled=False
-            )
-            rival = self._run(start, _TRIAL)
-            own = self._more(rival, 2 * _TRIAL) if rival.score > own.score + 0.005 else own
         price = self._price((states - 1) * channels * (channels + 1) // 2, correlation)
         price += 0.005 + (0.3 * correlation + 0.8 * correlation**2) * math.sqrt(channels)
-        return own if not self.may_pool or own.score > pooled.score + price else pooled
+        bar = pooled.score + price if self.may_pool else -math.inf
+        start = replace(pooled.parameters, emissions=replace(pooled.gaussians, pooled=False))
+        own = self._chase(self.learner.step(start)[0], bar, pooled.history)
+        if states > 1 and correlation < 0.3 and pooled.gaussians.fields is None:
+            learner = self.learner
+            start = self._start(
+                learner.sheet.patches, *learner.starts.by_roughness(states), pooled=False
+            )
+            rival = self._chase(start, max(bar, own.score))
+            own = rival if rival.score > own.score + 0.005 else own
+        return own if own.score > bar else pooled
 
     def fixed(self, states: int) -> tuple[Candidate, float]:
         """The best model with up to this many states, and its residuals' correlation."""
-        best = self._with_shading(self._flat(states), states)
-        correlation = self.correlation(best)
+        flat = self._flat(states)
+        correlation = self.correlation(flat)
+        if (best := self._with_shading(flat, states, correlation)) is not flat:
+            correlation = self.correlation(best)
         own = self._with_own_covariances(best, correlation)
         return own, correlation if own is best else self.correlation(own)
 
@@ -164,6 +167,7 @@ class Search:
         # One state is credited with part of what an autoregression of its residuals explains.
         merits = [-0.125 * math.log(1 - min(found[0][1], 0.8) ** 2)]
         for states in range(2, _MOST_STATES + 1):
+            _progress.report("choosing the states", states - 1, _MOST_STATES)
             candidate, correlation = self.fixed(states)
             found.append((candidate, correlation))
             transitions = candidate.parameters.transitions
@@ -177,4 +181,5 @@ class Search:
             # White residuals leave nothing for more states to find.
             if states - 1 - np.argmax(merits) >= (1 if correlation < 0.03 else 3):
                 break
+        _progress.report("choosing the states", _MOST_STATES, _MOST_STATES)
         return found[int(np.argmax(merits))]

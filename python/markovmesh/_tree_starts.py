@@ -10,16 +10,15 @@ from ._types import Floats, Labels, Sites
 
 Start = tuple[Sites, list[Labels]]
 
-_POINTS = 4096
-
 
 class Starts:
     """k-means on the patches, lightly or heavily blurred, in their own units or in the noise's."""
 
-    def __init__(self, patches: list[Sites], seed: int) -> None:
+    def __init__(self, patches: list[Sites], is_noisy: bool, seed: int) -> None:
         self.patches, self._seed = patches, seed
+        self._points = int(np.clip(sum(patch[..., 0].size for patch in patches) // 6, 1024, 4096))
         self._calm = _native.despeckle(patches)
-        self._is_noisy = _starts.noise_share(patches) > 0.25
+        self._is_noisy = is_noisy
 
     @cached_property
     def _light(self) -> list[Sites]:
@@ -45,14 +44,14 @@ class Starts:
         # A missing channel is taken as typical, or it would spoil all the others.
         values = np.where(sheet.present[:, None], np.nan_to_num(sheet.values), np.float32("nan"))
         centres, labels = self._cluster(
-            sheet.split(np.einsum("sc,kc->sk", values, inverse)), states, balanced=False, starts=6
+            sheet.split(np.einsum("sc,kc->sk", values, inverse)), states, balanced=False, starts=4
         )
         return (centres @ root.T).astype(np.float32), labels
 
     def _cluster(
         self, smooth: list[Sites], states: int, *, balanced: bool, starts: int = 2
     ) -> Start:
-        points = _starts.points_of(smooth, _POINTS * (1 + balanced))
+        points = _starts.points_of(smooth, self._points * (1 + balanced))
         if balanced:
             # Clustering many clusters' centres gives a rare class as much say as a common one.
             points = _native.kmeans_fit(points, min(4 * states + 4, states + 64), 1, self._seed)

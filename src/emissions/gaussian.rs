@@ -12,7 +12,7 @@ use super::diagonal::Diagonal;
 use super::whitening::Whitening;
 use crate::Result;
 use crate::error::{check_finite, check_positive, check_shape};
-use crate::simd::{LANES, Lanes, exp, ln, or_zero, presence, splat};
+use crate::simd::{LANES, Lanes, exp, ln, or_zero, presence, rough_ln, splat};
 
 /// Vectors handled at a time. It also bounds how much is summed in single precision.
 const CHUNK: usize = 32;
@@ -34,7 +34,7 @@ pub struct GaussianParameters<'a> {
     pub covariances: ArrayView3<'a, f64>,
     /// `[component, channel]`: how far a mean moves per unit of the shading field.
     pub loadings: Option<ArrayView2<'a, f64>>,
-    /// With `d` the Mahalanobis distance, no log-density falls below `outlier_level - ln(1 + d²)`.
+    /// With `d` the Mahalanobis distance, no log-density falls below about `outlier_level - ln(1 + d²)`.
     /// Sites on that tail are outliers, and add nothing to the moments.
     pub outlier_level: Option<f64>,
 }
@@ -205,18 +205,14 @@ impl Gaussians {
     /// The squared Mahalanobis distances of four vectors of deviations, from `first` on.
     #[inline(always)]
     fn distances<S: Simd>(
-        &self,
         simd: S,
-        whitening: &Whitening,
-        component: usize,
+        factors: &[f32],
+        width: usize,
         deviations: &[[Lanes; CHUNK]],
         first: usize,
     ) -> [f32x8<S>; 4] {
-        let width = self.covariances.dim().2;
-        let factors =
-            &whitening.factors[component * self.channels * width..][..self.channels * width];
         let mut distances = [splat(simd, 0.0); 4];
-        for channel in 0..self.channels {
+        for channel in 0..deviations.len() {
             let terms = if width == 1 { channel..channel + 1 } else { 0..channel + 1 };
             let mut whitened = [splat(simd, 0.0); 4];
             for (row, &factor) in deviations[terms].iter().zip(&factors[channel * width..]) {
@@ -249,15 +245,40 @@ impl Gaussians {
     #[simd]
     fn evaluate<S: Simd>(&self, simd: S, component: usize, chunk: &mut Chunk) {
         self.deviate(simd, component, chunk);
-        for first in (0..chunk.len).step_by(4) {
-            let mut distances =
-                self.distances(simd, &self.complete, component, &chunk.deviations, first);
+        // Constant sizes let the loops over channels unroll for grey and colour.
+        match self.covariances.dim() {
+            (_, 1, 1) => self.densities(simd, component, chunk, [1, 1]),
+            (_, 3, 3) => self.densities(simd, component, chunk, [3, 3]),
+            (_, channels, width) => self.densities(simd, component, chunk, [channels, width]),
+        }
+    }
+
+    #[inline(always)]
+    fn densities<S: Simd>(
+        &self,
+        simd: S,
+        component: usize,
+        chunk: &mut Chunk,
+        [channels, width]: [usize; 2],
+    ) {
+        let own = component * channels * width..(component + 1) * channels * width;
+        let (complete, deviations) =
+            (&self.complete.factors[own.clone()], &chunk.deviations[..channels]);
+        let log_weight = self.log_weights[component];
+        for first in (0..chunk.len.min(CHUNK).div_ceil(4)).map(|quad| 4 * quad) {
+            let mut distances = Self::distances(simd, complete, width, deviations, first);
             let mut peaks = [splat(simd, self.complete.log_peak[component]); 4];
             for (whitening, chosen) in &chunk.partial {
                 if chosen[first..first + 4] == [Lanes::ZERO; 4] {
                     continue;
                 }
-                let partial = self.distances(simd, whitening, component, &chunk.deviations, first);
+                let partial = Self::distances(
+                    simd,
+                    &whitening.factors[own.clone()],
+                    width,
+                    deviations,
+                    first,
+                );
                 for n in 0..4 {
                     let chosen = chosen[first + n].load(simd).simd_gt(0.0);
                     distances[n] = chosen.select(partial[n], distances[n]);
@@ -268,13 +289,13 @@ impl Gaussians {
                 let distance = distances[n].min(FARTHEST);
                 let mut log_density = distance.mul_add(-0.5, peaks[n]);
                 if let Some(level) = self.outlier_level {
-                    let tail = splat(simd, level) - ln(simd, distance + 1.0);
+                    let tail = splat(simd, level) - rough_ln(simd, distance + 1.0);
                     let inlier =
                         log_density.simd_ge(tail).select(splat(simd, 1.0), splat(simd, 0.0));
                     chunk.inlier[first + n].store(inlier);
                     log_density = log_density.max(tail);
                 }
-                chunk.log_density[first + n].store(log_density + self.log_weights[component]);
+                chunk.log_density[first + n].store(log_density + log_weight);
             }
         }
     }
