@@ -92,9 +92,10 @@ def test_a_flat_background_beside_noisy_regions(segment, level):
 
 
 @pytest.mark.parametrize("value", [255, 65535, 1e30])
-def test_one_saturated_pixel_takes_no_state(segment, value):
+@pytest.mark.parametrize("side", [1, 2])
+def test_saturated_pixels_take_no_state(segment, value, side):
     image = noisy(20 + 10.0 * TRUTH, 2)
-    image[33, 44] = value
+    image[33 : 33 + side, 44 : 44 + side] = value
     assert wrong(segment(image, 3), TRUTH) < 0.01
 
 

@@ -10,6 +10,8 @@ from ._types import Floats, Labels, Sites
 _POINTS = 4096
 #: A lone value this many deviations beyond all its neighbours is a fault of the sensor.
 _SPIKE = 5.0
+#: So are this many wild values, or fewer, even side by side.
+_FEWEST = 6
 #: Each of these levels of noise calls for one more pass of blurring.
 _NOISE_PER_PASS = (0.3, 0.55, 0.75)
 
@@ -44,12 +46,18 @@ def outlier_level(channels: int) -> float:
     return -4.0 - 2.0 * channels
 
 
-def without_spikes(patches: list[Sites]) -> list[Sites]:
-    """The patches with lone, wild values set to their neighbours' level."""
-    suspects = [i for i, patch in enumerate(patches) if (np.abs(patch) > _SPIKE).any()]
+def without_spikes(patches: list[Sites], deviations: Floats | float = 1.0) -> list[Sites]:
+    """The patches with wild values tamed, where they stand alone or are very few."""
+    limits = np.float32(_SPIKE) * np.asarray(deviations, np.float32)
+    suspects = [i for i, patch in enumerate(patches) if (np.abs(patch) > limits).any()]
     cleaned = list(patches)
     for i, calm in zip(suspects, _native.despeckle([patches[i] for i in suspects]), strict=True):
-        cleaned[i] = np.where(np.abs(patches[i] - calm) > _SPIKE, calm, patches[i])
+        cleaned[i] = np.where(np.abs(patches[i] - calm) > limits, calm, patches[i])
+    if suspects and len(points := np.nan_to_num(points_of(cleaned))) > 100 * _FEWEST:
+        ranks = [_FEWEST, len(points) - 1 - _FEWEST]
+        low, high = np.partition(points.T.copy(), ranks, axis=1)[:, ranks].T
+        for i in suspects:
+            cleaned[i] = cleaned[i].clip(low, high)
     return cleaned
 
 

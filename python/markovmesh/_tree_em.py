@@ -151,6 +151,14 @@ class Learner:
                 bar=bar,
             )
 
+    def score(self, parameters: TreeParameters, weight: float) -> float:
+        """The log-likelihood per site, with a `weight` on the emissions."""
+        forest = parameters.transitions.forest(self._trees, self.seed, weight)
+        return (
+            forest.expect(parameters.emissions.native, self.patches(parameters))[2]
+            / self.sheet.size
+        )
+
     def posteriors(self, parameters: TreeParameters) -> Sites:
         """(sites, states), under one tree."""
         forest = parameters.transitions.forest(1, self.seed)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _noise, _progress, _starts
+from . import _noise, _progress
 from ._emissions import Gaussians
 from ._tree_em import Learner, TreeParameters
 from ._types import Labels, Sites
@@ -64,7 +64,7 @@ class Search:
     ) -> TreeParameters:
         start = self.learner.from_labels("full", 1, centres, labels, patches)
         assert isinstance(start.emissions, Gaussians)
-        emissions = replace(start.emissions, outlier_level=_starts.outlier_level(centres.shape[1]))
+        emissions = start.emissions
         return replace(
             start, emissions=emissions.shared(start.transitions.shares) if pooled else emissions
         )
@@ -78,19 +78,39 @@ class Search:
         )
         return Candidate(outcome.parameters, [*past, *outcome.history])
 
-    def _flat(self, states: int) -> Candidate:
-        patches, starts = self.learner.sheet.patches, self.learner.starts
+    def _flat(self, states: int) -> tuple[Candidate, float]:
+        """The best of several starts, and the correlation of the first one's residuals."""
+        learner = self.learner
+        patches, starts = learner.sheet.patches, learner.starts
         first, *others = (self._start(patches, *start) for start in starts.varied(states))
         best = self._chase(first, -math.inf)
+        correlation = self.correlation(best)
+        weight = _noise.independent_share(correlation) ** 0.5
+
+        def merit(candidate: Candidate) -> float:
+            """Correlated residuals overstate the fit; weighting gives tidy regions their due."""
+            return learner.score(candidate.parameters, weight) if weight < 0.9 else candidate.score
+
+        highest = merit(best)
+
+        def improves(start: TreeParameters, margin: float) -> bool:
+            nonlocal best, highest
+            bar = best.score + margin - 0.15 * (1 - weight)
+            rival = self._chase(start, bar)
+            if rival.score < bar or (value := merit(rival)) <= highest + margin:
+                return False
+            best, highest = rival, value
+            return True
+
         for start in others:
-            best = max(best, self._chase(start, best.score), key=lambda trial: trial.score)
+            improves(start, 0)
         # The states' own covariance shows which directions tell them apart.
         for _ in range(3 if min(best.gaussians.means.shape) > 1 else 0):
-            start = self._start(patches, *starts.whitened(states, best.gaussians.spreads[0]))
-            if (rival := self._chase(start, best.score + 0.02)).score < best.score + 0.02:
+            if not improves(
+                self._start(patches, *starts.whitened(states, best.gaussians.spreads[0])), 0.01
+            ):
                 break
-            best = rival
-        return best
+        return best, correlation
 
     def _with_shading(self, flat: Candidate, states: int, correlation: float) -> Candidate:
         """Tried from the flat model's labels, and from a field fitted to the commonest class."""
@@ -148,8 +168,9 @@ class Search:
 
     def fixed(self, states: int) -> tuple[Candidate, float]:
         """The best model with up to this many states, and its residuals' correlation."""
-        flat = self._flat(states)
-        correlation = self.correlation(flat)
+        flat, correlation = self._flat(states)
+        # A poor first start leaves structure in its residuals, which would pass for correlation.
+        correlation = self.correlation(flat) if correlation > 0.03 else correlation
         if (best := self._with_shading(flat, states, correlation)) is not flat:
             correlation = self.correlation(best)
         own = self._with_own_covariances(best, correlation)

@@ -94,7 +94,10 @@ def train_tree(
 
 
 def _search(recipe: Recipe, encoder: Encoder, sample: Sample, patches: list[Sites]) -> Search:
-    sheet = Sheet(_starts.without_spikes(patches), encoder.signature.ndim == 3)
+    # Projected coordinates are not of one size, as channels are.
+    low, high = np.quantile(np.nan_to_num(_starts.points_of(patches, 2048)), [0.01, 0.99], axis=0)
+    deviations = 1.0 if encoder.scaling.basis is None else np.clip((high - low) / 4, 1e-3, 1)
+    sheet = Sheet(_starts.without_spikes(patches, deviations), encoder.signature.ndim == 3)
     fitter = None
     if recipe.shading is not False:
         fitter = FieldFitter(sheet, sample.patches, sample.owners)
@@ -146,17 +149,19 @@ def _settled(learner: Learner, parameters: TreeParameters, smoothness: float) ->
         noise = Noise.measure(sheet, standardised(labels)[0], labels, smoothness)
         if noise.is_as_modelled:
             break
-        emissions, transitions = parameters.emissions, parameters.transitions
-        if isinstance(emissions, Gaussians) and emissions.outlier_level is not None:
-            # The most that one site can say for its state stays what it was.
-            level = emissions.outlier_level * transitions.weight / noise.weight
-            emissions = replace(emissions, outlier_level=level)
-        parameters = Parameters(emissions, replace(transitions, weight=noise.weight))
+        parameters = replace(
+            parameters, transitions=replace(parameters.transitions, weight=noise.weight)
+        )
         # Run to convergence, weighted EM would blur states that are near each other into one.
         parameters = learner.run(parameters, 2, 0).parameters
         if not noise.is_white:
             parameters = replace(parameters, transitions=parameters.transitions.evened(0.7))
 
+    if isinstance(emissions := parameters.emissions, Gaussians):
+        # The heavy tail comes only now: in the search it would let a small, distinct region pass
+        # as outliers. Dividing by the weight keeps the most that one site can say for its state.
+        level = _starts.outlier_level(emissions.means.shape[1]) / min(noise.weight, 1)
+        parameters = replace(parameters, emissions=replace(emissions, outlier_level=level))
     stage = _rehearsal.Stage(
         sheet.join(learner.patches(parameters)), noise, standardised, learner.seed
     )

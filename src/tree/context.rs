@@ -18,6 +18,9 @@ use crate::simd::{LANES, Lanes, exp_above, ln, splat};
 use crate::{Result, Shape};
 
 const ROUNDS: usize = 3;
+/// A site of which the trees are this sure keeps its state, even in a shape that the rehearsal
+/// never showed.
+const SETTLED: f32 = 0.995;
 /// The states that compete at a site in the regression: its true one and the likeliest others.
 const RIVALS: usize = 3;
 /// The weights, padded to whole vectors: pairs of offsets, then cut neighbours, then the evidence.
@@ -123,8 +126,8 @@ impl Context {
         Self { offsets: offsets(is_volume), weights }
     }
 
-    /// Updates `chances`, which are needed to within `margin` of the windows' edges. Missing sites
-    /// keep theirs.
+    /// Updates `chances`, which are needed to within `margin` of the windows' edges. Missing and
+    /// settled sites keep theirs.
     #[simd]
     pub(super) fn apply<S: Simd>(
         &self,
@@ -144,6 +147,14 @@ impl Context {
         };
         let steps: Vec<isize> = self.offsets.iter().map(inner).collect();
         let mut places = vec![(0, 0); steps.len()];
+        let mut open = around.present.to_vec();
+        for (open, site) in open.iter_mut().zip(chances.chunks_exact(n)) {
+            for chance in site {
+                open.store(
+                    chance.load(simd).simd_lt(SETTLED).select(open.load(simd), splat(simd, 0.0)),
+                );
+            }
+        }
         for round in (0..ROUNDS).rev() {
             spare.copy_from_slice(chances);
             // Sites farther out than the remaining rounds reach can no longer matter.
@@ -154,6 +165,9 @@ impl Context {
             for (z, y) in span(0).flat_map(|z| span(1).map(move |y| (z, y))) {
                 for x in span(2) {
                     let (at, site) = ([z, y, x], (z * shape[1] + y) * shape[2] + x);
+                    if !open[site].load(simd).simd_gt(0.0).any_true() {
+                        continue;
+                    }
                     if (0..3).all(|a| at[a] >= reach[a] && at[a] + reach[a] < shape[a]) {
                         for (place, &step) in places.iter_mut().zip(&steps) {
                             *place = (
@@ -196,10 +210,9 @@ impl Context {
                         odds.store(exp_above(simd, odds.load(simd) - top, -60.0));
                         total += odds.load(simd);
                     }
-                    let (scale, is_present) =
-                        (total.recip(), around.present[site].load(simd).simd_gt(0.0));
+                    let (scale, is_open) = (total.recip(), open[site].load(simd).simd_gt(0.0));
                     for (odds, old) in out.iter_mut().zip(&spare[site * n..]) {
-                        odds.store(is_present.select(odds.load(simd) * scale, old.load(simd)));
+                        odds.store(is_open.select(odds.load(simd) * scale, old.load(simd)));
                     }
                 }
             }
