@@ -125,6 +125,22 @@ def test_bands_and_volumes_in_any_units(shape, bands):
     assert model.score(image, truth) > 0.95
 
 
+def test_most_images_may_be_unlabelled_or_hidden():
+    image, truth = scene((40, 40))
+    valid, blank = np.indices(truth.shape)[0] > 8, np.full_like(truth, 255)
+    masks = [np.where(valid, truth, 7)] + [blank] * 9
+    model = mm.SemanticSegmenter(features="pixels").fit([image] * 10, masks, mask=valid)
+    assert model.classes_.tolist() == [0, 1, 2]
+    assert model.score(image, masks[0], mask=valid) > 0.95
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (1, 30), (30, 1)])
+@pytest.mark.parametrize("make", [mm.SemanticSegmenter, mm.SemanticSegmenter.published])
+def test_a_blank_line_of_pixels_is_ordinary(shape, make):
+    image, truth = np.zeros(shape), np.arange(np.prod(shape)).reshape(shape) % 2
+    assert_allclose(make().fit(image, truth).predict_proba(image).sum(axis=-1), 1, atol=1e-4)
+
+
 def test_grey_joins_colour():
     (image, truth), grey = scene(), (60 * regions(seed=1)).astype(np.uint8)
     model = mm.SemanticSegmenter().fit([grey, image], [regions(seed=1), truth])
@@ -133,9 +149,10 @@ def test_grey_joins_colour():
 
 def test_wide_context_in_tiles_and_files(tmp_path, monkeypatch):
     monkeypatch.setattr(_examples.Survey, "is_rich", True)
-    images, masks = zip(*(scene((90, 100), seed) for seed in range(8)), strict=True)
+    monkeypatch.setattr(_examples.Survey, "area", 1e7)
+    images, masks = zip(*(scene((48, 56), seed) for seed in range(8)), strict=True)
     model = mm.SemanticSegmenter(block_size=2, n_jobs=1).fit(images, masks)
-    image, truth = scene((301, 790), 9)
+    image, truth = scene((301, 530), 9)
     whole = model.predict_proba(image, spatial=False)
     model.save(tmp_path / "model.npz")
     monkeypatch.setattr(_slabs, "_VALUES", 1 << 16)

@@ -14,7 +14,7 @@ import numpy as np
 from .. import _checks, _native, _slabs, _storage
 from .._types import Array, Sites
 from ._describer import Describer, Layer, Tile, start_of
-from ._examples import MANY_IMAGES, Survey
+from ._examples import Survey
 from ._learners import Network
 
 #: A width of blur is used if the labels cover this many cells of it. With fewer, a classifier would
@@ -63,7 +63,7 @@ class Context:
             return plain
         coarse = int(halvings(4 if ndim == 3 else 8)[0])
         spreads = halvings(*affordable(8, 16, 64) if ndim == 3 else affordable(32, 128, 512))
-        has_position = survey.images >= MANY_IMAGES and not survey.is_sparse
+        has_position = survey.has_many_images and not survey.is_sparse
         return replace(
             plain,
             has_position=has_position,

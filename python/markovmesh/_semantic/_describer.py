@@ -81,9 +81,8 @@ class Describer:
     signature: Signature
     features: str | Callable[[Array], Any]
     side: int
-    #: For RGB images, the values of black and white. Other images have a `scaling` instead.
-    white: float | None
-    scaling: Scaling | None
+    #: How RGB images are brought to 0 to 1, or any others to a common scale.
+    scaling: RangedFeatures | Scaling
 
     @classmethod
     def fit(cls, survey: Survey, features: str | Callable[[Array], Any], side: int) -> Self:
@@ -93,14 +92,15 @@ class Describer:
                 f"features='luv-dct' needs grey or RGB images, but these have {signature.channels} "
                 "channels; drop the others, or use features='texture'"
             )
-        values = glance.values[0]
-        black, white = value_range(Image(values, None, 2))
-        white = 255.0 if signature.dtype == "uint8" else white
-        highs = np.nan_to_num(values[0]).max(axis=0)
-        is_rgb = signature.channels == 3 and black == 0 and highs.min() > white / 8
+        values = np.ma.masked_invalid(glance.values[0])
+        is_bytes = signature.dtype == "uint8"
+        black, white = (0.0, 255.0) if is_bytes else value_range(Image(values, None, 2))
+        # Three bands in other units, or in a narrow part of their range, are no colour picture.
+        contrast = values[0].std(axis=0).filled(0).min()
+        is_rgb = signature.channels == 3 and black == 0 and contrast > white / 50
         if is_rgb or features == "luv-dct":
-            return cls(signature, features, side, white, None)
-        return cls(signature, features, side, None, _principal_components(glance))
+            return cls(signature, features, side, RangedFeatures("rgb", black, white))
+        return cls(signature, features, side, _principal_components(glance))
 
     @property
     def is_volume(self) -> bool:
@@ -176,14 +176,13 @@ class Describer:
     def guides(self, tiles: list[Tile]) -> list[Sites]:
         """The pixels of each tile's context, in units in which distances mean something."""
         parts = [tile.image.read(self.in_pixels(tile.context, tile.image)) for tile in tiles]
-        if self.scaling is not None:
+        if isinstance(self.scaling, Scaling):
             shapes = [(*part.values.shape[:3], self.signature.channels) for part in parts]
             pairs = zip(parts, shapes, strict=True)
             return self.scaling.apply(
                 [Pixels(np.broadcast_to(p.values, s), p.valid) for p, s in pairs]
             )
-        assert self.white is not None
-        rgb = RangedFeatures("rgb", 0.0, self.white).unit_range(parts)
+        rgb = self.scaling.unit_range(parts)
         return _native.convert_colour(rgb, "luv" if self.features == "luv-dct" else "lab")
 
     def own_features(self, tiles: list[Tile], guides: list[Sites]) -> list[Layer]:
@@ -214,9 +213,8 @@ class Describer:
     def to_arrays(self) -> dict[str, Array]:
         arrays = _storage.flatten("signature", self.signature) | {"side": np.array(self.side)}
         arrays["features"] = np.array(self.features)
-        if self.scaling is None:
-            return arrays | {"white": np.array(self.white)}
-        return arrays | _storage.flatten("scaling", self.scaling)
+        prefix = "scaling" if isinstance(self.scaling, Scaling) else "rgb"
+        return arrays | _storage.flatten(prefix, self.scaling)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
@@ -225,10 +223,11 @@ class Describer:
         side = _checks.whole_number("the blocks' side", arrays["side"].item(), 1, MAX_SIDE)
         _checks.whole_number("the number of axes", signature.ndim, 2, 3)
         _checks.whole_number("the number of channels", signature.channels, 1, MAX_CHANNELS)
-        if "white" in arrays:
-            white = _checks.number("white", arrays["white"].item(), 1e-300, 1e300)
-            return cls(signature, features, side, white, None)
-        return cls(signature, features, side, None, _storage.restore(Scaling, "scaling", arrays))
+        if "rgb.white" in arrays:
+            rgb = _storage.restore(RangedFeatures, "rgb", arrays)
+            _checks.number("white's distance from black", rgb.white - rgb.black, 1e-300, 1e300)
+            return cls(signature, features, side, rgb)
+        return cls(signature, features, side, _storage.restore(Scaling, "scaling", arrays))
 
 
 def _principal_components(glance: Pixels) -> Scaling:

@@ -17,8 +17,6 @@ from ._masks import BLANK, Annotation, Classes, check_same_kind
 
 #: The values that are kept, over all images, to learn how colours are spread.
 _GLANCED = 1 << 17
-#: This many images show what is usually where, and some of them can be held out.
-MANY_IMAGES = 8
 
 
 def listed(images: ImageLike) -> ImageLike:
@@ -50,6 +48,7 @@ class Examples:
         self,
         images: ImageLike,
         masks: ImageLike,
+        mask: ImageLike | None,
         channel_axis: ChannelAxis,
         known: Layout | None = None,
     ) -> None:
@@ -68,6 +67,9 @@ class Examples:
                 f"there are {len(self._masks)} masks for {len(self._images)} images; "
                 "give at least one image, and one mask for each"
             )
+        self._valid = list(mask) if isinstance(mask, list | tuple) else [mask] * len(self._images)
+        if len(self._valid) != len(self._images):
+            raise ValueError(f"mask= has {len(self._valid)} entries for {len(self._images)} images")
         self._channel_axis, self._known = channel_axis, known
         self._only: Example | None = None
 
@@ -91,7 +93,7 @@ class Examples:
             source = _files.read(source)
         elif isinstance(source, Deferred):
             source = source.read()
-        image = as_image(source, None, self._channel_axis, self._known)
+        image = as_image(source, self._valid[place], self._channel_axis, self._known)
         image = replace(
             image, name=source.name if hasattr(source, "georeference") else f"image {place}"
         )
@@ -114,14 +116,14 @@ class Survey:
     sizes: Floats  #: (classes,): labelled pixels
     #: (classes,): the chance that a class's pixel has another class's pixel next in some direction
     roughness: Floats
-    images: int
+    labelled: list[int]  #: the places of the images that have any label
     pixels: int
     glance: Pixels  #: some pixels of every image, in one row
 
     @classmethod
     def of(cls, examples: Examples, ignore_label: Any) -> Self:
         counts, borders = Counter[int](), Counter[tuple[int, int]]()
-        glances, signature, kind, first = [], None, "", ""
+        glances, held, signature, kind, first = [], [], None, "", ""
         for _, image, annotation in examples.read("checking"):
             signature = signature or Signature.of(image)
             signature.check(image, grey_is_colour=True)
@@ -131,7 +133,9 @@ class Survey:
             if kind in ("", "booleans"):
                 kind, first = annotation.kind, annotation.name
             pixels = image.read() if _may_have_gaps(image) else None
-            counts.update(_observed(annotation, pixels).counts())
+            own = _observed(annotation, pixels).counts()
+            counts.update(own)
+            held.append(set(own))
             borders.update(_borders(annotation.codes))
             glances.append(_glance(image, max(16, _GLANCED // len(examples))))
         assert signature is not None
@@ -143,13 +147,14 @@ class Survey:
                 edges[pair[0]] += count
                 edges[pair[1]] += count
         roughness = np.array(list(edges.values())) / (2 * signature.ndim * sizes)
+        labelled = [place for place, codes in enumerate(held) if codes & edges.keys()]
         row = np.concatenate([np.broadcast_to(g, (len(g), signature.channels)) for g in glances])
         return cls(
             signature,
             classes,
             sizes,
             roughness,
-            len(examples),
+            labelled,
             counts.total(),
             Pixels(row[None, None], None),
         )
@@ -164,13 +169,18 @@ class Survey:
         return self.area < 0.2 * self.pixels
 
     @property
+    def has_many_images(self) -> bool:
+        """Whether the images show what is usually where, and some of them can be held out."""
+        return len(self.labelled) >= 8
+
+    @property
     def is_rich(self) -> bool:
         """Whether there are labels enough, in places enough, to learn wide context from."""
-        return self.area >= 1 << 19 and (self.images >= MANY_IMAGES or not self.is_sparse)
+        return self.area >= 1 << 19 and (self.has_many_images or not self.is_sparse)
 
 
 def _may_have_gaps(image: Image) -> bool:
-    return image.dtype.kind == "f" or np.ma.is_masked(image.source)
+    return image.dtype.kind == "f" or image.mask is not None or np.ma.is_masked(image.source)
 
 
 def _observed(annotation: Annotation, pixels: Pixels | None) -> Annotation:

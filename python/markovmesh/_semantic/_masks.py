@@ -54,10 +54,9 @@ class Annotation:
                 f"{name} has shape {values.shape} but {image.name} has {shape} pixels; "
                 "resample the mask onto the image's grid with nearest-neighbour interpolation"
             )
+        codes = codes if codes.itemsize < 8 else codes.astype(np.int64, copy=False)
         if np.any(blank):
-            codes = np.where(
-                blank, np.int8(BLANK), codes if codes.itemsize < 8 else codes.astype(int)
-            )
+            codes = np.where(blank, np.int8(BLANK), codes)
         return cls(codes.reshape(image.shape), kind, name)
 
     def counts(self) -> dict[int, int]:

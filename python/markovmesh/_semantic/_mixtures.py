@@ -152,6 +152,10 @@ def _annotated_blocks(
         _, place, at = fullest[label]
         images.append(images[place].reshape(1, 1, -1, images[place].shape[-1])[:, :, [at]].copy())
         annotations.append(np.full((1, 1, 1), label, np.int16))
+        # The lender would otherwise fit the same block just as well.
+        lender = annotations[place].flat[at]
+        if sum(np.count_nonzero(labels == lender) for labels in annotations) > 1:
+            annotations[place].flat[at] = -1
     if has_unannotated and count not in won:
         raise ValueError("no block is mostly unlabelled; leave unannotated_states at 0")
     return images, annotations

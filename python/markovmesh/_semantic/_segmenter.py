@@ -148,14 +148,15 @@ class SemanticSegmenter(Estimator):
         _checks.whole_number("the number of states in all", sum(counts), 2, _MOST_STATES)
         return np.array(counts)
 
-    def fit(self, images: ImageLike, masks: ImageLike) -> Self:
+    def fit(self, images: ImageLike, masks: ImageLike, *, mask: ImageLike | None = None) -> Self:
         """Learn from an image and its mask, two lists of them, or two folders.
 
-        Lists pair by position and folders by name. Files are read one at a time.
+        Lists pair by position and folders by name. Files are read one at a time. `masks` holds the
+        labels; `mask`, as elsewhere, is true at the pixels that have data.
         """
         self._check_params()
         seed, trees = _checks.seed(self.random_state), int(self.n_trees)
-        examples = Examples(images, masks, self.channel_axis)
+        examples = Examples(images, masks, mask, self.channel_axis)
         labeller: Labeller | MixtureLabeller
         with _threads.limit(self.n_jobs):
             survey = Survey.of(examples, self.ignore_label)
@@ -239,14 +240,23 @@ class SemanticSegmenter(Estimator):
             return values
         return np.ma.MaskedArray(values, np.repeat(missing, table[0].size).reshape(values.shape))
 
-    def evaluate(self, images: ImageLike, masks: ImageLike, *, spatial: bool = True) -> Scores:
+    def evaluate(
+        self,
+        images: ImageLike,
+        masks: ImageLike,
+        *,
+        spatial: bool = True,
+        mask: ImageLike | None = None,
+    ) -> Scores:
         """Compare predictions with masks, which are given as to `fit`.
 
         The result has `pixel_accuracy`, `class_average`, `mean_iou`, and by class `iou`,
         `class_accuracy` and `confusion`. A class that training never saw counts as missed.
         """
         known, labeller = self._model.classes, self._model.labeller
-        examples = Examples(images, masks, self.channel_axis, labeller.describer.signature.layout)
+        examples = Examples(
+            images, masks, mask, self.channel_axis, labeller.describer.signature.layout
+        )
         waiting: deque[Example] = deque()
 
         def opened() -> Iterator[Image]:
@@ -275,9 +285,9 @@ class SemanticSegmenter(Estimator):
                 counts[np.ix_(places, np.append(places, -1))] += earlier
         return Scores.of(counts, classes.values)
 
-    def score(self, images: ImageLike, masks: ImageLike) -> float:
+    def score(self, images: ImageLike, masks: ImageLike, *, mask: ImageLike | None = None) -> float:
         """The share of labelled pixels that `predict` gets right; `evaluate` gives more."""
-        return self.evaluate(images, masks).pixel_accuracy
+        return self.evaluate(images, masks, mask=mask).pixel_accuracy
 
     @property
     def _model(self) -> _Fitted:

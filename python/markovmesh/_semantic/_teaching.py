@@ -11,7 +11,7 @@ from .. import _native, _slabs
 from .._types import Array, Box, Labels, Mask, Shape, Sites
 from ._context import Context, Scene
 from ._describer import Describer, Layer, Tile, start_of
-from ._examples import MANY_IMAGES, Examples, Survey
+from ._examples import Examples, Survey
 from ._labeller import Labeller, weigh
 from ._learners import BorrowedLearner, Classifier, FrugalLearner, Network, NetworkLearner, Rows
 from ._trial import Trial, Window
@@ -121,7 +121,9 @@ class Teacher:
         describer, states = self.describer, int(self.states.sum())
 
         def labelled() -> Iterator[tuple[Tile, tuple[int, Labels, list[Layer] | None]]]:
-            for place, image, annotation in self.examples.read(stage, places):
+            for place, image, annotation in self.examples.read(
+                stage, places or self.survey.labelled
+            ):
                 tiles = describer.tiles(image, context.margin(describer), states)
                 overview = context.overview(describer, tiles)
                 for tile in tiles:
@@ -146,17 +148,17 @@ class Teacher:
 
     def _is_held_out(self, place: int, sites: Array) -> Mask:
         """Whole images if there are many, and otherwise squares of them; `sites` is (..., 3)."""
-        if len(self.examples) >= MANY_IMAGES:
+        if self.survey.has_many_images:
             return np.full(sites.shape[:-1], place in self._trial_places())
         squares = sites // max(1, (16 if self.describer.is_volume else 48) // self.describer.side)
         return np.asarray((squares @ [3, 2, 1] + place) % 5 == 2)
 
     def _trial_places(self) -> list[int]:
-        count = len(self.examples)
-        if count < MANY_IMAGES:
-            return list(range(count))
-        chosen = min(count // 5, 32)
-        return [(2 * n + 1) * count // (2 * chosen) for n in range(chosen)]
+        places = self.survey.labelled
+        if not self.survey.has_many_images:
+            return places
+        chosen = min(len(places) // 5, 32)
+        return [places[(2 * n + 1) * len(places) // (2 * chosen)] for n in range(chosen)]
 
     def _sample(self, context: Context, budget: int, for_guesser: bool = False) -> _Sample:
         """Draw labelled pixels and take their blocks' features, so even a tiny class is seen."""
