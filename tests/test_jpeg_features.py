@@ -81,3 +81,23 @@ def test_other_input_is_refused(tmp_path):
             mm.ImageIndex(features="jpeg").fit(tmp_path / image)
     with pytest.raises(TypeError, match="needs the path"):
         mm.distance(PHOTO, PHOTO, features="jpeg")
+
+
+@pytest.mark.parametrize("kind", [mm.MeshHMM, mm.TreeHMM])
+def test_models_label_blocks_without_decoding(tmp_path, monkeypatch, kind):
+    colours = np.array([[30, 60, 150], [220, 180, 90]])
+    truth = (np.indices((93, 125))[1] >= 48).astype(int)
+    noise = np.random.default_rng(0).normal(0, 8, (*truth.shape, 3))
+    picture = Image.fromarray((colours[truth] + noise).clip(0, 255).astype(np.uint8))
+    picture.save(path := tmp_path / "colour.jpg")
+    picture.convert("L").save(tmp_path / "grey.jpg")
+    monkeypatch.setattr("PIL.ImageFile.ImageFile.load", lambda _: pytest.fail("decoded"))
+    kind(2, features="jpeg").fit(path).save(tmp_path / "model.npz")
+    model = mm.load(tmp_path / "model.npz")
+    assert_array_equal(model.predict(path), truth)
+    assert_array_equal(model.decode(path).labels, truth)
+    assert_allclose(model.render([0, 1]), colours, atol=2)
+    assert model.score(tmp_path / "grey.jpg") < model.score(path)
+    assert mm.distance(model, path) < mm.distance(model, tmp_path / "grey.jpg")
+    inside = np.indices(truth.shape)[0] < 40
+    assert_array_equal(model.predict(path, mask=inside), np.where(inside, truth, -1))

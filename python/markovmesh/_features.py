@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from . import _checks, _native
-from ._image import Image, Pixels
+from ._image import Image, Opener, Pixels, as_image
 from ._scaling import Scaling
 from ._types import Array, Shape, Sites
 
@@ -187,16 +187,29 @@ def _without_gaps(values: Array, present: Array | None) -> Array:
     return np.where(present[..., None], values, mean.astype(values.dtype))
 
 
-KINDS = ("pixels", "yuv", "lab", "luv", "dct", "texture")
+KINDS = ("pixels", "yuv", "lab", "luv", "dct", "texture", "jpeg")
 
 
 def kind(name: object) -> type[Features]:
     """The class of the feature set with this name."""
-    # That module builds on this one.
+    # Those modules build on this one.
+    from ._jpeg_features import JpegFeatures
     from ._texture import TextureFeatures
 
-    others = {"pixels": Features, "dct": DctFeatures, "texture": TextureFeatures}
+    others = {
+        "pixels": Features,
+        "dct": DctFeatures,
+        "texture": TextureFeatures,
+        "jpeg": JpegFeatures,
+    }
     return others.get(_checks.choice("features", name, KINDS), ColourFeatures)
+
+
+def opener(features: object) -> Opener:
+    """How to open images for these features, one set of which needs no pixels."""
+    from ._jpeg_features import open_jpeg
+
+    return open_jpeg if features == "jpeg" else as_image
 
 
 def choose_features(features: FeaturesLike, image: Image, **settings: Any) -> Features:

@@ -14,9 +14,9 @@ from . import _checks, _dask, _native, _storage, _threads
 from ._emissions import FAMILIES, Emissions, Gaussians, Histograms
 from ._encoder import Encoder, Sample, gather
 from ._estimator import Estimator
-from ._features import Features, FeaturesLike
+from ._features import Features, FeaturesLike, opener
 from ._files import check_size
-from ._image import ChannelAxis, Image, ImageLike, Images, Pixels, as_image, is_dask
+from ._image import ChannelAxis, Image, ImageLike, Images, Pixels, is_dask
 from ._scaling import Scaling
 from ._signature import Signature
 from ._slabs import Slab, check_result_size, map_slabs
@@ -116,7 +116,7 @@ class HMM(Estimator, Generic[T]):
         """Learn one model from an image or a list of them. `mask` is true at the sites to use."""
         if y is not None:
             raise TypeError("fit takes no labels; pass a mask as mask=, or use SemanticSegmenter")
-        self._fit(Images(images, mask, self.channel_axis))
+        self._fit(Images(images, mask, self.channel_axis, None, opener(self.features)))
         return self
 
     def _fit(self, images: Images) -> None:
@@ -163,7 +163,7 @@ class HMM(Estimator, Generic[T]):
         """`fit`, then `predict` on the same images."""
         if y is not None:
             raise TypeError("fit_predict takes no labels; pass a mask as mask=")
-        opened = Images(images, mask, self.channel_axis)
+        opened = Images(images, mask, self.channel_axis, None, opener(self.features))
         self._fit(opened.mapped(_within_result_limit))
         return self._predict_images(opened)
 
@@ -219,7 +219,10 @@ class HMM(Estimator, Generic[T]):
         self, image: ImageLike, mask: Any, ambiguity: bool
     ) -> tuple[Image, Sites, tuple[Labels, float, Any]]:
         encoder = self._model.encoder
-        opened = encoder.checked(as_image(image, mask, self.channel_axis, encoder.signature.layout))
+        open_image = opener(encoder.features.name)
+        opened = encoder.checked(
+            open_image(image, mask, self.channel_axis, encoder.signature.layout)
+        )
         # A site's scores and back-pointers take about this many bytes.
         per_site = 8 * self.n_states_ + 8 * opened.channels
         check_size(
@@ -345,7 +348,9 @@ class HMM(Estimator, Generic[T]):
         return self._model.converged
 
     def _open(self, images: ImageLike, mask: ImageLike | None) -> Images:
-        return Images(images, mask, self.channel_axis, self._model.encoder.signature.layout)
+        encoder = self._model.encoder
+        layout = encoder.signature.layout
+        return Images(images, mask, self.channel_axis, layout, opener(encoder.features.name))
 
     def _map(
         self,

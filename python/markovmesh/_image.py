@@ -306,6 +306,9 @@ def _open_mask(mask: ImageLike | None) -> Any:
     return None if mask is None else _unwrap(mask, None)[0]
 
 
+Opener = Callable[[ImageLike, ImageLike | None, ChannelAxis, Layout | None], Image]
+
+
 class Images(Sequence[Image]):
     """One image or several. Each is opened when it is asked for, so files are not all in memory."""
 
@@ -315,7 +318,9 @@ class Images(Sequence[Image]):
         mask: ImageLike | None = None,
         channel_axis: ChannelAxis = "auto",
         known: Layout | None = None,
+        opener: Opener = as_image,
     ) -> None:
+        self._opener = opener
         self.is_list = isinstance(images, list | tuple)
         self._items = list(images) if self.is_list else [images]
         self._masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(self._items)
@@ -335,7 +340,9 @@ class Images(Sequence[Image]):
         )
 
     def __getitem__(self, index: int) -> Image:  # type: ignore[override]
-        image = as_image(self._items[index], self._masks[index], self._channel_axis, self._known)
+        image = self._opener(
+            self._items[index], self._masks[index], self._channel_axis, self._known
+        )
         if len(self._items) == 1:
             # One file is read once, however many passes are made over it.
             self._items[0] = image

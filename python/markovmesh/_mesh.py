@@ -50,8 +50,8 @@ class MeshHMM(HMM[MeshTransitions]):
     emissions
         "diagonal" or "full" Gaussians, a "mixture" of diagonal ones, or a "histogram" per channel.
     features
-        "pixels", "yuv", "lab", "luv", "dct", "texture", or a function from an image to an array
-        with a number or a vector for each pixel or block.
+        "pixels", "yuv", "lab", "luv", "dct", "texture", "jpeg", or a function from an image to an
+        array with a number or a vector for each pixel or block.
     texture_scale
         For "texture": the size of the grain in pixels, from 1 to 128, or "auto" to measure it.
     region_sizes

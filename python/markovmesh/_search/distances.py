@@ -210,7 +210,8 @@ def _model_scores(items: list[Item], fitted: int, seed: int) -> Floats:
             drawn = model.sample(shape, random_state=seed).image
             return as_image(drawn, None, model.channel_axis, layout)
         axis = models[0].channel_axis if item.channel_axis == "auto" else item.channel_axis
-        image = encoder.checked(as_image(item.image, item.mask, axis, encoder.signature.layout))
+        open_image = _features.opener(encoder.features.name)
+        image = encoder.checked(open_image(item.image, item.mask, axis, encoder.signature.layout))
         if encoder.features == Features():
             return image
         ((values, valid),) = encoder.features.compute([encoder.features.prepare(image).read()])
