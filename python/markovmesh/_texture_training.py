@@ -15,28 +15,29 @@ from ._emissions import Gaussians
 from ._encoder import Encoder, Sample
 from ._sheet import Sheet
 from ._texture import TextureFeatures
-from ._training import Outcome, Parameters, normalised, train
+from ._training import Outcome, Parameters, train
 from ._tree_em import Learner, TreeParameters
 from ._tree_training import Recipe, padded
 from ._types import Floats, Labels, Sites
 
 #: Pooling makes neighbouring blocks repeat each other's evidence.
 _WEIGHT = 0.2
-#: Most changes of state happen at cuts, so the tables keep only this share of those counted.
-_CHANGES = 1e-3
 #: How much of a state's covariance is its own; the rest is shared.
-_OWN = 0.5
+_OWN = 0.8
 #: Sites this far apart have nearly independent features.
 _APART = 4
 #: The cost of a labelling, in nats per site, if every pair of neighbours along an axis differed.
 _BOUNDARY = 2.0
 #: The slow variation that is usual within one material, in nats per site.
 _USUAL_DRIFT = 0.9
-#: What the energies count for when regions are merged, and the power of their size in the cost.
-_MERGED_ENERGY, _BALANCE = 0.3, 1.0
+#: What the energies count for when regions are merged.
+_MERGED_ENERGY = 0.12
+#: The step in weighted colour that counts as no edge at all.
+_LEAST_STEP = 0.3
 _ROUNDS = 2
-#: "auto" adds states while each saves this much, in nats per site, up to the most.
-_WORTH, _MOST_STATES = 0.5, 12
+#: For "auto", state number n must save `_PRICE + n * _RISE` nats per site.
+_PRICE, _RISE = 0.1, 0.04
+_MOST_STATES = 12
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,7 @@ class _Labeller:
             emissions = replace(
                 emissions, covariances=shared + _OWN * (emissions.covariances - shared)
             )
-        tables = normalised(transitions.tables * np.maximum(np.eye(len(used)), _CHANGES))
-        return Parameters(emissions, replace(transitions, tables=tables, weight=_WEIGHT))
+        return Parameters(emissions, replace(transitions, weight=_WEIGHT))
 
     def relabelled(self, labels: Labels) -> Labels:
         model = self.model(labels)
@@ -112,10 +112,10 @@ class _Labeller:
         values[..., self.features.n_colours :] *= _MERGED_ENERGY
         values = values @ _whitening.against_steps([values], 2, leniency=1.0).astype(np.float32)
         (steps,) = _native.edge_steps(self._colours, volume=self.features.is_volume)
-        strengths = steps + np.float32(0.3)
+        strengths = steps + np.float32(_LEAST_STEP)
         if (known := strengths[~np.isnan(strengths)]).size:
             strengths /= known.mean()
-        return _native.merge_regions(values, strengths, states, _BALANCE).ravel()
+        return _native.merge_regions(values, strengths, states).ravel()
 
     def _entropy(self, covariance: Floats) -> float:
         return float(np.linalg.slogdet(covariance + np.diag(self.learner.floor))[1] / 2)
@@ -140,7 +140,8 @@ class _Labeller:
         """The number of materials, past which more explain little."""
         costs = []
         for states in range(1, _MOST_STATES + 1):
-            costs.append(self.cost(self.materials(states)) + _WORTH * states)
+            price = states * (_PRICE + _RISE * (states + 1) / 2)
+            costs.append(self.cost(self.materials(states)) + price)
             if states - 1 - np.argmin(costs) >= 2:
                 break
         return int(np.argmin(costs)) + 1
@@ -152,7 +153,7 @@ class _Labeller:
             return materials
         regions = self.regions(states)
         gain = self.cost(self.relabelled(regions)) - self.cost(materials)
-        return materials if gain > self.drift(materials) - _USUAL_DRIFT else regions
+        return materials if gain > 2 * (self.drift(materials) - _USUAL_DRIFT) else regions
 
 
 def first_labels(encoder: Encoder, sample: Sample, states: int, seed: int) -> list[Labels]:
