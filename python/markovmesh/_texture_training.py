@@ -30,6 +30,8 @@ _APART = 4
 _BOUNDARY = 2.0
 #: The slow variation that is usual within one material, in nats per site.
 _USUAL_DRIFT = 0.9
+#: What materials must gain over regions for each nat of drift beyond that.
+_DOUBT = 4.0
 #: What the energies count for when regions are merged.
 _MERGED_ENERGY = 0.12
 #: The step in weighted colour that counts as no edge at all.
@@ -107,12 +109,13 @@ class _Labeller:
 
     def regions(self, states: int) -> Labels:
         """Adjacent blocks of the one patch, merged unless an edge parts them."""
-        (values,) = self.raw
-        values = values.copy()
-        values[..., self.features.n_colours :] *= _MERGED_ENERGY
+        colours, energies = np.split(self.raw[0], [self.features.n_colours], axis=-1)
+        values = np.concatenate([colours, _MERGED_ENERGY * energies], axis=-1)
         values = values @ _whitening.against_steps([values], 2, leniency=1.0).astype(np.float32)
-        (steps,) = _native.edge_steps(self._colours, volume=self.features.is_volume)
-        strengths = steps + np.float32(_LEAST_STEP)
+        # Steps in blurred colour find soft edges, and steps in energy find those of texture.
+        guides = [*self._colours, *_native.blur(self._colours, 1), np.ascontiguousarray(energies)]
+        sharp, soft, textural = _native.edge_steps(guides, volume=self.features.is_volume)
+        strengths = 0.5 * sharp + soft + 0.3 * textural + _LEAST_STEP
         if (known := strengths[~np.isnan(strengths)]).size:
             strengths /= known.mean()
         return _native.merge_regions(values, strengths, states).ravel()
@@ -153,7 +156,7 @@ class _Labeller:
             return materials
         regions = self.regions(states)
         gain = self.cost(self.relabelled(regions)) - self.cost(materials)
-        return materials if gain > 2 * (self.drift(materials) - _USUAL_DRIFT) else regions
+        return materials if gain > _DOUBT * (self.drift(materials) - _USUAL_DRIFT) else regions
 
 
 def first_labels(encoder: Encoder, sample: Sample, states: int, seed: int) -> list[Labels]:
