@@ -7,15 +7,18 @@ from typing import ClassVar, Self
 import numpy as np
 
 from . import _checks, _native, _whitening
+from ._boxes import grow, in_pixels, within
 from ._features import Features, RangedFeatures, value_range
 from ._image import Image, Pixels
 from ._patches import take_patches
 from ._scaling import Scaling
-from ._slabs import Slab, in_pixels, within
+from ._slabs import Slab
 from ._starts import points_of
 from ._types import Array, Floats, Labels, Shape, Sites
 
 MOST_SCALE = 128
+#: The largest scale that is found, for pictures and for volumes; it bounds a slab's memory.
+_MOST_FOUND = (32, 8)
 #: The colours here are Lab's, or are scaled like them. Lightness varies at least this much.
 _LEAST_DEVIATION = 15.0
 #: Components of the bands with less than this share of the first one's variance are dropped.
@@ -30,8 +33,6 @@ _POOLING = 2
 _COORDINATES = 20
 #: No state is narrower than this variance, in weighted units.
 _FLOOR = 0.004
-#: The step in weighted colour that is half an edge, and the chance that a whole one cuts a tree.
-_EDGE, _MOST_CUT = 3.0, 0.1
 #: A block whose colour is this far from a pixel's has a quarter of the say in its label.
 _UNLIKE = 12.0
 
@@ -44,7 +45,7 @@ class TextureFeatures(RangedFeatures):
     is_volume: bool = False
     #: Stretches the colours of a faint image.
     gain: float = 1.0
-    #: For images that are neither grey nor RGB: `bands = centre + basis @ colour`, roughly.
+    #: For images that are not converted to Lab: `bands = centre + basis @ colour`, roughly.
     centre: Floats | None = None
     basis: Floats | None = None  #: (channels, colours)
 
@@ -59,10 +60,11 @@ class TextureFeatures(RangedFeatures):
         parts = [patch.pixels for patch in take_patches(image, Features(), 1 << 18, 0, 1 << 16)]
         if not parts:
             return chosen
-        if image.channels not in (1, 3):
+        # A grey picture may share a list with coloured ones; a grey volume saves the memory.
+        if image.channels not in ((3,) if chosen.is_volume else (1, 3)):
             centre, basis = _principal_colours(parts)
             chosen = replace(chosen, centre=centre, basis=basis)
-        lightness = [colours[..., 0] for colours in chosen.colours(parts)]
+        lightness = [chosen.colours(part)[..., 0] for part in parts]
         deviation = float(points_of([part[..., None] for part in lightness], 8192).std())
         gain = max(1.0, _LEAST_DEVIATION / deviation) if deviation > 1e-3 else 1.0
         return replace(chosen, gain=gain, scale=scale or _find_scale(lightness, image.shape))
@@ -79,30 +81,35 @@ class TextureFeatures(RangedFeatures):
     def reach(self) -> int:
         return math.ceil(((1 << self._octaves) - 1) / self.scale) + _POOLING
 
-    def colours(self, parts: list[Pixels]) -> list[Sites]:
+    def colours(self, part: Pixels) -> Sites:
         """Up to three values for each pixel, with lightness or the like first."""
         if self.centre is None or self.basis is None:
-            colours = _native.convert_colour(self.unit_range(parts), "lab")
+            (colours,) = _native.convert_colour(self.unit_range([part]), "lab")
         else:
             spread = np.linalg.norm(self.basis, axis=1)
             scaling = Scaling.around(self.centre, np.where(spread > 0, spread, 1))
             basis = self.basis / scaling.spread[:, None]
-            colours = replace(scaling, basis=basis, weights=np.full(len(basis), 1e4)).apply(parts)
+            (colours,) = replace(scaling, basis=basis, weights=np.full(len(basis), 1e4)).apply(
+                [part]
+            )
         if self.gain != 1:
-            for part in colours:
-                part *= np.float32(self.gain)
+            colours *= np.float32(self.gain)
         return colours
 
     def compute(self, parts: list[Pixels]) -> list[Pixels]:
-        colours = self.colours(parts)
-        first = colours[0].shape[-1]
-        blocks = _native.texture(colours, self.block, self._octaves, _FLAT, volume=self.is_volume)
+        # One at a time, because a part's pixels take far more memory than its blocks.
+        return [Pixels(self._measure(self.colours(part)), None) for part in parts]
+
+    def _measure(self, colours: Sites) -> Sites:
+        first = self.n_colours
+        (blocks,) = _native.texture(
+            [colours], self.block, self._octaves, _FLAT, volume=self.is_volume
+        )
         # Pooled before the logarithm, sparse lines such as mortar mark the plain blocks between.
-        energies = _native.blur([np.exp(part[..., first:]) for part in blocks], _POOLING)
-        for part, pooled in zip(blocks, energies, strict=True):
-            part[..., :first] *= _COLOUR_WEIGHTS[:first]
-            part[..., first:] = _ENERGY_WEIGHT * np.log(pooled)
-        return [Pixels(part, None) for part in blocks]
+        (energies,) = _native.blur([np.exp(blocks[..., first:])], _POOLING)
+        blocks[..., :first] *= _COLOUR_WEIGHTS[:first]
+        blocks[..., first:] = _ENERGY_WEIGHT * np.log(energies)
+        return blocks
 
     @property
     def n_colours(self) -> int:
@@ -124,46 +131,28 @@ class TextureFeatures(RangedFeatures):
             floor=np.full(projection.shape[1], _FLOOR),
         )
 
-    def cuts(self, block_colours: list[Sites]) -> list[Sites]:
-        """The chance that a region ends between two blocks, from their weighted colours."""
-        return _native.edge_cuts(block_colours, _EDGE, _MOST_CUT, volume=self.is_volume)
-
-    def label_slabs(
-        self,
-        forest: _native.Forest,
-        emissions: _native.Emissions,
-        slabs: list[Slab],
-        sites: list[Sites],
-        *,
-        probabilities: bool,
-    ) -> list[tuple[Labels, Sites]]:
-        """As `Forest.predict`, but cut along edges, and with a result for each pixel."""
-        colours = self.colours([slab.pixels for slab in slabs])
-        means = _native.block_means(colours, self.block)
-        cuts = self.cuts([part * _COLOUR_WEIGHTS[: self.n_colours] for part in means])
-        found = forest.predict(emissions, sites, cuts=cuts, probabilities=True)
-        results = []
-        for slab, (_, chances), guide in zip(slabs, found, colours, strict=True):
-            pixels = self._to_pixels(slab, chances, guide, probabilities=probabilities)
-            results.append((pixels.argmax(axis=-1) if probabilities else pixels, pixels))
-        return results
-
     def snap(self, slab: Slab, labels: Labels, states: int) -> Labels:
         """The labels of the core's pixels, from those of the context's blocks."""
         votes = (labels[..., None] == np.arange(states)).astype(np.float32)
-        return self._to_pixels(slab, votes, self.colours([slab.pixels])[0], probabilities=False)
+        return self.to_pixels(slab, votes, probabilities=False)
 
-    def _to_pixels(self, slab: Slab, chances: Sites, guide: Sites, *, probabilities: bool) -> Array:
-        """Each of the core's pixels heeds the blocks around it whose colour is like its own."""
+    def to_pixels(self, slab: Slab, chances: Sites, *, probabilities: bool) -> Array:
+        """Labels or probabilities for the core's pixels, from those of the context's blocks.
+
+        Each pixel heeds the blocks around it whose colour is like its own.
+        """
+        near = grow(slab.core, 1, self.site_shape(slab.image.shape))
+        core, around, context = (
+            in_pixels(box, self.block, slab.image.shape) for box in (slab.core, near, slab.context)
+        )
+        chances = np.ascontiguousarray(chances[within(near, slab.context)])
+        guide = self.colours(slab.pixels.crop(within(around, context)))
         upsample = _native.upsample_probabilities if probabilities else _native.upsample_labels
         pixels: Array = upsample([(chances, guide)], self.block, _UNLIKE)[0]
         if (gaps := np.isnan(guide[..., 0])).any():
             blocks = chances if probabilities else chances.argmax(axis=-1).astype(pixels.dtype)
             pixels[gaps] = self.expand(blocks, gaps.shape)[gaps]
-        core, context = (
-            in_pixels(box, self.block, slab.image.shape) for box in (slab.core, slab.context)
-        )
-        return pixels[within(core, context)]
+        return pixels[within(core, around)]
 
 
 def _principal_colours(parts: list[Pixels]) -> tuple[Floats, Floats]:
@@ -188,7 +177,7 @@ def _find_scale(lightness: list[Sites], shape: Shape) -> int:
     """
     long = [n for n in shape if n > 16] or [max(shape)]
     side = math.prod(long) ** (1 / len(long))
-    most = min(max(side / 48, min(8, side / 16), 1), MOST_SCALE / 2)
+    most = min(max(side / 48, min(8, side / 16), 1), _MOST_FOUND[shape[0] > 1])
     least = min(max(4, side / 256), most)
     lags = np.unique(np.rint(np.geomspace(least, min(max(side / 12, most), 128), 8)).astype(int))
     unlikeness = np.array([_unlikeness(lightness, lag) for lag in lags])

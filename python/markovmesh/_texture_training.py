@@ -29,14 +29,13 @@ _APART = 4
 #: The cost of a labelling, in nats per site, if every pair of neighbours along an axis differed.
 _BOUNDARY = 2.0
 #: The slow variation that is usual within one material, in nats per site.
-_USUAL_DRIFT = 0.9
+_USUAL_DRIFT = 0.95
 #: What materials must gain over regions for each nat of drift beyond that.
 _DOUBT = 4.0
 #: What the energies count for when regions are merged.
 _MERGED_ENERGY = 0.12
 #: The step in weighted colour that counts as no edge at all.
 _LEAST_STEP = 0.3
-_ROUNDS = 2
 #: For "auto", state number n must save `_PRICE + n * _RISE` nats per site.
 _PRICE, _RISE = 0.1, 0.04
 _MOST_STATES = 12
@@ -64,10 +63,6 @@ class _Labeller:
         return self.learner.sheet
 
     @cached_property
-    def _colours(self) -> list[Sites]:
-        return [np.ascontiguousarray(part[..., : self.features.n_colours]) for part in self.raw]
-
-    @cached_property
     def _smooth(self) -> list[Sites]:
         smooth = _native.blur(self._sheet.patches, 2)
         whiten = _whitening.against_steps(smooth, _APART, leniency=0.15).astype(np.float32)
@@ -92,28 +87,32 @@ class _Labeller:
         return Parameters(emissions, replace(transitions, weight=_WEIGHT))
 
     def relabelled(self, labels: Labels) -> Labels:
-        model = self.model(labels)
-        found = model.transitions.forest(4, self.learner.seed).predict(
-            model.emissions.native, self._sheet.patches, cuts=self.features.cuts(self._colours)
-        )
-        return self._sheet.join([part for part, _ in found])
+        return self.learner.label(self.model(labels))
+
+    def _clustered(self, patches: list[Sites], states: int) -> Labels:
+        points = _starts.points_of(patches, 4096)
+        centres = _native.kmeans_fit(points, states, 4, self.learner.seed)
+        return self.relabelled(self._sheet.join(_native.kmeans_assign(patches, centres)))
 
     def materials(self, states: int) -> Labels:
-        """k-means on smoothed features, then rounds of inference and estimation."""
-        points = _starts.points_of(self._smooth, 4096)
-        centres = _native.kmeans_fit(points, states, 4, self.learner.seed)
-        labels = self._sheet.join(_native.kmeans_assign(self._smooth, centres))
-        for _ in range(_ROUNDS):
-            labels = self.relabelled(labels)
-        return labels
+        """k-means, then two rounds of estimation and inference.
+
+        Where colours are plain, the energy along their edges would make a material of its own,
+        so clusters of colour alone compete with those of all the features.
+        """
+        colours = [part[..., : self.features.n_colours].copy() for part in self.raw]
+        rivals = [self._clustered(patches, states) for patches in (self._smooth, colours)]
+        return self.relabelled(min(rivals, key=self.cost))
 
     def regions(self, states: int) -> Labels:
         """Adjacent blocks of the one patch, merged unless an edge parts them."""
-        colours, energies = np.split(self.raw[0], [self.features.n_colours], axis=-1)
+        colours, energies = (
+            part.copy() for part in np.split(self.raw[0], [self.features.n_colours], -1)
+        )
         values = np.concatenate([colours, _MERGED_ENERGY * energies], axis=-1)
         values = values @ _whitening.against_steps([values], 2, leniency=1.0).astype(np.float32)
         # Steps in blurred colour find soft edges, and steps in energy find those of texture.
-        guides = [*self._colours, *_native.blur(self._colours, 1), np.ascontiguousarray(energies)]
+        guides = [colours, *_native.blur([colours], 1), energies]
         sharp, soft, textural = _native.edge_steps(guides, volume=self.features.is_volume)
         strengths = 0.5 * sharp + soft + 0.3 * textural + _LEAST_STEP
         if (known := strengths[~np.isnan(strengths)]).size:
@@ -156,7 +155,9 @@ class _Labeller:
             return materials
         regions = self.regions(states)
         gain = self.cost(self.relabelled(regions)) - self.cost(materials)
-        return materials if gain > _DOUBT * (self.drift(materials) - _USUAL_DRIFT) else regions
+        return (
+            materials if gain > _DOUBT * max(self.drift(materials) - _USUAL_DRIFT, 0) else regions
+        )
 
 
 def first_labels(encoder: Encoder, sample: Sample, states: int, seed: int) -> list[Labels]:

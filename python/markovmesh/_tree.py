@@ -304,9 +304,15 @@ class TreeHMM(HMM[TreeTransitions]):
                     encoded[at], self._field(slab.image), slab.image.shape, slab.context
                 )
             if isinstance(features, TextureFeatures):
-                results = features.label_slabs(
-                    forest, emissions, slabs, encoded, probabilities=read is not None
-                )
+                # A pixel's label depends on the blocks around its own, so those are inferred too.
+                blocks = forest.predict(emissions, encoded, probabilities=True)
+                pixels = [
+                    features.to_pixels(slab, chances, probabilities=read is not None)
+                    for slab, (_, chances) in zip(slabs, blocks, strict=True)
+                ]
+                results = [
+                    (part if read is None else part.argmax(axis=-1), part) for part in pixels
+                ]
             else:
                 windows = [slab.window for slab in slabs]
                 results = forest.predict(
