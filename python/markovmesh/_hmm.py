@@ -273,6 +273,15 @@ class HMM(Estimator, Generic[T]):
 
         With `mean_colours`, or features other than the pixels, each state has its mean colour.
         """
+        return self._draw(self._sample_states, shape, random_state, mean_colours)
+
+    def _draw(
+        self,
+        sample_states: Callable[[Shape, int], Labels],
+        shape: Shape,
+        random_state: Any,
+        mean_colours: bool,
+    ) -> Draw:
         model = self._model
         features, ndim = model.encoder.features, model.encoder.signature.ndim
         if np.ndim(shape) != 1 or len(shape) != ndim:
@@ -285,7 +294,7 @@ class HMM(Estimator, Generic[T]):
         )
         seed, grid = _checks.seed(random_state), (1, *shape)[-3:]
         with _threads.limit(self.n_jobs):
-            labels = self._sample_states(features.site_shape(grid), seed)
+            labels = sample_states(features.site_shape(grid), seed)
         labels = features.expand(labels, grid).reshape(shape)
         if mean_colours or features != Features():
             return Draw(self.render(labels), labels)

@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from . import _checks, _native, _starts, _storage
 from ._encoder import Encoder, Sample
 from ._features import FeaturesLike
-from ._hmm import HMM
+from ._hmm import HMM, Draw
 from ._image import ChannelAxis, Image, Images
 from ._mesh_start import labelled_start, random_start, tuned_start
 from ._mesh_transitions import MeshTransitions
+from ._outlines import Outlines
 from ._slabs import Slab, Window
 from ._texture import TextureFeatures
 from ._texture_training import first_labels
@@ -179,6 +180,28 @@ class MeshHMM(HMM[MeshTransitions]):
             raise AttributeError("this model has no region sizes; fit it with region_sizes=True")
         return RegionSizes(tables.size_means[:, axis].copy(), tables.size_variances[:, axis] ** 0.5)
 
+    def sample(
+        self,
+        shape: Shape,
+        *,
+        random_state: Any = 0,
+        mean_colours: bool = False,
+        published: bool | None = None,
+    ) -> Draw:
+        """Draw `.labels` of any `shape`, and an `.image` from their emissions.
+
+        With `mean_colours`, or features other than the pixels, each state has its mean colour.
+
+        A model with region sizes draws regions that look like those it was fitted to. With
+        `published` it draws from the transitions that `decode` uses instead, as the paper does;
+        that is the default if `region_sizes` is "published".
+        """
+        outlines = self._model.parameters.transitions.outlines
+        if published is None:
+            published = self.region_sizes == "published"
+        states = self._sample_states if published or outlines is None else outlines.sample
+        return self._draw(states, shape, random_state, mean_colours)
+
     def _check_params(self) -> None:
         _checks.whole_number("n_states", self.n_states, 1, _native.MAX_STATES)
         _checks.choice("init", self.init, ["kmeans", "random"])
@@ -245,7 +268,13 @@ class MeshHMM(HMM[MeshTransitions]):
             return Parameters(emissions, transitions), log_prob / sites
 
         min_gain = tol if is_tuned else None
-        return encoder, train(start, step, max_iter=self.max_iter, tol=tol, min_gain=min_gain)
+        outcome = train(start, step, max_iter=self.max_iter, tol=tol, min_gain=min_gain)
+        if self.region_sizes:
+            final = outcome.parameters
+            outlines = Outlines.fit(self._label(final, patches), states)
+            final = replace(final, transitions=replace(final.transitions, outlines=outlines))
+            outcome = replace(outcome, parameters=final)
+        return encoder, outcome
 
     def _is_tiled(self, parameters: MeshParameters) -> bool:
         """A tile's edge would cut regions short."""
@@ -289,4 +318,9 @@ class MeshHMM(HMM[MeshTransitions]):
     def _restore_transitions(self, arrays: dict[str, Array]) -> MeshTransitions:
         tables = _storage.restore(MeshTransitions, "transitions", arrays)
         MeshTransitions.given(tables.table, tables.start, tables.first_row, tables.first_col)
-        return tables
+        if (tables.size_means is None) != (tables.size_variances is None):
+            raise ValueError("its region sizes are incomplete")
+        if tables.size_means is None:
+            return tables
+        outlines = _storage.restore(Outlines, "transitions.outlines", arrays)
+        return replace(tables, outlines=outlines.checked(len(tables.start)))

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from . import _checks, _native
+from ._outlines import Outlines
 from ._training import logs, normalised
 from ._types import Array, Floats, HasNative, Labels
 
@@ -27,6 +28,7 @@ class MeshTransitions(HasNative):
     size_variances: Floats | None = None
     #: The share of regions whose size the Gamma distributions do not explain.
     surprises: float = 0.0
+    outlines: Outlines | None = None
 
     @classmethod
     def given(
@@ -106,4 +108,5 @@ class MeshTransitions(HasNative):
             shares=self.shares[states],
             size_means=None if self.size_means is None else self.size_means[states],
             size_variances=None if self.size_variances is None else self.size_variances[states],
+            outlines=self.outlines and self.outlines.select(states),
         )

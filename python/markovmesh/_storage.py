@@ -21,11 +21,17 @@ Record = TypeVar("Record")
 def flatten(prefix: str, record: Any) -> dict[str, Array]:
     """A dataclass's arrays, numbers and strings by name; fields that are None are left out."""
     values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    return {f"{prefix}.{name}": np.asarray(v) for name, v in values.items() if v is not None}
+    arrays = {}
+    for name, value in values.items():
+        if dataclasses.is_dataclass(value):
+            arrays |= flatten(f"{prefix}.{name}", value)
+        elif value is not None:
+            arrays[f"{prefix}.{name}"] = np.asarray(value)
+    return arrays
 
 
 def restore(kind: type[Record], prefix: str, arrays: dict[str, Array]) -> Record:
-    """The inverse of `flatten`."""
+    """The inverse of `flatten`, apart from fields that are dataclasses themselves."""
     fields = {}
     for key, value in arrays.items():
         if key.rpartition(".")[0] == prefix:

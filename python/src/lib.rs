@@ -5,6 +5,7 @@ mod context;
 mod emissions;
 mod features;
 mod mesh;
+mod outlines;
 mod search;
 mod threads;
 mod tree;
@@ -20,5 +21,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     features::register(module)?;
     mesh::register(module)?;
     search::register(module)?;
+    outlines::register(module)?;
     tree::register(module)
 }

@@ -47,6 +47,8 @@ pub(crate) fn relax<S: Simd, const W: usize>(
 pub(crate) struct StateSet<const W: usize>(u128);
 
 impl<const W: usize> StateSet<W> {
+    pub const NONE: Self = Self(0);
+
     /// The states whose score is above `threshold`.
     #[inline(always)]
     pub fn above<S: Simd>(simd: S, scores: &[Lanes; W], threshold: f32) -> Self {

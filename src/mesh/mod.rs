@@ -3,6 +3,7 @@
 
 mod counts;
 mod decoder;
+mod outlines;
 mod passes;
 mod refine;
 mod sample;
@@ -12,6 +13,7 @@ mod transitions;
 mod votes;
 
 pub use counts::{Tally, count_triples, tally};
+pub use outlines::Outlines;
 pub use passes::{Decoding, Plan, decode, viterbi};
 pub use sample::sample;
 pub use transitions::{MAX_STATES, Transitions};

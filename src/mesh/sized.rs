@@ -33,6 +33,8 @@ pub(crate) struct WithSizes<'a, const W: usize> {
 
 /// All states of one neighbour, with the odds that their regions grow.
 struct Rivals<'a, const W: usize> {
+    /// As in the first row; elsewhere they are the upper neighbour's.
+    are_left: bool,
     scores: &'a [Lanes; W],
     ratios: [Lanes; W],
     logs: [Lanes; W],
@@ -87,9 +89,10 @@ impl<'a, const W: usize> WithSizes<'a, W> {
     }
 
     #[inline(always)]
-    fn rivals<'b>(&self, scores: &'b [Lanes; W], col: usize, axis: usize) -> Rivals<'b, W> {
+    fn rivals<'b>(&self, scores: &'b [Lanes; W], col: usize, are_left: bool) -> Rivals<'b, W> {
+        let (col, axis) = if are_left { (col - 1, 1) } else { (col, 0) };
         let mut rivals =
-            Rivals { scores, ratios: [Lanes([1.0; LANES]); W], logs: [Lanes::ZERO; W] };
+            Rivals { are_left, scores, ratios: [Lanes([1.0; LANES]); W], logs: [Lanes::ZERO; W] };
         for state in 0..self.model.states.min(W * LANES) {
             let odds = self.odds(col, axis, state);
             flat_mut(&mut rivals.ratios)[state] = odds.ratio;
@@ -108,19 +111,20 @@ impl<'a, const W: usize> WithSizes<'a, W> {
         }
     }
 
-    /// Offers every pair of one left `state` and one of the upper `rivals`. With `FLIPPED`, as in
-    /// the first row, the one state is above and the rivals are to the left.
+    /// Offers every pair of one of the `rivals` and one `state` of the other neighbour. `bar` is
+    /// the worst sum so far, if there has been an offer.
     #[inline(always)]
-    fn pair_with<S: Simd, const FLIPPED: bool>(
+    fn pair_with<S: Simd>(
         &self,
         simd: S,
         best: &mut Best<S, W>,
         (state, score, odds): (usize, f32, Odds),
         rivals: &Rivals<W>,
+        bar: Option<f32>,
     ) {
-        let pair = |rival| if FLIPPED { [rival, state] } else { [state, rival] };
+        let pair = |rival| if rivals.are_left { [rival, state] } else { [state, rival] };
         let has_fresh: &[Lanes; W] =
-            &self.model.has_fresh_rows[usize::from(FLIPPED)].as_chunks().0[state];
+            &self.model.has_fresh_rows[usize::from(rivals.are_left)].as_chunks().0[state];
         // Each pair's score, less the log of the sum of its weights; and the same without `state`.
         let (mut sums, mut others) = ([Lanes::ZERO; W], [Lanes::ZERO; W]);
         for w in 0..W {
@@ -130,7 +134,7 @@ impl<'a, const W: usize> WithSizes<'a, W> {
                 is_same.select(ratios * odds.ratio, ratios + odds.ratio) + has_fresh[w].load(simd);
             let sum = rivals.scores[w].load(simd) + score - ln(simd, total);
             let grown = sum + rivals.logs[w].load(simd);
-            let parents = if FLIPPED {
+            let parents = if rivals.are_left {
                 (states << SHIFT) | state as i32
             } else {
                 states | (state << SHIFT) as i32
@@ -146,12 +150,14 @@ impl<'a, const W: usize> WithSizes<'a, W> {
             let grown = is_own.select(splat(simd, sum + odds.log), splat(simd, f32::NEG_INFINITY));
             best.offer(w, grown, i32x8::splat(simd, (left << SHIFT | up) as i32));
         }
-        if best.worst(simd, &self.padding) == f32::NEG_INFINITY {
+        let mut starters = StateSet::above(simd, &sums, bar.unwrap_or(f32::INFINITY));
+        if bar.is_none() {
             // The likeliest pair alone gives nearly every state a sum, and the rest a bar to clear.
-            let (sum, rival) = arg_max(simd, &sums);
-            self.start(simd, best, pair(rival), sum);
+            let (sum, first) = arg_max(simd, &sums);
+            self.start(simd, best, pair(first), sum);
+            starters = StateSet::above(simd, &sums, best.worst(simd, &self.padding)).without(first);
         }
-        for rival in StateSet::above(simd, &sums, best.worst(simd, &self.padding)) {
+        for rival in starters {
             self.start(simd, best, pair(rival), flat(&sums)[rival]);
         }
     }
@@ -189,25 +195,25 @@ impl<const W: usize> TransitionSource<W> for WithSizes<'_, W> {
         };
         if index == 0 {
             self.start(simd, &mut best, [outside; 2], 0.0);
-        } else if up.best == outside {
-            let rivals = self.rivals(left.scores, col - 1, 1);
-            self.pair_with::<S, true>(simd, &mut best, (outside, 0.0, Odds::NEVER), &rivals);
-        } else if left.best == outside {
-            let rivals = self.rivals(up.scores, col, 0);
-            self.pair_with::<S, false>(simd, &mut best, (outside, 0.0, Odds::NEVER), &rivals);
         } else {
-            let rivals = self.rivals(up.scores, col, 0);
-            let (mut untried, mut state) = (*left.scores, left.best);
-            let mut score = 0.0;
-            while score > best.worst(simd, &self.padding) {
-                let one = (state, score, self.odds(col - 1, 1, state));
-                self.pair_with::<S, false>(simd, &mut best, one, &rivals);
-                for w in 0..W {
-                    let is_tried = states_of(simd, w).simd_eq(state as i32);
-                    let rest = untried[w].load(simd);
-                    untried[w].store(is_tried.select(splat(simd, f32::NEG_INFINITY), rest));
+            let (single, many) = if up.best == outside { (up, left) } else { (left, up) };
+            let rivals = self.rivals(many.scores, col, up.best == outside);
+            let (mut state, mut bar) = (single.best, None);
+            let mut waiting = StateSet::<W>::NONE;
+            loop {
+                let one = if state == outside {
+                    (state, 0.0, Odds::NEVER)
+                } else {
+                    (state, single.score(state), self.odds(col - 1, 1, state))
+                };
+                self.pair_with(simd, &mut best, one, &rivals, bar);
+                if bar.is_none() {
+                    let worst = *bar.insert(best.worst(simd, &self.padding));
+                    waiting = StateSet::above(simd, single.scores, worst);
+                    waiting = if state == outside { waiting } else { waiting.without(state) };
                 }
-                (score, state) = arg_max(simd, &untried);
+                let Some(next) = waiting.next() else { break };
+                state = next;
             }
         }
         self.commit(simd, index, col, &best.parents);

@@ -41,7 +41,7 @@ impl Scan {
     /// Gives the next site its state. Where it joins two parts of a region, the corner is at the
     /// smaller row and the smaller column of their two.
     #[inline]
-    pub fn push(&mut self, state: Label) {
+    pub fn push(&mut self, state: Label) -> Extent {
         let (left, up) = (self.left(), self.up());
         let mut site = Extent { state, ..Extent::OUTSIDE };
         if left.state == state {
@@ -53,5 +53,6 @@ impl Scan {
         }
         self.sites[self.col] = site;
         self.col = if self.col + 1 < self.sites.len() { self.col + 1 } else { 0 };
+        site
     }
 }

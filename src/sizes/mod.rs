@@ -49,20 +49,23 @@ impl Sizes {
     pub fn measure(labels: &[ArrayView3<Label>], states: usize) -> Result<Self> {
         check_labels(labels, states)?;
         let mut ends = Array2::from_elem([states, 2], [0u128; 3]);
-        let mut largest = Array2::from_elem([states, 2], 1);
+        let mut largest = Array2::from_elem([states, 2], 1u32);
         for image in labels.iter().flat_map(|labels| labels.outer_iter()) {
             let mut scan = Scan::new(image.ncols())?;
             for &state in &image {
                 for (axis, parent) in [scan.up(), scan.left()].into_iter().enumerate() {
                     let Ok(owner) = usize::try_from(parent.state) else { continue };
                     let size = [parent.height, parent.width][axis];
-                    largest[[owner, axis]] = largest[[owner, axis]].max(size);
                     if state >= 0 && state != parent.state {
                         let ([count, sum, squares], size) = (ends[[owner, axis]], u128::from(size));
                         ends[[owner, axis]] = [count + 1, sum + size, squares + size * size];
                     }
                 }
-                scan.push(state);
+                let site = scan.push(state);
+                if let Ok(state) = usize::try_from(state) {
+                    largest[[state, 0]] = largest[[state, 0]].max(site.height);
+                    largest[[state, 1]] = largest[[state, 1]].max(site.width);
+                }
             }
         }
         let moments = ndarray::Zip::from(&ends).and(&largest).map_collect(|sums, &largest| {

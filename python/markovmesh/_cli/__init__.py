@@ -13,6 +13,7 @@ _COMMANDS = [
     "train",
     "predict",
     "evaluate",
+    "sample",
     "distance",
     "index",
     "search",

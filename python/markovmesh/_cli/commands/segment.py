@@ -37,6 +37,7 @@ class _Request:
     texture_scale: int | str
     smoothness: float
     shading: bool
+    region_sizes: bool
     each: bool
     stack: bool
     mask: Path | None
@@ -63,7 +64,7 @@ class _Request:
         if self.states is not None:
             settings["n_states"] = self.states
         if self.model == "mesh":
-            return markovmesh.MeshHMM(**settings)
+            return markovmesh.MeshHMM(region_sizes=self.region_sizes, **settings)
         shading = {} if self.shading else {"shading": False}
         return markovmesh.TreeHMM(
             **{"n_states": "auto", "smoothness": self.smoothness, **shading, **settings}
@@ -140,6 +141,9 @@ def _path_option(*names: str, help: str) -> Callable[[Callable[..., None]], Call
 @click.option(
     "--no-shading", "shading", flag_value=False, default=True, help="Never correct uneven light."
 )
+@click.option(
+    "--region-sizes", is_flag=True, help="Also learn the sizes of regions. Implies --model mesh."
+)
 @click.option("--each", is_flag=True, help="Fit a model to each image, not one to them all.")
 @options.stack
 @options.mask
@@ -173,6 +177,11 @@ def command(context: click.Context, /, quiet: bool, **arguments: Any) -> None:
       markovmesh segment scans/ --output results/ --table sizes.csv
       markovmesh segment band*.tif --stack --output cover.tif
     """
+    if arguments["region_sizes"]:
+        is_chosen = context.get_parameter_source("model") != ParameterSource.DEFAULT
+        if is_chosen and arguments["model"] != "mesh":
+            raise click.UsageError("--region-sizes needs --model mesh")
+        arguments["model"] = "mesh"
     request = _Request(**arguments)
     if request.texture_scale != "auto" and request.features != "texture":
         raise click.UsageError("--texture-scale needs --features texture")
