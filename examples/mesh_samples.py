@@ -8,11 +8,10 @@ Each image stands beside samples of the meshes fitted to it.
 import sys
 from pathlib import Path
 
+import markovmesh as mm
 import numpy as np
 from PIL import Image, ImageDraw
 from skimage import data, draw
-
-import markovmesh as mm
 
 SIDE = 256
 CAPTIONS = ["source", "plain mesh", "region sizes, as published", "region sizes"]

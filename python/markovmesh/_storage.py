@@ -21,7 +21,7 @@ Record = TypeVar("Record")
 def flatten(prefix: str, record: Any) -> dict[str, Array]:
     """A dataclass's arrays, numbers and strings by name; fields that are None are left out."""
     values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, value in values.items():
         if dataclasses.is_dataclass(value):
             arrays |= flatten(f"{prefix}.{name}", value)
