@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from . import _checks, _native
+from ._files import check_size
 from ._image import Image, Opener, Pixels, as_image
 from ._scaling import Scaling
 from ._types import Array, Shape, Sites
@@ -152,6 +153,7 @@ class UserFeatures(Features):
     function: Callable[[Array], Any] = np.asarray
 
     def prepare(self, image: Image) -> Image:
+        check_size(image.user_shape, image.channels * image.dtype.itemsize, "use named features")
         pixels, ndim = image.read(), len(image.user_shape)
         present = pixels.present()
         values = _without_gaps(pixels.values, present)
