@@ -5,6 +5,7 @@ from pathlib import Path
 
 import dask
 import dask.array as da
+import dask.bag
 import markovmesh as mm
 import numpy as np
 import pytest
@@ -153,3 +154,48 @@ def test_workers_may_die_while_fitting_and_while_labelling(client, tmp_path):
     (tmp_path / "armed").touch()
     assert_array_equal(labels.compute(), mm.segment(IMAGE, 3))
     assert first != second != workers()
+
+
+def pictures(count):
+    rng = np.random.default_rng(0)
+    colours = rng.integers(0, 256, (count, 4, 5, 3), np.uint8)
+    return colours.repeat(8, axis=1).repeat(8, axis=2)
+
+
+def assert_same_index(found, expected, query):
+    assert len(found) == len(expected)
+    for part, wanted in zip(found.query(query, 20), expected.query(query, 20), strict=True):
+        assert_array_equal(part, wanted)
+
+
+def test_workers_index_a_stack_and_a_bag_of_paths(client, tmp_path):
+    stack = pictures(14)
+    local = mm.ImageIndex(6).fit(stack[:9]).add(stack[9:])
+    caller = os.getpid()
+
+    def only_on_workers(block):
+        assert os.getpid() != caller
+        return block
+
+    lazy = da.from_array(stack, chunks=(4, 16, 40, 3)).map_blocks(only_on_workers, meta=stack[:0])
+    assert_same_index(mm.ImageIndex(6).fit(lazy[:9]).add(lazy[9:]), local, stack[3])
+
+    paths = [str(tmp_path / f"{place}.npy") for place in range(len(stack))]
+    for path, picture in zip(paths, stack, strict=True):
+        np.save(path, picture)
+    failed, absent = [], str(tmp_path / "absent.png")
+    index = mm.ImageIndex(6).fit(dask.bag.from_sequence(paths[:9], npartitions=3))
+    rest = dask.bag.from_sequence([absent, *paths[9:]], npartitions=2)
+    index.add(rest, on_error=lambda image, error: failed.append(image))
+    assert (index.paths_, failed) == (paths, [absent])
+    assert_same_index(index, local, stack[3])
+
+
+def test_a_collection_may_mix_lazy_and_plain_images():
+    stack, keep = pictures(6), np.indices((32, 40))[1] > 4
+    mixed = [da.from_array(stack[0], 16), stack[1], dask.delayed(stack[2]), *stack[3:]]
+    found, expected = (mm.ImageIndex(4).fit(each, mask=keep) for each in (mixed, stack))
+    assert_same_index(found, expected, stack[2])
+    assert_allclose(
+        mm.pairwise_distances(da.from_array(stack[:3], 2)), mm.pairwise_distances(stack[:3])
+    )

@@ -112,8 +112,8 @@ def test_any_values_give_labels_or_a_clear_error(kind, states, image, seed):
     keep = mask_of(image.shape[:2], seed)
     present = keep & ~np.isnan(image).all(axis=-1)
     model = kind(states, max_iter=5)
-    if np.isinf(image[keep]).any() or not present.any():
-        with pytest.raises(ValueError, match=r"finite|no valid site"):
+    if (np.abs(image[keep].astype(float)) > 1e150).any() or not present.any():
+        with pytest.raises(ValueError, match=r"finite|overflow|no valid site"):
             model.fit(image, mask=keep)
         return
     labels = model.fit_predict(image, mask=keep)

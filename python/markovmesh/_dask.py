@@ -28,8 +28,21 @@ def _dask(module: str = "dask") -> Any:
     return import_extra(module, extra="dask", purpose="a Dask array")
 
 
-def delayed(function: Callable[..., Any]) -> Any:
-    return _dask().delayed(function)
+def delayed(value: Any) -> Any:
+    return _dask().delayed(value)
+
+
+def compute(*values: Any) -> Any:
+    return _dask().compute(*values)
+
+
+def shared_once(value: Any) -> Any:
+    """`value` as a task of its own, so that a worker gets it once for all its other tasks."""
+    return _dask().delayed(value, name=_new_name("model"), traverse=False)
+
+
+def _new_name(prefix: str) -> str:
+    return f"{prefix}-{os.urandom(16).hex()}"
 
 
 def _arrays(image: Image, chunks: Chunks | Shape) -> list[Any]:
@@ -60,7 +73,7 @@ def delayed_pixels(image: Image, size: Shape) -> list[Any]:
 
 @dataclass(frozen=True)
 class _Job:
-    """What every task needs. It is sent to each worker once."""
+    """What every task needs."""
 
     work: Callable[[Image], Array]
     name: str
@@ -137,12 +150,11 @@ def map_regions(
 
     axes, has_axis = len(image.user_shape), image.channel_axis is not None
     job = _Job(work, image.name, image.user_shape, has_axis, dict(image.memo), chunks, margins)
-    name = f"markovmesh-{os.urandom(16).hex()}"
     result = _dask("dask.array").map_blocks(
         _label_chunk,
-        _dask().delayed(job, name=f"model-{name}", traverse=False),
+        shared_once(job),
         *blocks,
-        name=name,
+        name=_new_name("markovmesh"),
         chunks=(*chunks, (math.prod(like.shape),)),
         meta=np.empty((0,) * 4, like.dtype),
     )

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from . import _native
+from . import _checks, _native
 from ._types import Array, Floats, HasNative, Sites
 
 FAMILIES = ("diagonal", "full", "mixture", "histogram")
@@ -41,6 +41,18 @@ class Gaussians(HasNative):
         shape = np.eye(channels) if full else np.ones((channels, 1))
         covariances = np.tile(shape * np.reshape(variance, (-1, 1)), (states, 1, 1, 1))
         return cls(np.ones((states, 1)), means[:, None].astype(np.float64), covariances)
+
+    def check(self) -> None:
+        """Refuse what the extension would not notice in a damaged file."""
+        _checks.distributions("the weights", self.weights, self.centres.shape[:-1])
+        shading = [self.loadings, self.fields, self.grids]
+        if len({part is None for part in shading}) > 1:
+            raise ValueError("part of its shading is missing")
+        if self.loadings is not None and self.loadings.shape != self.centres.shape:
+            raise ValueError(f"its loadings have shape {self.loadings.shape}")
+        for part in (self.centres, self.covariances, *shading):
+            if part is not None and not np.abs(part).max() < np.finfo(np.float32).max:
+                raise ValueError("its emissions are past the range of single precision")
 
     @cached_property
     def native(self) -> _native.Emissions:

@@ -449,6 +449,8 @@ class HMM(Estimator, Generic[T]):
             if "histograms.shares" in arrays
             else _storage.restore(Gaussians, "gaussians", arrays)
         )
+        if isinstance(emissions, Gaussians):
+            emissions.check()
         self._fitted = Fitted(
             Encoder.from_arrays(arrays),
             Parameters(emissions, self._restore_transitions(arrays)),

@@ -171,12 +171,12 @@ class Image:
 
 def is_dask(array: object) -> bool:
     module = sys.modules.get("dask.array")
-    return module is not None and isinstance(_unlabelled(array), module.Array)
+    return module is not None and isinstance(unlabelled(array), module.Array)
 
 
-def _unlabelled(array: Any) -> Any:
+def unlabelled(array: Any) -> Any:
     """The Dask array inside an xarray, which has chunks only then."""
-    return array.data if hasattr(array, "dims") and getattr(array, "chunks", None) else array
+    return array.data if hasattr(type(array), "dims") and getattr(array, "chunks", None) else array
 
 
 def _in_memory(parts: list[Any]) -> Sequence[Any]:
@@ -242,7 +242,7 @@ def _unwrap(image: ImageLike, channel_axis: ChannelAxis) -> tuple[Any, ChannelAx
         if image.has_channels is None:
             return image.values, channel_axis
         return image.values, -1 if image.has_channels else None
-    image = _unlabelled(image)
+    image = unlabelled(image)
     is_lazy = hasattr(image, "chunks") and not hasattr(image, "dims")
     is_plain = isinstance(image, np.ndarray) and not isinstance(image, np.matrix)
     return image if is_plain or is_lazy else np.asarray(image), channel_axis

@@ -17,6 +17,7 @@ _FINER = 16
 _ENOUGH = 8192
 #: In logarithms, nothing is darker than this share of the typical value.
 _DARKEST = 0.02
+_LARGEST = 1e150
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,11 @@ def _describe(values: Floats, neighbours: Floats) -> tuple[float, float, float, 
     if not ordered.size:
         return 0.0, 2.0**-30, 2.0**-30, 1.0
     offset = float(ordered[len(ordered) // 2])
+    if (size := max(-ordered[0], ordered[-1])) > _LARGEST:
+        raise ValueError(
+            f"the image holds values as large as {size:.3g}, whose squares overflow; scale it "
+            "down, or if they stand for no data, replace them with NaN"
+        )
     if ordered[0] == ordered[-1]:
         return offset, (abs(offset) or 1.0) * 2.0**-30, 2.0**-30, 1e-4
     # A few wild values must not set the scale, unless they are all that differs.

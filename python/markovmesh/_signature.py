@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._image import Image, Layout
+from . import _checks
+from ._image import MAX_CHANNELS, Image, Layout
 
 # uint8, uint16 and floats in 0 to 1 are 255 times apart; a dark picture is seldom 20 times darker.
 _OTHER_SCALE = 20.0
@@ -17,6 +18,10 @@ class Signature:
     has_channel_axis: bool
     dtype: str
     magnitude: float  #: the size of the larger values, or 0 if it is not known
+
+    def __post_init__(self) -> None:
+        _checks.whole_number("the number of axes", self.ndim, 2, 3)
+        _checks.whole_number("the number of channels", self.channels, 1, MAX_CHANNELS)
 
     @classmethod
     def of(cls, image: Image) -> "Signature":

@@ -15,6 +15,14 @@ _HEADER = "markovmesh"
 #: The classes that a file may name.
 _KINDS = ("ImageClassifier", "ImageIndex", "MeshHMM", "TreeHMM", "SemanticSegmenter")
 
+#: What a field of each plain type may hold in a file.
+_PLAIN_TYPES: dict[Any, tuple[type, ...]] = {
+    bool: (bool,),
+    int: (int,),
+    float: (float, int),
+    str: (str,),
+}
+
 Record = TypeVar("Record")
 
 
@@ -38,6 +46,10 @@ def restore(kind: type[Record], prefix: str, arrays: dict[str, Array]) -> Record
             if value.dtype.kind == "f" and not np.isfinite(value).all():
                 raise ValueError(f"{key} is not finite")
             fields[key.rpartition(".")[2]] = value.item() if value.ndim == 0 else value
+    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+        expected = _PLAIN_TYPES.get(field.type)
+        if expected and field.name in fields and not isinstance(fields[field.name], expected):
+            raise ValueError(f"{prefix}.{field.name} is not a single {expected[0].__name__}")
     return kind(**fields)
 
 

@@ -348,6 +348,9 @@ class TreeHMM(HMM[TreeTransitions]):
 
     def _try_out(self) -> None:
         super()._try_out()
+        if (emissions := shaded(self._model.parameters)) and emissions.fields is not None:
+            (field, *_) = emissions.fields
+            _shading.evaluate(field, (1, 1, 1))
         self._forest()
 
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import _progress, _threads
 from .._image import ChannelAxis, Image, ImageLike, as_image, is_path
+from . import remote
+from .remote import Held
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,16 +30,19 @@ class Item(NamedTuple):
 
     @property
     def path(self) -> str | None:
+        if isinstance(self.image, Held):
+            return self.image.path
         return os.fspath(self.image) if is_path(self.image) else None
 
     def open(self) -> Image:
-        return as_image(*self)
+        image = self.image.compute() if isinstance(self.image, Held) else self.image
+        return as_image(image, self.mask, self.channel_axis)
 
 
 def items_of(images: Any, mask: ImageLike | None, channel_axis: ChannelAxis) -> list[Item]:
     """One image, any iterable of them, or an array whose first axis counts them."""
     is_one = _is_one(images, channel_axis)
-    listed = [images] if is_one else list(images)
+    listed = [images] if is_one else remote.listed(images)
     has_own_masks = isinstance(mask, list | tuple) or (not is_one and getattr(mask, "ndim", 0) == 3)
     masks = list(mask) if mask is not None and has_own_masks else [mask] * len(listed)
     if len(masks) != len(listed):
@@ -71,7 +76,30 @@ def attempt(work: Callable[[T], R], item: T) -> R | Exception:
 def map_batches(
     work: Callable[[Sequence[T]], list[R]], items: Sequence[T], stage: str, size: int = 8
 ) -> Iterator[R]:
-    """Each item's result, in order. Decoders and kernels release the interpreter's lock."""
+    """Each item's result, in order. Images that Dask holds are worked on where they are."""
+    held: list[Any] = [item for item in items if _is_held(item)]
+    if not held:
+        return _map_here(work, items, stage, size)
+
+    def on_worker(images: list[Any], extras: list[Any]) -> list[R]:
+        own: list[Any] = [Item(image, *rest) for image, rest in zip(images, extras, strict=True)]
+        return [r for start in range(0, len(own), size) for r in work(own[start : start + size])]
+
+    there = iter(
+        remote.map_held(on_worker, [item.image for item in held], [item[1:] for item in held])
+    )
+    here = _map_here(work, [item for item in items if not _is_held(item)], stage, size)
+    return (next(there if _is_held(item) else here) for item in items)
+
+
+def _is_held(item: object) -> bool:
+    return isinstance(item, Item) and isinstance(item.image, Held)
+
+
+def _map_here(
+    work: Callable[[Sequence[T]], list[R]], items: Sequence[T], stage: str, size: int
+) -> Iterator[R]:
+    """Decoders and kernels release the interpreter's lock, so threads are enough."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
     threads = min(_threads.count() or os.cpu_count() or 1, _MOST_THREADS)

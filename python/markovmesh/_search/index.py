@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from .._types import Array, Floats, Sites
 from . import reranking
 from .collection import Item, attempt, items_of, map_batches, map_each
 from .reader import Reader
+from .remote import Held
 from .shared_mesh import TRAINING_IMAGES, Code, SharedMesh
 
 OnError = Callable[[ImageLike, Exception], object] | None
@@ -225,7 +227,7 @@ def _fail(item: Item, place: int, error: Exception, on_error: OnError) -> None:
     if on_error is None:
         error.add_note(f"It is at place {place} among the images.")
         raise error
-    on_error(item.image, error)
+    on_error(item.path if isinstance(item.image, Held) and item.path else item.image, error)
 
 
 def _read_sample(
@@ -236,7 +238,7 @@ def _read_sample(
     sample: dict[int, Sites] = {}
     while unread and (wanted := TRAINING_IMAGES - len(sample)):
         places, unread = sorted(unread[:wanted]), unread[wanted:]
-        read = map_each(lambda place: attempt(reader.read, items[place]), places, "reading")
+        read = map_each(partial(attempt, reader.read), [items[at] for at in places], "reading")
         for place, sites in zip(places, read, strict=True):
             if isinstance(sites, Exception):
                 _fail(items[place], place, sites, on_error)

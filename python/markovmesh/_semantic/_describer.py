@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _checks, _native, _slabs, _storage
 from .._features import RangedFeatures, UserFeatures, value_range
-from .._image import MAX_CHANNELS, Image, Pixels
+from .._image import Image, Pixels
 from .._scaling import Scaling
 from .._signature import Signature
 from .._types import Array, Box, Shape, Sites
@@ -221,8 +221,6 @@ class Describer:
         signature = _storage.restore(Signature, "signature", arrays)
         features = _checks.choice("features", arrays["features"].item(), FEATURES)
         side = _checks.whole_number("the blocks' side", arrays["side"].item(), 1, MAX_SIDE)
-        _checks.whole_number("the number of axes", signature.ndim, 2, 3)
-        _checks.whole_number("the number of channels", signature.channels, 1, MAX_CHANNELS)
         if "rgb.white" in arrays:
             rgb = _storage.restore(RangedFeatures, "rgb", arrays)
             _checks.number("white's distance from black", rgb.white - rgb.black, 1e-300, 1e300)
