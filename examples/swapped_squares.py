@@ -44,7 +44,7 @@ def main(folder):
         ("d", "plain mesh", {}),
     ]
     for name, label, options in curves:
-        distances = [[mm.distance(image, each, **options) for each in trial] for trial in trials]
+        distances = [mm.pairwise_distances([image, *trial], **options)[0, 1:] for trial in trials]
         mean, deviation = np.mean(distances, axis=0), np.std(distances, axis=0)
         panels[name].errorbar(range(1, SWAPS + 1), mean, deviation, capsize=3, label=label)
     for name, title in (
