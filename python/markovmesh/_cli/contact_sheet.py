@@ -13,7 +13,7 @@ from .report import Report
 
 _SIDE = 192
 _MARGIN = 6
-_CAPTION = 16
+_CAPTION = 19
 _PAPER = (255, 255, 255)
 
 
