@@ -28,6 +28,7 @@ mod simd;
 pub mod sizes;
 pub mod statistics;
 pub mod tree;
+pub mod video;
 
 pub use error::{Error, Result};
 pub use grid::{Label, Labels, MISSING, Shape, Sites, Window};

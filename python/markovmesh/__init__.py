@@ -1,6 +1,6 @@
 """Hidden Markov models for images."""
 
-from . import inference
+from . import inference, video
 from ._files import read_image, read_labels, write_labels
 from ._mesh import MeshHMM
 from ._native import __version__
@@ -29,5 +29,6 @@ __all__ = [
     "read_labels",
     "segment",
     "smooth",
+    "video",
     "write_labels",
 ]

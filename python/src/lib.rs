@@ -9,6 +9,7 @@ mod outlines;
 mod search;
 mod threads;
 mod tree;
+mod video;
 
 use pyo3::prelude::*;
 
@@ -22,5 +23,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     mesh::register(module)?;
     search::register(module)?;
     outlines::register(module)?;
-    tree::register(module)
+    tree::register(module)?;
+    video::register(module)
 }

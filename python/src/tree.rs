@@ -1,5 +1,7 @@
 //! Dependency trees, one at a time and averaged.
 
+use std::collections::HashMap;
+
 use markovmesh::ndarray::{Array1, Array3};
 use markovmesh::tree::{self, Scene};
 use markovmesh::{Random, Runtime, Shape};
@@ -151,6 +153,13 @@ impl Forest {
 
     fn with_context(&self, weights: PyReadonlyArray1<f32>, is_volume: bool) -> PyResult<Self> {
         let context = tree::Context::new(&weights.as_array().to_vec(), is_volume).map_err(raise)?;
+        Ok(Self { forest: self.forest.clone().with_context(context), ..*self })
+    }
+
+    /// `strengths` are by squared distance in a flat image; those left out are 0.
+    fn with_potts(&self, strengths: HashMap<usize, f32>) -> PyResult<Self> {
+        let strength = |distance| strengths.get(&distance).copied().unwrap_or(0.0);
+        let context = tree::Context::potts(strength, false).map_err(raise)?;
         Ok(Self { forest: self.forest.clone().with_context(context), ..*self })
     }
 

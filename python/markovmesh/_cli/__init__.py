@@ -17,6 +17,8 @@ _COMMANDS = [
     "distance",
     "index",
     "search",
+    "cuts",
+    "changes",
 ]
 
 _INTERRUPTED = 130

@@ -55,16 +55,20 @@ def prepare(outputs: Sequence[Path], inputs: Iterable[Path], *, overwrite: bool)
         if path.is_dir():
             raise ValueError(f"{path} is a folder; give the name of a file")
         if not overwrite and _is_someone_elses_image(path):
-            raise ValueError(
-                f"{path} exists and was not written by markovmesh; choose another name, or give "
-                "--overwrite to replace it"
-            )
+            raise not_ours(path)
     for folder in {path.parent for path in outputs}:
         if folder.is_file():
             raise ValueError(f"{folder} is a file, so outputs cannot go in it; give a folder")
         folder.mkdir(parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK):
             raise PermissionError(f"the folder {folder} is read-only; choose another for outputs")
+
+
+def not_ours(path: Path) -> ValueError:
+    return ValueError(
+        f"{path} exists and was not written by markovmesh; choose another name, or give "
+        "--overwrite to replace it"
+    )
 
 
 def _is_someone_elses_image(path: Path) -> bool:

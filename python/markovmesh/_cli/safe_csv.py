@@ -9,9 +9,11 @@ from .._files import atomic_write
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """Write UTF-8 with a header of all the rows' keys. None and absent values are empty."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+def write_csv(
+    path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()
+) -> None:
+    """Write UTF-8 with a header of `columns`, or else all the rows' keys. None is empty."""
+    columns = columns or list(dict.fromkeys(column for row in rows for column in row))
     with (
         atomic_write(path) as temporary,
         temporary.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,

@@ -1,0 +1,118 @@
+"""`markovmesh changes`: mark what moves in front of a fixed camera."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import click
+import numpy as np
+
+from ... import _files, video
+from ..._types import Array, Mask
+from ...video import _decoding, _encoding
+from .. import options, outputs
+from ..report import run_reported
+
+_OUTPUT_PATH = click.Path(path_type=Path, readable=False)
+_RED = np.array([255, 0, 0], np.uint8)
+
+
+@click.command("changes")
+@click.argument("film", type=options.INPUT_PATH)
+@click.option(
+    "-o",
+    "--output",
+    type=_OUTPUT_PATH,
+    metavar="FOLDER",
+    help="For a PNG mask per frame.  [default, without --overlay: NAME_changes beside the film]",
+)
+@click.option(
+    "--overlay", type=_OUTPUT_PATH, metavar="FILE", help="Write the film with its changes in red."
+)
+@options.mask
+@options.overwrite
+@options.jobs
+@options.as_json
+@options.quiet
+def command(
+    film: Path,
+    output: Path | None,
+    overlay: Path | None,
+    mask: Path | None,
+    overwrite: bool,
+    jobs: int | None,
+    as_json: bool,
+    quiet: bool,
+) -> None:
+    """Mark what moves in front of a fixed camera.
+
+    Masks are named NAME_000000.png and so on, and are 255 where the frame has changed.
+
+    \b
+      markovmesh changes yard.mp4 --output masks/
+      markovmesh changes yard.mp4 --overlay marked.mp4
+    """
+    with run_reported(as_json=as_json, quiet=quiet) as report:
+        inputs = [path for path in (film, mask) if path is not None]
+        if output is None and overlay is None:
+            output = film.parent / f"{film.stem}_changes"
+        if output is not None:
+            _check_folder(output, film.stem, inputs, overwrite)
+        if overlay is not None:
+            _check_overlay(overlay, inputs, overwrite)
+
+        masks = video.find_changes(film, mask=mask, n_jobs=jobs)
+        if output is not None:
+            masks = _saved(masks, output, film.stem)
+        if overlay is not None:
+            masks = _drawn(masks, overlay, film)
+        frames = changed = 0
+        for found in masks:
+            frames, changed = frames + 1, changed + bool(found.any())
+        paths = {
+            kind: str(path) for kind, path in (("masks", output), ("overlay", overlay)) if path
+        }
+        report.result(
+            f"{film}: changes in {changed} of {frames} frames -> {', '.join(paths.values())}",
+            {"input": str(film), "outputs": paths, "frames": frames, "changed_frames": changed},
+        )
+
+
+def _check_folder(folder: Path, stem: str, inputs: list[Path], overwrite: bool) -> None:
+    if folder.suffix.lower() in _encoding.SUFFIXES or _files.format_of(folder) or folder.is_file():
+        raise ValueError(f"--output {folder} is a file; give a folder, or --overlay for a video")
+    # The number of frames is not known yet, so every name that a mask could take is checked.
+    taken = [
+        path
+        for path in folder.glob("*_*.png")
+        if (parts := path.stem.rpartition("_"))[0] == stem and parts[2].isdecimal()
+    ]
+    outputs.prepare(taken, inputs, overwrite=overwrite)
+
+
+def _check_overlay(path: Path, inputs: list[Path], overwrite: bool) -> None:
+    if path.suffix.lower() not in _encoding.SUFFIXES:
+        raise ValueError(f"{path}: end an overlay's name in one of {', '.join(_encoding.SUFFIXES)}")
+    outputs.prepare([path], inputs, overwrite=overwrite)
+    if not overwrite and path.exists() and path.stat().st_size and not _encoding.is_own_video(path):
+        raise outputs.not_ours(path)
+
+
+def _saved(masks: Iterable[Mask], folder: Path, stem: str) -> Iterator[Mask]:
+    for index, mask in enumerate(masks):
+        folder.mkdir(parents=True, exist_ok=True)
+        _files.write_image(folder / f"{stem}_{index:06}.png", mask)
+        yield mask
+
+
+def _drawn(masks: Iterable[Mask], path: Path, film: Path) -> Iterator[Mask]:
+    convert = _decoding.Converter()
+    with _encoding.writing(path, like=film) as add:
+        for mask, (frame, time) in zip(masks, _decoding.decode(film), strict=True):
+            add(_tinted(convert(frame, (mask.shape[0], mask.shape[1])), mask), time)
+            yield mask
+
+
+def _tinted(picture: Array, mask: Mask) -> Array:
+    picture = picture.copy()
+    picture[mask] = picture[mask] // 2 + _RED // 2
+    return picture

@@ -1,0 +1,41 @@
+"""A picture of a film: one frame of each shot, in reading order."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from .. import _threads
+from .._types import Array
+from ..video import Boundary, _decoding
+
+_ACROSS = 8
+_LONGER_SIDE = 192
+_GAP = 2
+#: How far into the last shot, whose length is not known, its frame is taken.
+_INTO_LAST = 12
+
+
+def shot_strip(film: Path, boundaries: Sequence[Boundary], jobs: int | None) -> Array:
+    starts = [0, *(boundary.end for boundary in boundaries)]
+    middles = {
+        (start + boundary.start - 1) // 2
+        for start, boundary in zip(starts, boundaries, strict=False)
+    }
+    convert, tiles, size = _decoding.Converter(), [], None
+    with _threads.limit(jobs):
+        for index, (frame, _) in enumerate(_decoding.decode(film, "drawing")):
+            if size is None:
+                rows, cols = _decoding.upright_shape(frame)
+                scale = _LONGER_SIDE / max(rows, cols)
+                size = max(1, round(rows * scale)), max(1, round(cols * scale))
+            if index in middles:
+                tiles.append(convert(frame, size).copy())
+            if index == starts[-1] + _INTO_LAST:
+                break
+    assert size is not None, "a film with no frame is refused"
+    tiles.append(convert(frame, size))
+    across = min(len(tiles), _ACROSS)
+    tiles += [np.full_like(tiles[0], 255)] * (-len(tiles) % across)
+    framed = [np.pad(tile, ((_GAP,), (_GAP,), (0,)), constant_values=255) for tile in tiles]
+    return np.vstack([np.hstack(framed[at : at + across]) for at in range(0, len(framed), across)])

@@ -1,0 +1,114 @@
+"""`find_boundaries`: where one shot ends and the next begins."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from .. import _native, _threads
+from .._image import ChannelAxis, ImageLike
+from . import _frames
+from ._cuts import with_cuts_marked, without_flashes
+from ._frames import Film
+from ._gradual import Dissolves, Fades, Span
+from ._views import View
+
+#: The most blank frames between a fade out and a fade in that are one boundary.
+_LONGEST_PAUSE = 30
+_SHORTEST_SHOT = 3
+#: Where several are found in one place, the last of these is the true one.
+_KINDS = ("cut", "dissolve", "fade")
+
+
+class Boundary(NamedTuple):
+    """A change of shot. Frames count from 0, and a cut has `start == end`."""
+
+    #: The first frame that is not wholly in the old shot.
+    start: int
+    #: The first frame that is wholly in the new shot.
+    end: int
+    #: "cut", "dissolve" or "fade"
+    kind: str
+    #: The seconds at which those two frames are shown; None if frames came without a rate.
+    start_time: float | None
+    end_time: float | None
+
+
+class _Found(NamedTuple):
+    boundary: Boundary
+    ends_blank: bool
+
+
+def find_boundaries(
+    path_or_frames: Film,
+    *,
+    frame_rate: float | None = None,
+    mask: ImageLike | None = None,
+    channel_axis: ChannelAxis = "auto",
+    n_jobs: int | None = None,
+) -> list[Boundary]:
+    """The cuts, dissolves and fades of a film, in order.
+
+    Pans, flashes and moving objects are not boundaries. The film is read once, and memory does not
+    grow with its length.
+
+    Parameters
+    ----------
+    path_or_frames
+        A video file, which needs the `video` extra, or any iterable of grey or RGB images.
+    frame_rate
+        The frames per second of an iterable, for the boundaries' times. A file has its own.
+    mask
+        True at the pixels to use, in every frame.
+    channel_axis
+        Where a frame's channels are.
+    n_jobs
+        Threads to decode with; None means every core. It never changes a result.
+    """
+    frames = _frames.read(
+        path_or_frames,
+        lambda _: _native.Thumbnail.SHAPE,
+        mask=mask,
+        channel_axis=channel_axis,
+        frame_rate=frame_rate,
+    )
+    with _threads.limit(n_jobs):
+        views = (View(index, frame) for index, frame in enumerate(frames))
+        return _joined(_found(with_cuts_marked(without_flashes(views))))
+
+
+def _found(views: Iterable[View]) -> Iterator[_Found]:
+    """What each method finds, in no order. The frames are let go here."""
+
+    def spans() -> Iterator[Span]:
+        dissolves, fades = Dissolves(), Fades()
+        for view in views:
+            if view.is_cut:
+                yield Span(view, view, "cut")
+            yield from chain(dissolves.add(view), fades.add(view))
+        yield from chain(dissolves.finish(), fades.finish())
+
+    for start, end, kind in spans():
+        yield _Found(Boundary(start.index, end.index, kind, start.time, end.time), end.is_blank)
+
+
+def _joined(found: Iterable[_Found]) -> list[Boundary]:
+    """One boundary for each group that touch, or that have only a short blank between them."""
+    joined: list[Boundary] = []
+    ends_blank = False
+    for boundary, is_blank in sorted(found):
+        if joined:
+            last = joined[-1]
+            kind = max(last.kind, boundary.kind, key=_KINDS.index)
+            is_paused = ends_blank and kind == "fade"
+            if boundary.start <= last.end + (_LONGEST_PAUSE if is_paused else _SHORTEST_SHOT - 1):
+                if boundary.end >= last.end:
+                    last = last._replace(end=boundary.end, end_time=boundary.end_time)
+                    ends_blank = is_blank
+                if kind == "cut":
+                    # What lies between two such cuts is a flash or a damaged frame.
+                    last = boundary
+                joined[-1] = last._replace(kind=kind)
+                continue
+        joined.append(boundary)
+        ends_blank = is_blank
+    return joined

@@ -1,0 +1,127 @@
+"""`find_changes`: what differs from the background of a fixed camera."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from .. import _native, _threads
+from .._image import ChannelAxis, ImageLike
+from .._tree_transitions import TreeTransitions
+from .._types import Mask
+from . import _frames
+from ._frames import Film, Frame, Size
+from ._light import Meter
+
+#: Larger frames are scaled down by a whole factor.
+_MOST_SITES = 1 << 19
+#: The frames that give the first background, and so the most that are read ahead.
+_OPENING = 24
+_TREES = 4
+#: The pull of the sites all around, by their squared distance, which smooths the outlines.
+_POTTS = {1: 1.5, 2: 1.0, 4: 0.5, 5: 0.5}
+#: [parent, state], for background and change
+_TRANSITIONS = np.array([[0.9998, 0.0002], [0.001, 0.999]])
+#: If the background fails nearly everywhere for this many frames, the scene is another one.
+_PATIENCE = 8
+
+
+def find_changes(
+    path_or_frames: Film,
+    *,
+    mask: ImageLike | None = None,
+    channel_axis: ChannelAxis = "auto",
+    n_jobs: int | None = None,
+) -> Iterator[Mask]:
+    """For each frame of a fixed camera, a boolean mask of what is not the background.
+
+    The masks come lazily, at the frames' size, and memory does not grow with the film's length.
+    The background follows changes of light, and takes in whatever stays still for 100 frames.
+
+    Parameters
+    ----------
+    path_or_frames
+        A video file, which needs the `video` extra, or any iterable of grey or RGB images.
+    mask
+        True at the pixels to watch, in every frame.
+    channel_axis
+        Where a frame's channels are.
+    n_jobs
+        Threads to use; None means every core. It never changes a result.
+    """
+    frames = _frames.read(path_or_frames, _working_size, mask=mask, channel_axis=channel_axis)
+    return _each_within_limit(_masks(_of_one_size(frames)), n_jobs)
+
+
+def _each_within_limit(masks: Iterator[Mask], n_jobs: int | None) -> Iterator[Mask]:
+    # The limit must not stay in force while the caller works between two masks.
+    while True:
+        with _threads.limit(n_jobs):
+            mask = next(masks, None)
+        if mask is None:
+            return
+        yield mask
+
+
+def _working_size(size: Size) -> Size:
+    factor = math.ceil(math.sqrt(size[0] * size[1] / _MOST_SITES))
+    return -(-size[0] // factor), -(-size[1] // factor)
+
+
+def _of_one_size(frames: Iterable[Frame]) -> Iterator[Frame]:
+    size = None
+    for index, frame in enumerate(frames):
+        if frame.full_size != (size := size or frame.full_size):
+            raise ValueError(
+                f"frame {index} has the size {frame.full_size}, but the first has {size}; "
+                "give frames of one size"
+            )
+        yield frame
+
+
+def _masks(frames: Iterator[Frame]) -> Iterator[Mask]:
+    while opening := deque(islice(frames, _OPENING)):
+        watcher = _Watcher(list(opening))
+        while opening or watcher.frames_lost < _PATIENCE:
+            if (frame := opening.popleft() if opening else next(frames, None)) is None:
+                return
+            yield _at_full_size(watcher.see(frame), frame)
+
+
+class _Watcher:
+    """The background of one scene, and the tree HMM that tells changes from noise."""
+
+    def __init__(self, opening: list[Frame]) -> None:
+        self._meter = Meter(opening)
+        self._background = self._meter.first_background(opening)
+        self._emissions = _native.Emissions.given(2)
+        shares = np.array([_TRANSITIONS[1, 0], _TRANSITIONS[0, 1]])
+        self._transitions = TreeTransitions.given(
+            np.stack([_TRANSITIONS] * 2), shares / shares.sum()
+        )
+        self.frames_lost = 0
+        # A rehearsal backwards corrects the median where something lingered, and learns the noise.
+        for frame in reversed(opening):
+            self.see(frame)
+
+    def see(self, frame: Frame) -> Mask:
+        light = self._meter.measure(frame, self._background)
+        scores = self._background.score(frame.pixels, light)
+        forest = self._transitions.forest(_TREES, 0, light.weight).with_potts(_POTTS)
+        (((labels,), _),) = forest.predict(self._emissions, [scores])
+        self._background.learn(labels, light)
+        changed: Mask = labels > 0
+        self._meter.avoid(changed)
+        is_lost = self._meter.is_lost or np.count_nonzero(changed) > 0.8 * changed.size
+        self.frames_lost = self.frames_lost + 1 if is_lost else 0
+        return changed
+
+
+def _at_full_size(changed: Mask, frame: Frame) -> Mask:
+    if changed.shape != frame.full_size:
+        for axis, full in enumerate(frame.full_size):
+            nearest = (2 * np.arange(full) + 1) * changed.shape[axis] // (2 * full)
+            changed = changed.repeat(np.bincount(nearest), axis=axis)
+    return changed if frame.valid is None else changed & frame.valid

@@ -1,0 +1,193 @@
+"""Dissolves and fades, from the way in which they drain a picture of its detail.
+
+A mixture of two unrelated pictures in the shares 1 - a and a has, in every band, the energy
+(1 - a)^2 A + a^2 B. So a start and an end predict every frame between them with nothing left to
+fit, however either picture moves. Within a shot the energy of what stays in view is steady.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _native
+from .._types import Array
+from ._views import SAME, View
+
+#: The most frames that a dissolve, or either half of a fade, can have.
+LONGEST = 120
+#: The energy, in squared levels, that rounding and the encoder leave in a band.
+_FLOOR = 0.3
+#: The share of the changes in energy that a dissolve must explain.
+_EXPLAINED = 0.38
+#: Changes over this many frames place the ends, since those over one depend on rounded shifts.
+_LAG = 3
+
+
+class Span(NamedTuple):
+    """The first frame that is not wholly in the old shot, and the first wholly in the new."""
+
+    start: View
+    end: View
+    kind: str
+
+
+class _Dissolve(NamedTuple):
+    gain: float
+    before: View
+    span: Span
+
+
+class Dissolves:
+    """Takes the frames one by one, and gives each dissolve once no better fit can replace it."""
+
+    def __init__(self) -> None:
+        self._views: deque[View] = deque(maxlen=LONGEST + 2)
+        #: [frame, band]: log-energies with the effect of the camera's motion taken out
+        self._tracked = np.zeros((LONGEST + 2, _native.Thumbnail.BANDS))
+        #: [frame, band]: the share of each energy that is floor, and so does not dip
+        self._floors = np.zeros_like(self._tracked, np.float32)
+        self._indices = np.zeros(LONGEST + 2)
+        self._best: _Dissolve | None = None
+
+    def add(self, view: View) -> Iterator[Span]:
+        if view.is_cut or view.is_blank:
+            yield from self.finish()
+            self._views.clear()
+        self._views.append(view)
+        earlier, later = view.step.energies / view.level**2 + _FLOOR
+        for history in self._tracked, self._floors, self._indices:
+            history[:-1] = history[1:]
+        self._tracked[-1] += np.log(later / earlier)
+        self._floors[-2:] = _FLOOR / earlier, _FLOOR / later
+        self._indices[-1] = view.index
+        found, best = self._fit(), self._best
+        if found is not None and best is not None and found.before.index + 2 >= best.span.end.index:
+            yield from self.finish()
+        if found is not None and (self._best is None or found.gain > self._best.gain):
+            self._best = found
+
+    def finish(self) -> Iterator[Span]:
+        best, self._best = self._best, None
+        if best is not None:
+            before, after = best.before, best.span.end
+            if after.after(before).similarity < SAME and after.distance(before) > 0.5:
+                yield best.span
+
+    def _fit(self) -> _Dissolve | None:
+        """The dissolve ending at the newest frame that best explains the energies, if any does."""
+        count = len(self._views)
+        if count < 3:
+            return None
+        tracked, indices = self._tracked[-count:], self._indices[-count:]
+        # Halfway, a dissolve has half the mean energy of its ends.
+        overall = np.exp((tracked[:, :6] - tracked[-1, :6]).sum(axis=1) / 6)
+        halfway = overall[(np.arange(count - 2) + count) // 2]
+        (firsts,) = np.nonzero(halfway < 0.35 * (overall[:-2] + 1))
+        if not len(firsts):
+            return None
+        tracked, indices, offset = tracked[firsts[0] :], indices[firsts[0] :], firsts[0]
+        firsts = firsts - offset
+        # [candidate, frame, band]
+        starts = indices[firsts, None]
+        shares = ((indices - starts) / (indices[-1] - starts)).clip(0, 1)[..., None]
+        ratios = np.exp(tracked[firsts] - tracked[-1]).astype(np.float32)[:, None]
+        shares = shares.astype(np.float32)
+        floors = self._floors[-len(tracked) :]
+        old = (1 - shares) * (1 - shares * (1 - floors[firsts, None]))
+        new = shares * (1 - (1 - shares) * (1 - floors[-1]))
+        observed = tracked.astype(np.float32)
+        misfits = observed - np.log(old * ratios + new)
+        gains = _variation(observed, _LAG) - _variation(misfits, _LAG)
+        best = int(np.argmax(gains))
+        # A long dissolve changes less from frame to frame than motion does, but more steadily.
+        inside = slice(firsts[best], None)
+        lag = max(1, len(observed[inside]) // 6)
+        unexplained = _variation(misfits[best, inside], lag) / _variation(observed[inside], lag)
+        if unexplained > 1 - _EXPLAINED:
+            return None
+        first = int(offset + firsts[best])
+        span = Span(self._views[first + 1], self._views[-1], "dissolve")
+        return _Dissolve(float(gains[best]), self._views[first], span)
+
+
+def _variation(curves: Array, lag: int) -> Array:
+    """How far curves [..., frame, band], level beyond their ends, move over `lag` frames."""
+    count = curves.shape[-2]
+    places = np.arange(count + lag)
+    later, earlier = np.minimum(places, count - 1), np.maximum(places - lag, 0)
+    moves = curves.take(later, axis=-2) - curves.take(earlier, axis=-2)
+    return np.asarray(np.abs(moves).sum(axis=(-2, -1)) / lag)
+
+class Fades:
+    """Takes the frames one by one, and gives each ramp of contrast to or from nothing."""
+
+    def __init__(self) -> None:
+        self._views: deque[View] = deque(maxlen=LONGEST + 2)
+        #: The frames since the picture was last gone, while they may still be a fade in.
+        self._rising: list[View] = []
+
+    def add(self, view: View) -> Iterator[Span]:
+        views = self._views
+        if len(views) > 1 and _is_low_point(views[-2], views[-1], view):
+            yield from self._fade_out()
+            self._rising = [views[-1]]
+        views.append(view)
+        if view.is_blank:
+            yield from self.finish()
+            yield from self._fade_out()
+            self._rising = [view]
+        elif self._rising:
+            self._rising.append(view)
+            if len(self._rising) > LONGEST:
+                yield from self.finish()
+
+    def finish(self) -> Iterator[Span]:
+        rising, self._rising = self._rising, []
+        if length := _ramp(rising, backwards=False):
+            yield Span(rising[1], rising[length], "fade")
+
+    def _fade_out(self) -> Iterator[Span]:
+        falling = list(reversed(self._views))
+        self._views.clear()
+        self._views.append(falling[0])
+        if length := _ramp(falling, backwards=True):
+            yield Span(falling[length - 1], falling[0], "fade")
+
+
+def _is_low_point(before: View, view: View, after: View) -> bool:
+    """Whether the picture would have been gone between two frames, had there been more of them."""
+    if view.is_blank or view.contrast > min(before.contrast, after.contrast):
+        return False
+    return (
+        view.contrast < 0.6 * max(before.contrast, after.contrast)
+        and view.contrast < 12 * view.level
+    )
+
+
+def _ramp(views: list[View], *, backwards: bool) -> int:
+    """For how many steps the picture grows steadily out of `views[0]`; 0 if it appears at once."""
+    if len(views) < 3:
+        return 0
+    height = views[1].contrast
+    length, heights = 1, [views[0].contrast, height]
+    for place in range(2, len(views)):
+        view = views[place - backwards]
+        if view.is_cut and place > 2:
+            break
+        earlier, later = view.step.energies[:, 2:6].sum(axis=1) + 1e-3 * view.level**2
+        growth = float(earlier / later if backwards else later / earlier) ** 0.5
+        # Faint pictures are mostly the encoder's noise, which their contrast is free of.
+        is_faint = height < 6 * view.level
+        height = views[place].contrast if is_faint else height * growth
+        heights.append(height)
+        slope = (heights[length] - heights[0]) / length
+        if height - heights[length] > 0.4 * slope * (place - length):
+            length = place
+        elif place - length > 2 + length // 8:
+            break
+    is_gradual = (
+        length > 1 and heights[1] < 0.75 * heights[length] and heights[length] > 3 * heights[0]
+    )
+    return length if is_gradual else 0

@@ -1,0 +1,88 @@
+"""A frame as the search for boundaries sees it, and the two ways in which one explains another.
+
+The fine model says that a frame is an earlier one, moved. The coarse one is the earlier frame's
+mesh, which knows only which colours lie side by side, and so survives any motion.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _native, _starts
+from .._mesh_transitions import MeshTransitions
+from .._types import Sites
+from ._frames import Frame
+
+#: How far, in sites of the thumbnail, the picture is followed from one frame to the next.
+_NEAR = 5
+#: How far it is sought when that fails, or across several frames.
+_FAR = 16
+#: From this similarity on, two frames show the same thing.
+SAME = 0.6
+_STATES = 8
+#: A frame whose brightness varies by fewer levels than this shows nothing.
+_BLANK = 1.5
+
+
+class Step(NamedTuple):
+    #: The correlation of detail with the earlier frame's: about 0.25 by chance, 0 with no detail.
+    similarity: float
+    #: [frame, band]: the energy of the earlier and the later frame's detail, where they overlap.
+    energies: Sites
+
+
+class View:
+    def __init__(self, index: int, frame: Frame) -> None:
+        self.index, self.time, self.level = index, frame.time, frame.level
+        self.thumbnail = _native.Thumbnail(frame.pixels, frame.level)
+        #: The means of brightness and two colour differences, then their deviations.
+        self.tones = self.thumbnail.tones()
+        self.contrast = float(self.tones[3])
+        self.is_blank = self.contrast < _BLANK * self.level
+        #: From the last frame before this one that is not part of a flash.
+        self.step = Step(1.0, np.zeros((2, _native.Thumbnail.BANDS), np.float32))
+        self.jump = 0.0
+        self.is_cut = False
+
+    def follow(self, before: "View") -> None:
+        """Make `before` this frame's predecessor."""
+        self.jump = self.tone_gap(before)
+        self.step = self.after(before, _NEAR)
+        if 0.05 < self.step.similarity < SAME or self.index > before.index + 1:
+            self.step = self.after(before)
+
+    def after(self, before: "View", reach: int = _FAR) -> Step:
+        similarity, _, energies = self.thumbnail.after(before.thumbnail, reach)
+        return Step(similarity, energies)
+
+    def tone_gap(self, other: "View") -> float:
+        """How far apart the two frames' brightness, colour and contrast are, in levels."""
+        return float(np.abs(self.tones - other.tones).sum()) / max(self.level, other.level)
+
+    def distance(self, other: "View") -> float:
+        """How much worse each frame's mesh explains the other frame, in nats per site.
+
+        DeMenthon et al. (2000), eq. 12.
+        """
+        # A site counts only if both frames have it, so that the scores can be compared.
+        level = max(self.level, other.level)
+        pair = np.stack([self.thumbnail.sites(), other.thumbnail.sites()]) / np.float32(level)
+        is_missing = np.isnan(pair).any(axis=(0, 3))
+        if (count := np.count_nonzero(~is_missing)) < _STATES:
+            return 0.0
+        pair[:, is_missing] = np.nan
+        first, second = pair[:1], pair[1:]
+        return max(0.0, _loss(first, second) + _loss(second, first)) / (2 * int(count))
+
+
+def _loss(own: Sites, other: Sites) -> float:
+    """The log-probability of `own` less that of `other`, under a mesh that is fitted to `own`."""
+    points = _starts.points_of([own])
+    centres = _native.kmeans_fit(points, _STATES, 1, 0)
+    labels = _native.kmeans_assign([own], centres)
+    # States no narrower than this forgive flicker and the encoder's noise.
+    floor = 1.0 + 0.02 * points.var(axis=0, dtype=np.float64)
+    emissions = _starts.emissions_from_labels("diagonal", 1, centres, [own], labels, floor)
+    mesh = MeshTransitions.counted(labels, len(centres)).native
+    (_, own_score, _), (_, other_score, _) = mesh.decode(emissions.native, [own, other])
+    return own_score - other_score
