@@ -29,7 +29,7 @@ boundaries = mm.video.find_boundaries(film, frame_rate=25)
 for boundary in boundaries:
     print(boundary)
 
-# A patch of fur crosses a noisy scene, while the light grows.
+# A cat's eye crosses a noisy scene, while the light grows.
 scene = np.repeat(data.coffee()[None, 50:350:2, 100:500:2], 80, axis=0).astype(float)
 inside = np.hypot(*np.ogrid[-22:22, -22:22]) < 22
 for step in range(30, 80):

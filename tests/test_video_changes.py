@@ -80,7 +80,7 @@ def test_an_object_may_fill_half_the_frame_at_once():
 
 
 def test_an_object_on_black():
-    frames, truth = crossing()
+    _, truth = crossing()
     assert overlap(changes(np.uint8(200) * truth), truth) > 0.95
 
 

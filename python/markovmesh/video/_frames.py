@@ -121,7 +121,7 @@ def _scaled(pixels: Sites, size: Size) -> Sites:
 
     block = [min(256, max(1, have // want)) for have, want in zip(pixels.shape, size, strict=False)]
     pixels = _native.block_means([pixels[None]], (1, *block))[0][0]
-    if pixels.shape[:2] == size:
-        return pixels
     planes = (Image.fromarray(plane) for plane in np.moveaxis(pixels, -1, 0))
-    return np.dstack([np.asarray(one.resize(size[::-1], Image.Resampling.HAMMING)) for one in planes])
+    return np.dstack(
+        [np.asarray(one.resize(size[::-1], Image.Resampling.HAMMING)) for one in planes]
+    )

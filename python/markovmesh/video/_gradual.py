@@ -120,6 +120,7 @@ def _variation(curves: Array, lag: int) -> Array:
     moves = curves.take(later, axis=-2) - curves.take(earlier, axis=-2)
     return np.asarray(np.abs(moves).sum(axis=(-2, -1)) / lag)
 
+
 class Fades:
     """Takes the frames one by one, and gives each ramp of contrast to or from nothing."""
 
