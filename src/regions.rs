@@ -33,6 +33,7 @@ struct Merger {
     /// Costs as bits, which order as positive floats do; the two regions; and their joint size,
     /// which shows whether either has changed since.
     queue: BinaryHeap<Reverse<(u32, usize, usize, u32)>>,
+    balance: f32,
 }
 
 impl Merger {
@@ -46,7 +47,7 @@ impl Merger {
         let size = first.size * second.size / (first.size + second.size);
         let strength = border.strength / border.length;
         let contact = (size.sqrt() / border.length).sqrt();
-        let cost = size * (gap + TIE) * strength * strength * contact;
+        let cost = size.powf(self.balance) * (gap + TIE) * strength * strength * contact;
         self.queue.push(Reverse((cost.to_bits(), a.min(b), a.max(b), self.joint_size(a, b))));
     }
 
@@ -83,12 +84,14 @@ impl Merger {
 ///
 /// `strengths` has, for each of the last two or three axes, the strength of the edge between a site
 /// and its predecessor; 1 is ordinary, and stands in for NaN. A site with no predecessor is tied to
-/// the site before it in raster order, so that islands need not each be a region.
+/// the site before it in raster order, so that islands need not each be a region. `balance` is the
+/// power of the size in the cost: 1 is Ward's, and more favours regions of equal size.
 pub fn merge_regions(
     runtime: &Runtime,
     sites: Sites,
     strengths: Sites,
     count: usize,
+    balance: f32,
 ) -> Result<Labels> {
     check_positive("the number of regions", count)?;
     check_values("the number of regions", [count as f64], "up to 4096", |n| n <= 4096.0)?;
@@ -99,7 +102,7 @@ pub fn merge_regions(
     let (shape, axes) = (sites.shape, strengths.channels);
     check_values("the strengths' last axis", [axes as f64], "2 or 3", |n| n == 2.0 || n == 3.0)?;
 
-    let mut merger = Merger { regions: Vec::new(), queue: BinaryHeap::new() };
+    let mut merger = Merger { regions: Vec::new(), queue: BinaryHeap::new(), balance };
     let mut numbers = vec![None; volume(shape)];
     for (site, values) in sites.values.chunks_exact(sites.channels).enumerate() {
         if values.iter().any(|value| value.is_nan()) {

@@ -202,7 +202,7 @@ def test_the_command_takes_a_scale(tmp_path, capsys):
     assert (mm.read_labels(tmp_path / "weave_labels.png") == expected).all()
 
 
-def merged_slowly(values, strengths, count):
+def merged_slowly(values, strengths, count, balance):
     """Price every pair of touching regions afresh before each merge."""
     shape, axes = values.shape[:3], strengths.shape[-1]
     labels = np.arange(np.prod(shape)).reshape(shape)
@@ -219,7 +219,7 @@ def merged_slowly(values, strengths, count):
             size = len(first) * len(second) / (len(first) + len(second))
             gap = np.square(first.mean(axis=0) - second.mean(axis=0)).sum()
             contact = (size**0.5 / len(border)) ** 0.5
-            costs[a, b] = size * gap * np.mean(border) ** 2 * contact
+            costs[a, b] = size**balance * gap * np.mean(border) ** 2 * contact
         a, b = min(costs, key=costs.get)
         labels[labels == b] = a
     return np.unique(labels, return_inverse=True)[1].reshape(shape)
@@ -230,11 +230,11 @@ def test_merging_agrees_with_the_slow_way(shape):
     rng = np.random.default_rng(5)
     values = rng.normal(size=(*shape, 3)).astype(np.float32)
     strengths = rng.uniform(0.3, 2, (*shape, 2 + (shape[0] > 1))).astype(np.float32)
-    expected = merged_slowly(values, strengths, 4)
-    assert (_native.merge_regions(values, strengths, 4) == expected).all()
+    expected = merged_slowly(values, strengths, 4, 1.3)
+    assert (_native.merge_regions(values, strengths, 4, 1.3) == expected).all()
 
 
 def test_merging_joins_islands():
     values = np.array([0, np.nan, 0.1, 0, np.nan, 5, 5], np.float32).reshape(1, 1, -1, 1)
-    labels = _native.merge_regions(values, np.ones((1, 1, 7, 2), np.float32), 2)
+    labels = _native.merge_regions(values, np.ones((1, 1, 7, 2), np.float32), 2, 1.0)
     assert labels.ravel().tolist() == [0, -1, 0, 0, -1, 1, 1]

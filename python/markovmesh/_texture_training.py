@@ -36,6 +36,8 @@ _DOUBT = 4.0
 _MERGED_ENERGY = 0.12
 #: The step in weighted colour that counts as no edge at all.
 _LEAST_STEP = 0.3
+#: The power of size in the cost that evens regions out, and how strong their edges must stay.
+_EVEN, _AS_STRONG = 1.6, 0.9
 #: For "auto", state number n must save `_PRICE + n * _RISE` nats per site.
 _PRICE, _RISE = 0.1, 0.04
 _MOST_STATES = 12
@@ -117,7 +119,14 @@ class _Labeller:
         strengths = 0.5 * sharp + soft + 0.3 * textural + _LEAST_STEP
         if (known := strengths[~np.isnan(strengths)]).size:
             strengths /= known.mean()
-        return _native.merge_regions(values, strengths, states).ravel()
+        plain, even = (
+            _native.merge_regions(values, strengths, states, power) for power in (1, _EVEN)
+        )
+        # Even sizes spend the states better, unless they take boundaries where there is no edge.
+        is_on_edges = _edge_strength(even, strengths) > _AS_STRONG * _edge_strength(
+            plain, strengths
+        )
+        return (even if is_on_edges else plain).ravel()
 
     def _entropy(self, covariance: Floats) -> float:
         return float(np.linalg.slogdet(covariance + np.diag(self.learner.floor))[1] / 2)
@@ -158,6 +167,16 @@ class _Labeller:
         return (
             materials if gain > _DOUBT * max(self.drift(materials) - _USUAL_DRIFT, 0) else regions
         )
+
+
+def _edge_strength(labels: Labels, strengths: Sites) -> float:
+    """The mean strength of the edges that lie between different labels."""
+    total, count = 0.0, 0
+    for axis in range(-strengths.shape[-1], 0):
+        lines, edges = labels.swapaxes(0, axis), strengths[..., axis].swapaxes(0, axis)
+        between = edges[1:][(lines[1:] != lines[:-1]) & ~np.isnan(edges[1:])]
+        total, count = total + float(between.sum()), count + between.size
+    return total / max(count, 1)
 
 
 def first_labels(encoder: Encoder, sample: Sample, states: int, seed: int) -> list[Labels]:

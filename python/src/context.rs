@@ -130,9 +130,11 @@ fn merge_regions<'py>(
     image: SitesIn,
     strengths: SitesIn,
     count: usize,
+    balance: f32,
 ) -> PyResult<LabelsOut<'py>> {
     let (image, strengths) = (sites(&image)?, sites(&strengths)?);
-    let merge = |runtime: &Runtime| regions::merge_regions(runtime, image, strengths, count);
+    let merge =
+        |runtime: &Runtime| regions::merge_regions(runtime, image, strengths, count, balance);
     Ok(run(py, merge)?.into_pyarray(py))
 }
 
