@@ -54,7 +54,7 @@ args = parser.parse_args()
 args.output.mkdir(parents=True, exist_ok=True)
 if args.data:
     training, test = files(args.data / "train", args.every), files(args.data / "val", args.every)
-    image = mm.read_image(test[0][0])
+    image = mm.read_image(test[0][len(test[0]) // 2])
 else:
     training, test = mosaics([0, 1, 2]), mosaics([3])
     image = test[0][0]
