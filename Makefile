@@ -7,7 +7,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml python/Cargo.toml \
 	$(shell find src python/src python/markovmesh -name '*.rs' -o -name '*.py' -o -name '*.pyi')
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
-.PHONY: demo test lint test-rust test-python test-bare bench clean
+.PHONY: figures demo test lint test-rust test-python test-bare bench clean
 
 demo: $(VENV)/installed $(VENV)/group-demo
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
@@ -17,6 +17,7 @@ test: lint test-rust test-python test-bare
 lint: $(VENV)/installed $(VENV)/extras $(VENV)/group-lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --no-deps
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -33,6 +34,12 @@ test-bare: $(VENV)/wheel
 	$(BARE)/bin/pip install -q pytest dist/*.whl
 	$(BARE)/bin/pip install -q --force-reinstall --no-deps dist/*.whl
 	$(BARE)/bin/pytest -q tests/test_files*.py tests/test_cli*.py
+
+# Redraws the experiments of both papers into demo/.
+figures: $(VENV)/installed $(VENV)/extras $(VENV)/group-demo
+	for example in mesh_ambiguity image_triangle swapped_squares mesh_samples tree_training; do \
+		$(BIN)/python examples/$$example.py demo || exit 1; \
+	done
 
 # Installs the peers, for the scripts in benches/, and times the kernels.
 bench: $(VENV)/installed $(VENV)/extras $(VENV)/group-bench

@@ -1,6 +1,6 @@
 """Hidden Markov models for images."""
 
-from . import inference, video
+from . import inference, plot, video
 from ._files import read_image, read_labels, write_labels
 from ._mesh import MeshHMM
 from ._native import __version__
@@ -24,6 +24,7 @@ __all__ = [
     "inference",
     "load",
     "pairwise_distances",
+    "plot",
     "progress",
     "read_image",
     "read_labels",

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from .._pictures import for_display
 from .._search.collection import Item, attempt, map_each
-from .pictures import for_display
 from .report import Report
 
 _SIDE = 192

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _files
+from .. import _files, _pictures
 from .._files import Format, Raster
-from . import outputs, pictures
+from . import outputs
 from .batch import Item
 from .inputs import Source
 
@@ -109,11 +109,11 @@ def write_pictures(
         means = _mean_colours(model, labels)
         if not _files.can_hold(_files.format_of(path), means.shape[-1], means.dtype):
             means = _files.masked_where(
-                labels < 0, pictures.for_display(means, scale_of=masked.planes)
+                labels < 0, _pictures.for_display(means, scale_of=masked.planes)
             )
         write_picture(path, means[..., 0] if means.shape[-1] == 1 else means, image)
     if path := destinations.get(Product.OVERLAY):
-        write_picture(path, pictures.overlay(image.planes, labels), image)
+        write_picture(path, _pictures.overlay(image.planes, labels), image)
     if path := destinations.get(Product.AMBIGUITY):
         write_picture(path, _ambiguity_picture(model, masked, labels), image)
     if path := destinations.get(Product.PROBABILITIES):
@@ -129,12 +129,12 @@ def _mean_colours(model: Any, labels: NDArray[Any]) -> NDArray[Any]:
 def _ambiguity_picture(model: Any, image: Raster, labels: NDArray[Any]) -> NDArray[np.uint8]:
     # Grey marks would not show on a grey picture, and the first of many bands are nearly grey.
     if image.planes.shape[-1] == 3:
-        picture = pictures.for_display(_mean_colours(model, labels), scale_of=image.planes)
+        picture = _pictures.for_display(_mean_colours(model, labels), scale_of=image.planes)
     else:
-        picture = pictures.coloured(labels)
+        picture = _pictures.coloured(labels)
     ambiguity = np.where(labels < 0, 0, model.decode(image).ambiguity)
     above = _NOTABLE_ENTROPY if hasattr(model, "predict_proba") else 0
-    return pictures.with_ambiguity(picture, ambiguity, above=above)
+    return _pictures.with_ambiguity(picture, ambiguity, above=above)
 
 
 def write_picture(path: Path, picture: NDArray[Any], image: Raster) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from markovmesh import SemanticSegmenter
 
-from ... import _files
-from .. import batch, inputs, labelled, options, outputs, pictures, segment_outputs
+from ... import _files, _pictures
+from .. import batch, inputs, labelled, options, outputs, segment_outputs
 from ..report import run_reported
 from ..segment_outputs import Destinations, Product
 
@@ -87,6 +87,6 @@ def _label(item: batch.Item, model: SemanticSegmenter, paths: Destinations, spat
     if path := paths.get(Product.OVERLAY):
         classes = np.append(model.state_classes_, -1).astype(np.int16)
         labels = classes[model.predict_states(masked, spatial=spatial)]
-        segment_outputs.write_picture(path, pictures.overlay(image.planes, labels), image)
+        segment_outputs.write_picture(path, _pictures.overlay(image.planes, labels), image)
     if path := paths.get(Product.PROBABILITIES):
         _files.write_image(path, model.predict_proba(masked, spatial=spatial), like=image)

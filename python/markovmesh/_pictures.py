@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._files import label_colours
+from ._files import label_colours
 
 _STRETCH_PERCENTILES = (1, 99)
 _STRETCH_SAMPLE = 10**6

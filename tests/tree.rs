@@ -1,0 +1,239 @@
+//! Both tree kernels against a list of every labelling, on each instruction set.
+
+mod common;
+
+use common::{random_array, runtimes};
+use markovmesh::emissions::Emissions;
+use markovmesh::ndarray::{Array1, Array3, Array4, ArrayView4, Axis, indices, s};
+use markovmesh::tree::{Context, Forest, Scene, Tree, random_parents};
+use markovmesh::{Random, Runtime, Shape, Sites};
+
+/// The kernels work in single precision.
+const TOLERANCE: f64 = 2e-5;
+
+struct Problem {
+    log_emissions: Array4<f64>,
+    tables: Array3<f64>,
+    start: Array1<f64>,
+    parents: Array3<u8>,
+    /// `[depth, row, col, axis]`
+    cuts: Array4<f64>,
+}
+
+struct Answer {
+    best: (f64, Vec<usize>),
+    log_likelihood: f64,
+    posteriors: Array4<f64>,
+    /// `[axis, parent, state]`, over the links that are not cut.
+    pairs: Array3<f64>,
+}
+
+impl Problem {
+    fn new([depth, rows, cols]: Shape, n: usize, random: Random) -> Self {
+        let mut tables = random_array([3, n, n], random.branch(1), |x| x + 0.02);
+        tables /= &tables.sum_axis(Axis(2)).insert_axis(Axis(2));
+        let start = random_array([n], random.branch(2), |x| x + 0.1);
+        Self {
+            log_emissions: random_array([depth, rows, cols, n], random.branch(3), |x| -4.0 * x),
+            tables,
+            start: &start / start.sum(),
+            parents: random_parents([depth, rows, cols], random.branch(0)).unwrap(),
+            cuts: Array4::zeros([depth, rows, cols, 3]),
+        }
+    }
+
+    fn enumerate(&self) -> Answer {
+        let (shape, n) = (self.parents.dim(), self.start.len());
+        let (sites, strides) = (self.parents.len(), [shape.1 * shape.2, shape.2, 1]);
+        let mut posteriors = Array4::zeros(self.log_emissions.dim());
+        let (mut pairs, mut total, mut best) = (Array3::zeros([3, n, n]), 0.0, (0.0, Vec::new()));
+        for code in 0..n.pow(sites as u32) {
+            let labels: Vec<usize> = (0..sites).map(|at| code / n.pow(at as u32) % n).collect();
+            let (mut chance, mut links) = (self.start[labels[0]], Vec::new());
+            for (site, ((z, y, x), &axis)) in self.parents.indexed_iter().enumerate() {
+                chance *= self.log_emissions[[z, y, x, labels[site]]].exp();
+                if site > 0 {
+                    let axis = usize::from(axis);
+                    let link = [axis, labels[site - strides[axis]], labels[site]];
+                    let cut = self.cuts[[z, y, x, axis]];
+                    let (kept, fresh) =
+                        ((1.0 - cut) * self.tables[link], cut * self.start[link[2]]);
+                    chance *= kept + fresh;
+                    links.push((link, kept / (kept + fresh)));
+                }
+            }
+            for (site, (z, y, x)) in indices(shape).into_iter().enumerate() {
+                posteriors[[z, y, x, labels[site]]] += chance;
+            }
+            links.into_iter().for_each(|(link, share)| pairs[link] += chance * share);
+            total += chance;
+            best = if chance > best.0 { (chance, labels) } else { best };
+        }
+        let (posteriors, pairs) = (posteriors / total, pairs / total);
+        Answer { best, log_likelihood: total.ln(), posteriors, pairs }
+    }
+
+    fn forest(&self) -> Forest {
+        Forest::new(self.tables.ln().view(), self.start.ln().view(), 1.0).unwrap()
+    }
+}
+
+fn narrow(values: &Array4<f64>) -> Array4<f32> {
+    values.mapv(|value| value as f32)
+}
+
+fn scene<'a>(values: &'a Array4<f32>, cuts: Option<&'a Array4<f32>>) -> Scene<'a> {
+    let sites = Sites::new(values.view()).unwrap();
+    Scene { sites, cuts: cuts.map(|cuts| Sites::new(cuts.view()).unwrap()), window: sites.whole() }
+}
+
+fn assert_close(found: ArrayView4<f32>, expected: &Array4<f64>, tolerance: f64) {
+    let gap = (found.mapv(f64::from) - expected).abs().fold(0.0, |a: f64, &b| a.max(b));
+    assert!(gap < tolerance && !found.sum().is_nan(), "off by {gap}");
+}
+
+const CASES: [(Shape, usize); 8] = [
+    ([1, 1, 1], 3),
+    ([1, 1, 6], 2),
+    ([1, 5, 1], 4),
+    ([1, 2, 3], 3),
+    ([1, 3, 4], 2),
+    ([2, 2, 3], 2),
+    ([1, 2, 2], 5),
+    ([1, 2, 2], 9),
+];
+
+#[test]
+fn one_tree_is_exact() {
+    for (seed, (shape, n)) in CASES.into_iter().enumerate() {
+        let problem = Problem::new(shape, n, Random::new(seed as u64));
+        let (answer, scores) = (problem.enumerate(), problem.log_emissions.view());
+        let (tables, start) = (problem.tables.ln(), problem.start.ln());
+        let tree = Tree::new(tables.view(), start.view(), problem.parents.view()).unwrap();
+        for runtime in runtimes() {
+            let (labels, log_prob) = tree.viterbi(&runtime, scores).unwrap();
+            assert!(labels.iter().map(|&label| label as usize).eq(answer.best.1.iter().copied()));
+            assert!((log_prob - answer.best.0.ln()).abs() < TOLERANCE);
+            let (posteriors, log_likelihood) = tree.posteriors(&runtime, scores).unwrap();
+            assert!((log_likelihood - answer.log_likelihood).abs() < TOLERANCE);
+            assert_close(posteriors.view(), &answer.posteriors, TOLERANCE);
+        }
+    }
+}
+
+#[test]
+fn a_forest_of_one_tree_is_exact_with_and_without_cuts() {
+    for (seed, (shape, n)) in CASES.into_iter().chain(CASES).enumerate() {
+        let random = Random::new(seed as u64);
+        let mut problem = Problem::new(shape, n, random);
+        let has_cuts = seed >= CASES.len();
+        if has_cuts {
+            problem.cuts = random_array(problem.cuts.dim(), random.branch(4), |x| x);
+        }
+        let (answer, forest) = (problem.enumerate(), problem.forest());
+        let (values, cuts) = (narrow(&problem.log_emissions), narrow(&problem.cuts));
+        let patches = [scene(&values, has_cuts.then_some(&cuts)); 3];
+        for runtime in runtimes() {
+            let found =
+                forest.expect(&runtime, &Emissions::Given(n), &patches, 1, random, true).unwrap();
+            assert_close(found.posteriors[2].view(), &answer.posteriors, TOLERANCE);
+            assert!((found.statistics.log_likelihood / 3.0 - answer.log_likelihood).abs() < 1e-4);
+            assert!((found.statistics.pairs / 3.0 - &answer.pairs).abs().sum() < 1e-4);
+        }
+    }
+}
+
+#[test]
+fn every_corner_gives_the_same_answer_on_a_stationary_chain() {
+    for (axis, shape) in [[5, 1, 1], [1, 5, 1], [1, 1, 5]].into_iter().enumerate() {
+        let mut problem = Problem::new(shape, 3, Random::new(9));
+        for _ in 0..200 {
+            problem.start = problem.start.dot(&problem.tables.index_axis(Axis(0), axis));
+        }
+        let (answer, values) = (problem.enumerate(), narrow(&problem.log_emissions));
+        let (runtime, patches) = (Runtime::default(), [scene(&values, None)]);
+        let found = problem
+            .forest()
+            .expect(&runtime, &Emissions::Given(3), &patches, 8, Random::new(0), true)
+            .unwrap();
+        assert_close(found.posteriors[0].view(), &answer.posteriors, TOLERANCE);
+        assert!((found.statistics.pairs - &answer.pairs).abs().sum() < 1e-4);
+    }
+}
+
+#[test]
+fn tiles_agree_wherever_the_window_starts_on_their_grid() {
+    let problem = Problem::new([1, 150, 200], 3, Random::new(1));
+    let (forest, values) = (problem.forest(), narrow(&problem.log_emissions));
+    let predict = |scene| {
+        let found = forest.predict(
+            &Runtime::default(),
+            &Emissions::Given(3),
+            &[scene],
+            4,
+            Random::new(0),
+            true,
+        );
+        found.unwrap().remove(0).probabilities.unwrap()
+    };
+    let whole = scene(&values, None);
+    let window = markovmesh::Window { start: [0, 64, 128], shape: [1, 70, 72] };
+    assert_eq!(
+        predict(Scene { window, ..whole }),
+        predict(whole).slice(s![.., 64..134, 128.., ..])
+    );
+}
+
+#[test]
+fn the_last_step_agrees_with_plain_loops() {
+    let (shape @ [_, rows, cols], n) = ([1, 11, 13], 5);
+    let problem = Problem::new(shape, n, Random::new(2));
+    let values = narrow(&problem.log_emissions);
+    let mut weights: Vec<f32> = (0..24).map(|at| Random::new(3).uniform(at) as f32 - 0.4).collect();
+    weights[23] = 0.8;
+    let mut offsets: Vec<(isize, isize)> =
+        (-3..=3).flat_map(|y| (-3..=3).map(move |x| (y, x))).collect();
+    offsets.retain(|&(y, x)| (y, x) > (0, 0) && y * y + x * x <= 10);
+    offsets.sort_by_key(|(y, x)| y * y + x * x);
+    for runtime in runtimes() {
+        let predict = |forest: Forest| {
+            let found = forest.predict(
+                &runtime,
+                &Emissions::Given(n),
+                &[scene(&values, None)],
+                2,
+                Random::new(0),
+                true,
+            );
+            found.unwrap().remove(0).probabilities.unwrap()
+        };
+        let mut chances = predict(problem.forest()).mapv(f64::from);
+        for _ in 0..3 {
+            let near =
+                |at: usize, step: isize, end: usize| at.saturating_add_signed(step).min(end - 1);
+            let odds = Array4::from_shape_fn(chances.dim(), |(_, row, col, k)| {
+                let at = |y, x| chances[[0, near(row, y, rows), near(col, x, cols), k]];
+                let terms = offsets.iter().zip(&weights);
+                let around: f64 =
+                    terms.map(|(&(y, x), &w)| f64::from(w) * (at(y, x) + at(-y, -x))).sum();
+                (around + 0.8 * problem.log_emissions[[0, row, col, k]]).exp()
+            });
+            chances = &odds / &odds.sum_axis(Axis(3)).insert_axis(Axis(3));
+        }
+        let found = predict(problem.forest().with_context(Context::new(&weights, false).unwrap()));
+        assert_close(found.view(), &chances, 1e-4);
+    }
+}
+
+#[test]
+fn parents_are_a_fair_choice() {
+    let parents = random_parents([40, 40, 40], Random::new(0)).unwrap();
+    let inner = parents.slice(s![1.., 1.., 1..]);
+    for axis in 0..3 {
+        let share =
+            inner.iter().filter(|&&parent| parent == axis).count() as f64 / inner.len() as f64;
+        assert!((share - 1.0 / 3.0).abs() < 0.01);
+    }
+    assert!(parents.slice(s![0, 0, ..]).iter().all(|&parent| parent == 2));
+    assert!(parents.slice(s![0, 1.., 0]).iter().all(|&parent| parent == 1));
+}
