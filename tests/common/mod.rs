@@ -7,11 +7,12 @@ use markovmesh::{Random, Runtime};
 /// One runtime for each instruction set that this machine has.
 pub fn runtimes() -> Vec<Runtime> {
     let best = Level::new();
-    let mut levels = vec![Level::fallback()];
+    let mut levels = Vec::new();
+    #[cfg(feature = "scalar")]
+    levels.push(Level::fallback());
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
     {
         levels.extend(best.as_sse2().map(Level::Sse2));
-        levels.extend(best.as_sse4_2().map(Level::Sse4_2));
         levels.extend(best.as_avx2().map(Level::Avx2));
         levels.extend(best.as_avx512().map(Level::Avx512));
     }

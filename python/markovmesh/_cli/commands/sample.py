@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 import markovmesh
 
 from ... import _files
-from .. import options, outputs, pictures
+from ... import _pictures
+from .. import options, outputs
 from ..report import run_reported
 
 _OUTPUT_FILE = click.Path(path_type=Path, readable=False)
@@ -91,6 +92,6 @@ def command(
 
 def _write_image(path: Path, planes: NDArray[Any]) -> None:
     if not _files.can_hold(_files.format_of(path), planes.shape[-1], planes.dtype):
-        planes = pictures.for_display(planes)
+        planes = _pictures.for_display(planes)
     values = planes[..., 0] if planes.shape[-1] == 1 else planes
     _files.write_image(path, values, like=_files.Raster(planes, True))
