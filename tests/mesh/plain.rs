@@ -146,16 +146,17 @@ fn refinement_leaves_the_last_column_the_best_of_all() {
 }
 
 #[test]
-fn tiles_agree_with_one_window_when_doubt_is_local() {
-    let (mut table, emissions) = problem([150, 270, 4], 0.0, 4);
-    for ((left, up, state), log) in table.0.indexed_iter_mut() {
-        *log = *log / 64.0 - f64::from(state != left) - f64::from(state != up);
+fn a_tile_is_decoded_with_its_margins_and_nothing_else() {
+    let (table, emissions) = problem([150, 270, 4], 0.0, 4);
+    let (runtime, transitions) = (Runtime::default(), table.transitions());
+    let tiled = decode(&runtime, &transitions, &emissions, Plan { tiled: true, ..REFINED });
+    for (context, core, place) in [
+        (s![..136, ..136, ..], s![..128, ..128], s![..128, ..128]),
+        (s![120.., 120..264, ..], s![8.., 8..136], s![128.., 128..256]),
+    ] {
+        let alone = decode(&runtime, &transitions, &emissions.slice(context).to_owned(), REFINED);
+        assert_eq!(labels_of(&alone).slice(core), labels_of(&tiled).slice(place));
     }
-    let [whole, tiled] = [false, true].map(|tiled| {
-        decode(&Runtime::default(), &table.transitions(), &emissions, Plan { tiled, ..REFINED })
-    });
-    let differing = whole.labels.iter().zip(&tiled.labels).filter(|(a, b)| a != b).count();
-    assert!(differing <= 5, "{differing} sites differ");
 }
 
 #[test]
