@@ -114,7 +114,7 @@ pub fn merge_regions(
         merger.regions.push(Region { size: 1.0, mean: values.to_vec(), borders, owner });
         let mut links: Vec<_> = (3 - axes..3)
             .zip(&strengths.values[site * axes..])
-            .filter(|&(axis, _)| site / strides(shape)[axis] % shape[axis] > 0)
+            .filter(|&(axis, _)| !(site / strides(shape)[axis]).is_multiple_of(shape[axis]))
             .filter_map(|(axis, &strength)| Some((numbers[site - strides(shape)[axis]]?, strength)))
             .collect();
         if links.is_empty() && owner > 0 {

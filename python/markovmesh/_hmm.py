@@ -3,22 +3,21 @@
 import copy
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks, _dask, _native, _storage, _threads
-from ._emissions import FAMILIES, Emissions, Gaussians, Histograms
+from . import _checks, _dask, _native, _threads
+from ._emissions import FAMILIES, Gaussians
 from ._encoder import Encoder, Sample, gather
 from ._estimator import Estimator
 from ._features import Features, FeaturesLike, opener
 from ._files import check_size
+from ._fitted import Fitted, dark_to_bright
 from ._image import ChannelAxis, Image, ImageLike, Images, Pixels, is_dask
-from ._scaling import Scaling
-from ._signature import Signature
 from ._slabs import Slab, check_result_size, map_slabs
 from ._starts import points_of
 from ._texture import MOST_SCALE, TextureFeatures
@@ -34,16 +33,6 @@ class Draw(NamedTuple):
 
     image: Array
     labels: Labels
-
-
-@dataclass(frozen=True)
-class Fitted(Generic[T]):
-    encoder: Encoder
-    parameters: Parameters[T]
-    colours: Floats  #: (states, channels): each state's mean pixel
-    history: Floats
-    converged: bool
-    seed: int
 
 
 class HMM(Estimator, Generic[T]):
@@ -144,7 +133,7 @@ class HMM(Estimator, Generic[T]):
                 labels = self._label_patches(encoder, parameters, sample)
                 colours = sample.mean_colours(labels, len(parameters.transitions.shares))
         points = points_of(sample.sites)
-        parameters, colours = _dark_to_bright(parameters, colours, len(points))
+        parameters, colours = dark_to_bright(parameters, colours, len(points))
         history = np.array(outcome.history) + scaling.log_jacobian(points) / len(points)
         self._fitted = Fitted(encoder, parameters, colours, history, outcome.converged, seed)
         if not outcome.converged:
@@ -381,39 +370,11 @@ class HMM(Estimator, Generic[T]):
 
     def _adopt(self, means: ArrayLike, covariances: ArrayLike, transitions: T, ndim: int) -> Self:
         """Become the model with these Gaussian emissions, in the user's units."""
-        centres = np.array(means, dtype=np.float64)
-        has_channel_axis = centres.ndim == 2
-        centres = centres.reshape(len(centres), -1)
-        states, channels = centres.shape
-        matrices = np.array(covariances, dtype=np.float64)
-        if matrices.shape == (states, channels, channels):
-            variances = np.diagonal(matrices, 0, 1, 2)
-        elif matrices.shape in ((), (states,), (states, channels)):
-            variances = np.broadcast_to(
-                matrices.reshape(matrices.shape + (1,) * (2 - matrices.ndim)), centres.shape
-            )
-            matrices = variances[..., None]
-        else:
-            raise ValueError(
-                f"covariances has shape {matrices.shape}; give one variance, or "
-                f"{(states,)}, {(states, channels)} or {(states, channels, channels)}"
-            )
-        if not (
-            np.isfinite(centres).all() and np.isfinite(matrices).all() and (variances > 0).all()
-        ):
-            raise ValueError("means must be finite, and covariances finite and positive")
-        centre, spread = centres.mean(axis=0), np.sqrt(centres.var(axis=0) + variances.mean(axis=0))
-        is_full = matrices.shape[-1] > 1
-        matrices = matrices / spread[:, None] / (spread if is_full else spread[:, None])
-        emissions = Gaussians(
-            np.ones((states, 1)), ((centres - centre) / spread)[:, None], matrices[:, None]
-        )
-        self.emissions = "full" if is_full else "diagonal"
-        signature = Signature(ndim, channels, has_channel_axis, "float64", 0.0)
-        encoder = Encoder(signature, Features(), Scaling.around(centre, spread))
         seed = _checks.seed(self.random_state)
-        self._fitted = Fitted(
-            encoder, Parameters(emissions, transitions), centres, np.empty(0), True, seed
+        self._fitted = Fitted.given(means, covariances, transitions, ndim, seed)
+        emissions = self._fitted.parameters.emissions
+        self.emissions = (
+            "full" if isinstance(emissions, Gaussians) and emissions.is_full else "diagonal"
         )
         self._try_out()
         return self
@@ -431,34 +392,10 @@ class HMM(Estimator, Generic[T]):
         self._decode(Image(nothing[0], None, 2), sites, ambiguity=False)
 
     def _to_arrays(self) -> dict[str, Array]:
-        model = self._model
-        emissions = model.parameters.emissions
-        return {
-            **model.encoder.to_arrays(),
-            **_storage.flatten(type(emissions).__name__.lower(), emissions),
-            **_storage.flatten("transitions", model.parameters.transitions),
-            "colours": model.colours,
-            "history": model.history,
-            "converged": np.array(model.converged),
-            "seed": np.array(model.seed),
-        }
+        return self._model.to_arrays()
 
     def _from_arrays(self, arrays: dict[str, Array]) -> None:
-        emissions: Emissions = (
-            _storage.restore(Histograms, "histograms", arrays)
-            if "histograms.shares" in arrays
-            else _storage.restore(Gaussians, "gaussians", arrays)
-        )
-        if isinstance(emissions, Gaussians):
-            emissions.check()
-        self._fitted = Fitted(
-            Encoder.from_arrays(arrays),
-            Parameters(emissions, self._restore_transitions(arrays)),
-            arrays["colours"],
-            arrays["history"],
-            bool(arrays["converged"]),
-            _checks.seed(int(arrays["seed"])),
-        )
+        self._fitted = Fitted.from_arrays(arrays, self._restore_transitions(arrays))
         self._try_out()
 
 
@@ -471,19 +408,3 @@ def _within_result_limit(image: Image) -> Image:
     if not is_dask(image.source):
         check_result_size(image.shape, image.name)
     return image
-
-
-def _dark_to_bright(
-    parameters: Parameters[T], colours: Floats, sites: int
-) -> tuple[Parameters[T], Floats]:
-    """Number the states by brightness. Unused ones come last, as copies of the brightest."""
-    is_unused = parameters.transitions.shares * sites < 0.5
-    is_unused[np.argmax(parameters.transitions.shares)] = False
-    order = np.lexsort((colours.sum(axis=1), is_unused))
-    looks = np.where(is_unused[order], order[np.count_nonzero(~is_unused) - 1], order)
-    ordered = replace(
-        parameters,
-        emissions=parameters.emissions.select(looks),
-        transitions=parameters.transitions.select(order),
-    )
-    return ordered, colours[looks]

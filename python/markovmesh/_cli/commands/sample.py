@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 import markovmesh
 
-from ... import _files
-from ... import _pictures
+from ... import _files, _pictures
 from .. import options, outputs
 from ..report import run_reported
 
