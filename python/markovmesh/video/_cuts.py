@@ -72,9 +72,15 @@ def _is_cut(before: list[View], view: View, after: list[View]) -> bool:
     is_jump = view.jump > max(_JUMP / 2, 2.5 * usual_jump)
     if not (is_break or is_jump):
         return False
-    distance = view.distance(last)
-    pairs = [before[-2:], [view, *after[:1]]]
-    usual = min((pair[0].distance(pair[1]) for pair in pairs if len(pair) == 2), default=0.0)
-    if similarity < 0.55 * usual_similarity:
-        return distance > 0.25 + 2 * usual
-    return distance > 1.0 + 5 * usual
+    least, factor = (0.25, 2) if similarity < 0.55 * usual_similarity else (1.0, 5)
+    if (excess := view.distance(last) - least) <= 0:
+        return False
+    pairs = [pair for pair in (before[-2:], [view, *after[:1]]) if len(pair) == 2]
+    # Frames that are all but equal need no meshes to say that they are close.
+    if not pairs or (excess > factor and any(_are_close(*pair) for pair in pairs)):
+        return True
+    return any(excess > factor * earlier.distance(later) for earlier, later in pairs)
+
+
+def _are_close(earlier: View, later: View) -> bool:
+    return later.step.similarity > 0.75 and later.tone_gap(earlier) < _JUMP / 2

@@ -67,10 +67,11 @@ def decode(
         period = 1 / float(stream.guessed_rate or 25)
         length = _recorded_length(container, stream)
         total = stream.frames or round(length / period)
+        ticks = [float(one.time_base or 0) for one in container.streams]
         count, time, reached, longest = 0, -period, 0.0, period
         for packet in container.demux():
-            if packet.pts is not None and packet.time_base is not None:
-                end = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
+            if length and packet.pts is not None:
+                end = (packet.pts + (packet.duration or 0)) * ticks[packet.stream.index]
                 reached = max(reached, end)
             if packet.stream is not stream:
                 continue
@@ -79,7 +80,7 @@ def decode(
                     # A raw stream has only a rate.
                     shown = time + period
                 else:
-                    seconds = stamp * float(stream.time_base or 0)
+                    seconds = stamp * ticks[stream.index]
                     origin = seconds if origin is None else origin
                     shown = seconds - origin
                 count, longest, time = count + 1, max(longest, shown - time), shown

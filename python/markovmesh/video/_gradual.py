@@ -23,6 +23,9 @@ _FLOOR = 0.3
 _EXPLAINED = 0.38
 #: Changes over this many frames place the ends, since those over one depend on rounded shifts.
 _LAG = 3
+_STILL = 0.004
+#: Averages the bands of brightness, which a grey film has too.
+_BRIGHTNESS = (np.arange(_native.Thumbnail.BANDS) < 6) / 6
 
 
 class Span(NamedTuple):
@@ -56,15 +59,19 @@ class Dissolves:
             yield from self.finish()
             self._views.clear()
         self._views.append(view)
-        earlier, later = view.step.energies / view.level**2 + _FLOOR
+        earlier, later = energies = view.step.energies / view.level**2 + _FLOOR
         for history in self._tracked, self._floors, self._indices:
             history[:-1] = history[1:]
-        self._tracked[-1] += np.log(later / earlier)
-        self._floors[-2:] = _FLOOR / earlier, _FLOOR / later
+        change = np.log(later / earlier)
+        self._tracked[-1] += change
+        self._floors[-2:] = _FLOOR / energies
         self._indices[-1] = view.index
-        found, best = self._fit(), self._best
-        if found is not None and best is not None and found.before.index + 2 >= best.span.end.index:
-            yield from self.finish()
+        if self._best is not None:
+            start, end, _ = self._best.span
+            if view.index > end.index + 3 + (end.index - start.index) // 3:
+                yield from self.finish()
+        # A frame that repeats the last one cannot be the end of a change.
+        found = self._fit() if np.abs(change).max() > _STILL else None
         if found is not None and (self._best is None or found.gain > self._best.gain):
             self._best = found
 
@@ -73,6 +80,8 @@ class Dissolves:
         if best is not None:
             before, after = best.before, best.span.end
             if after.after(before).similarity < SAME and after.distance(before) > 0.5:
+                while self._views[0].index < after.index:
+                    self._views.popleft()
                 yield best.span
 
     def _fit(self) -> _Dissolve | None:
@@ -82,9 +91,9 @@ class Dissolves:
             return None
         tracked, indices = self._tracked[-count:], self._indices[-count:]
         # Halfway, a dissolve has half the mean energy of its ends.
-        overall = np.exp((tracked[:, :6] - tracked[-1, :6]).sum(axis=1) / 6)
+        overall = np.exp((tracked - tracked[-1]) @ _BRIGHTNESS)
         halfway = overall[(np.arange(count - 2) + count) // 2]
-        (firsts,) = np.nonzero(halfway < 0.35 * (overall[:-2] + 1))
+        (firsts,) = np.nonzero(np.abs(halfway / (overall[:-2] + 1) - 0.24) < 0.11)
         if not len(firsts):
             return None
         tracked, indices, offset = tracked[firsts[0] :], indices[firsts[0] :], firsts[0]

@@ -38,7 +38,7 @@ class Meter:
         self._sites = np.minimum(np.concatenate([lefts, lefts + 1]), rows * cols - 1).astype(
             np.uint32
         )
-        self._places = self._terms_at(*np.divmod(self._sites, cols))
+        self._places = self._terms_at(*np.divmod(self._sites, cols)).T.copy()
         self._is_clear = np.ones(len(self._sites), bool)
         self._terms = _UNCHANGED
         #: [kind, channel]: a residual times its neighbour's, and times itself, in recent frames
@@ -49,11 +49,11 @@ class Meter:
         self.is_lost = False
 
     def _terms_at(self, row: Array, col: Array) -> Floats:
-        y, x = (2 * row + 1) / self._size[0] - 1, (2 * col + 1) / self._size[1] - 1
+        y, x = (2.0 * row + 1) / self._size[0] - 1, (2 * col + 1) / self._size[1] - 1
         return np.stack(np.broadcast_arrays(1.0, x, y, x * x, x * y, y * y), axis=-1)
 
     def _sample(self, frame: Frame) -> Floats:
-        return np.asarray(frame.pixels.reshape(-1, 3)[self._sites], np.float64)
+        return np.asarray(frame.pixels.reshape(-1, 3).take(self._sites, axis=0), np.float64)
 
     def first_background(self, opening: list[Frame]) -> _native.Background:
         """The median of the opening frames under one light, so that what moves is left out."""
@@ -124,26 +124,26 @@ class Meter:
     def _fit(self, seen: Floats, means: Floats, frame: Frame, rounds: int) -> tuple[Floats, Mask]:
         """Refit the light by robust regression; give the residuals and the sites that counted."""
         white, level = frame.white, frame.level / frame.white
-        seen, means = seen.T / white, means.T / white
+        seen, means = (np.divide(values.T, white, order="C") for values in (seen, means))
         is_lit = (np.abs(means).max(axis=0) > 4 * level) & ~np.isnan(seen + means).any(axis=0)
         is_used = self._is_clear & is_lit & (seen.min(axis=0) != 1)
         seen, means = np.where(is_used, seen, 0), np.where(is_used, means, 0)
-        design = np.ones((3, len(is_used), 7))
-        design[..., :6] = means[..., None] * self._places
+        design = np.ones((3, 7, len(is_used)))
+        np.multiply(means[:, None], self._places, out=design[:, :6])
         scale = np.array([1, 1, 1, 1, 1, 1, white])
         terms = self._terms / scale
-        residuals = seen - (design @ terms[..., None])[..., 0]
+        residuals = seen - (terms[:, None] @ design)[:, 0]
         quarter = np.count_nonzero(is_used) // 4
         for _ in range(rounds if is_used.any() else 0):
             squares = (residuals * residuals).sum(axis=0)
             typical = 2 * float(np.partition(squares[is_used], quarter)[quarter]) + level**2
             weights = is_used * (seen != 1) / (1 + squares / (4 * typical)) ** 2
-            weighted = (design * weights[..., None]).swapaxes(1, 2)
+            weighted = design * weights[:, None]
             # What the scene leaves open, such as gain against offset on a plain wall, stays put.
             stiffness = typical * np.array([30, 300, 300, 1000, 1000, 1000, 1000])
-            normal = weighted @ design + np.diag(stiffness)
+            normal = weighted @ design.mT + np.diag(stiffness)
             terms = terms + np.linalg.solve(normal, weighted @ residuals[..., None])[..., 0]
-            residuals = seen - (design @ terms[..., None])[..., 0]
+            residuals = seen - (terms[:, None] @ design)[:, 0]
         self._terms = terms * scale
         return residuals.T * white, is_used
 

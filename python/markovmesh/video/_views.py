@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _native, _starts
+from .. import _native, _starts, _threads
 from .._mesh_transitions import MeshTransitions
 from .._types import Sites
 from ._frames import Frame
@@ -19,6 +19,8 @@ _NEAR = 5
 _FAR = 16
 #: From this similarity on, two frames show the same thing.
 SAME = 0.6
+#: The similarity that spares the search at each of those reaches.
+_SURE = {_NEAR: 0.8, _FAR: SAME}
 _STATES = 8
 #: A frame whose brightness varies by fewer levels than this shows nothing.
 _BLANK = 1.5
@@ -29,6 +31,8 @@ class Step(NamedTuple):
     similarity: float
     #: [frame, band]: the energy of the earlier and the later frame's detail, where they overlap.
     energies: Sites
+    #: The sites by which the picture moved, along the axis on which it moved more.
+    speed: int
 
 
 class View:
@@ -36,28 +40,33 @@ class View:
         self.index, self.time, self.level = index, frame.time, frame.level
         self.thumbnail = _native.Thumbnail(frame.pixels, frame.level)
         #: The means of brightness and two colour differences, then their deviations.
-        self.tones = self.thumbnail.tones()
-        self.contrast = float(self.tones[3])
+        self.tones: list[float] = self.thumbnail.tones().tolist()
+        self.contrast = self.tones[3]
         self.is_blank = self.contrast < _BLANK * self.level
         #: From the last frame before this one that is not part of a flash.
-        self.step = Step(1.0, np.zeros((2, _native.Thumbnail.BANDS), np.float32))
+        self.step = Step(1.0, np.zeros((2, _native.Thumbnail.BANDS), np.float32), 0)
         self.jump = 0.0
         self.is_cut = False
 
     def follow(self, before: "View") -> None:
         """Make `before` this frame's predecessor."""
         self.jump = self.tone_gap(before)
-        self.step = self.after(before, _NEAR)
-        if 0.05 < self.step.similarity < SAME or self.index > before.index + 1:
-            self.step = self.after(before)
+        # A camera seldom changes its speed much, so a short search usually finds the peak.
+        reach = min(before.step.speed + 1, _FAR) if self.index == before.index + 1 else _FAR
+        self.step = self.after(before, reach)
+        for wider in (_NEAR, _FAR):
+            is_found = self.step.speed < reach and self.step.similarity > _SURE[wider]
+            if wider > reach and not is_found and not (self.is_blank or before.is_blank):
+                self.step = self.after(before, reach := wider)
 
     def after(self, before: "View", reach: int = _FAR) -> Step:
-        similarity, _, energies = self.thumbnail.after(before.thumbnail, reach)
-        return Step(similarity, energies)
+        similarity, shift, energies = self.thumbnail.after(before.thumbnail, reach)
+        return Step(similarity, energies, max(map(abs, shift)))
 
     def tone_gap(self, other: "View") -> float:
         """How far apart the two frames' brightness, colour and contrast are, in levels."""
-        return float(np.abs(self.tones - other.tones).sum()) / max(self.level, other.level)
+        gaps = (abs(ours - theirs) for ours, theirs in zip(self.tones, other.tones, strict=True))
+        return sum(gaps) / max(self.level, other.level)
 
     def distance(self, other: "View") -> float:
         """How much worse each frame's mesh explains the other frame, in nats per site.
@@ -72,7 +81,8 @@ class View:
             return 0.0
         pair[:, is_missing] = np.nan
         first, second = pair[:1], pair[1:]
-        return max(0.0, _loss(first, second) + _loss(second, first)) / (2 * int(count))
+        with _threads.limit(1):
+            return max(0.0, _loss(first, second) + _loss(second, first)) / (2 * int(count))
 
 
 def _loss(own: Sites, other: Sites) -> float:
