@@ -175,7 +175,7 @@ def test_bad_frames_are_named(film, message):
 
 def test_memory_does_not_grow():
     frames, peaks = as_bytes(shot(1, 10, 1)), []
-    for length in (150, 150, 900):
+    for length in (20, 260, 700):
         tracemalloc.start()
         mm.video.find_boundaries(frames[abs(index % 18 - 9)] for index in range(length))
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -5,11 +5,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from .. import _native, _threads
-from .._image import ChannelAxis, ImageLike
+from .._image import ChannelAxis, ImageLike, is_path
 from . import _frames
 from ._cuts import with_cuts_marked, without_flashes
 from ._frames import Film
 from ._gradual import Dissolves, Fades, Span
+from ._streams import in_bursts, made_ahead
 from ._views import View
 
 #: The most blank frames between a fade out and a fade in that are one boundary.
@@ -72,8 +73,12 @@ def find_boundaries(
         frame_rate=frame_rate,
     )
     with _threads.limit(n_jobs):
+        # The caller's own iterable stays on the caller's thread.
+        if is_path(path_or_frames) and _threads.count() != 1:
+            frames = made_ahead(frames)
         views = (View(index, frame) for index, frame in enumerate(frames))
-        return _joined(_found(with_cuts_marked(without_flashes(views))))
+        steady = in_bursts(without_flashes(views))
+        return _joined(_found(in_bursts(with_cuts_marked(steady))))
 
 
 def _found(views: Iterable[View]) -> Iterator[_Found]:

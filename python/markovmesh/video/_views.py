@@ -37,11 +37,12 @@ class Step(NamedTuple):
 
 class View:
     def __init__(self, index: int, frame: Frame) -> None:
-        self.index, self.time, self.level = index, frame.time, frame.level
+        self.index, self.time = index, frame.time
+        self.level: float = frame.level
         self.thumbnail = _native.Thumbnail(frame.pixels, frame.level)
         #: The means of brightness and two colour differences, then their deviations.
         self.tones: list[float] = self.thumbnail.tones().tolist()
-        self.contrast = self.tones[3]
+        self.contrast: float = self.tones[3]
         self.is_blank = self.contrast < _BLANK * self.level
         #: From the last frame before this one that is not part of a flash.
         self.step = Step(1.0, np.zeros((2, _native.Thumbnail.BANDS), np.float32), 0)
