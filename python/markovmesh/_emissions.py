@@ -1,7 +1,7 @@
 """Emission families: their parameters, and the update from one pass's moments."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,12 @@ FAMILIES = ("diagonal", "full", "mixture", "histogram")
 _BINS = 256
 #: A state with less weight than this keeps its parameters.
 _EMPTY = 1e-3
+
+
+@cache
+def _triangles(size: int) -> tuple[Floats, Floats]:
+    """Ones below the diagonal, and ones on it."""
+    return np.tri(size, k=-1), np.eye(size)
 
 
 @dataclass(frozen=True)
@@ -131,29 +137,28 @@ class Gaussians(HasNative):
     def updated(self, moments: Floats, floor: Floats) -> Self:
         """The maximum-likelihood parameters; the core documents the order of the sums."""
         moments = moments.reshape(*self.centres.shape, -1)
-        counts = moments[..., 0]
-        is_empty = np.asarray(counts < _EMPTY)
-        safe = np.maximum(counts, _EMPTY)
-        shift = np.where(is_empty, 0, moments[..., 1] / safe)
-        variances = np.maximum(moments[..., 2] / safe - shift**2, 0)
+        counts = np.maximum(moments[..., 0], _EMPTY)
+        is_empty = np.asarray(counts == _EMPTY)
+        shift, squares = moments[..., 1] / counts * ~is_empty, moments[..., 2] / counts
+        variances = np.maximum(squares - shift**2, 0)
         if self.is_full:
             # A missing channel adds nothing to a product, which keeps the matrix positive.
-            root = np.sqrt(safe)
-            sums = shift * root
-            cross = np.tril(moments[..., 6:] - sums[..., :, None] * sums[..., None, :], -1)
-            cross = (cross + cross.swapaxes(-1, -2)) / (root[..., :, None] * root[..., None, :])
+            root, (below, diagonal) = np.sqrt(counts), _triangles(len(floor))
+            cross = moments[..., 6:] / (root[..., :, None] * root[..., None, :])
+            cross = (cross - shift[..., :, None] * shift[..., None, :]) * below
             # Single-precision sums leave errors of about this share of the old deviations.
-            diagonal = variances + floor + 1e-5 * moments[..., 2] / safe
-            covariances = cross + diagonal[..., None] * np.eye(len(floor))
+            variances = variances + floor + 1e-5 * squares
+            covariances = cross + cross.swapaxes(-1, -2) + variances[..., None] * diagonal
         else:
             covariances = np.maximum(variances, floor)[..., None]
-        covariances = np.where(
-            np.expand_dims(is_empty.all(axis=-1), (-1, -2)), self.covariances, covariances
-        )
-        totals = safe.max(axis=-1)
+        if is_empty.any():
+            is_kept = np.expand_dims(is_empty.all(axis=-1), (-1, -2))
+            covariances = np.where(is_kept, self.covariances, covariances)
+        totals = counts.max(axis=-1)
+        if self.pooled:
+            covariances[:] = np.einsum("km,kmij->ij", totals / totals.sum(), covariances)
         weights = totals / totals.sum(axis=1, keepdims=True)
-        new = replace(self, weights=weights, centres=self.centres + shift, covariances=covariances)
-        return new.shared(totals.sum(axis=1) / totals.sum()) if self.pooled else new
+        return replace(self, weights=weights, centres=self.centres + shift, covariances=covariances)
 
     def draw(self, labels: Array, rng: np.random.Generator) -> Floats:
         """One observation (..., channels) for each label."""

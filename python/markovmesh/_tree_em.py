@@ -138,7 +138,7 @@ class Learner:
     ) -> Outcome[TreeParameters]:
         """EM, given up once a score of `bar` is out of reach. `stiff` keeps a field quadratic."""
         # Under heavy noise small gains still move boundaries; a clean image creeps on for ever.
-        min_gain = tol / 8 if self.is_noisy else 3 * tol
+        min_gain = tol / 8 if self.is_noisy else 3 * tol * min(self.sheet.values.shape[1], 3)
         # The search makes many short runs, and reports its own progress.
         with _progress.reporting(None):
             return train(

@@ -16,7 +16,7 @@ from ._emissions import Gaussians
 from ._tree_em import Learner, TreeParameters
 from ._types import Labels, Sites
 
-#: The most iterations that one trial gets.
+#: The most iterations that one trial gets; on a clean image it gets half.
 _TRIAL = 12
 _FEW_STATES = 5
 #: The most states that "auto" considers.
@@ -73,8 +73,9 @@ class Search:
         self, start: TreeParameters, bar: float, past: Sequence[float] = (), *, stiff: bool = False
     ) -> Candidate:
         """Run EM from a start for as long as it is rising fast enough to reach a score of `bar`."""
+        iterations = _TRIAL if self.learner.is_noisy else _TRIAL // 2
         outcome = self.learner.run(
-            start, min(_TRIAL, self.max_iter), self.tol, stiff=stiff, bar=bar
+            start, min(iterations, self.max_iter), self.tol, stiff=stiff, bar=bar
         )
         return Candidate(outcome.parameters, [*past, *outcome.history])
 
