@@ -10,6 +10,7 @@ from ._types import Labels, Sites
 #: Sampling and imperfect labels give this much correlation even under white noise.
 _SLACK = 0.05
 _LEAST_WEIGHT = 0.12
+_MOST_WEIGHT = 2.5
 
 
 def correlation(sheet: Sheet, residuals: Sites, labels: Labels) -> float:
@@ -85,4 +86,4 @@ class Noise:
         """What to multiply the log-emissions by."""
         # A tree gathers evidence along paths more than over areas, hence the root.
         own = 1 if self.is_white else independent_share(self.correlation) ** 0.5 / self.share
-        return float(min(1.0, own) / self.smoothness)
+        return float(min(_MOST_WEIGHT, own) / self.smoothness)

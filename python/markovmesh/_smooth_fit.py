@@ -151,7 +151,12 @@ class Fitter:
         standardised, labels = partial(_rehearsal.within_labels, scores), self._label(model)
         noise = Noise.measure(self.sheet, standardised(labels)[0], labels, self.smoothness)
         if not noise.is_as_modelled:
-            model = replace(model, transitions=replace(model.transitions, weight=noise.weight))
+            model = replace(
+                model,
+                transitions=replace(
+                    model.transitions, weight=min(noise.weight, 1 / self.smoothness)
+                ),
+            )
             model = self._improve(model, 3, calibrate=False)
         if guide:
             residuals = standardised(labels)[0] if noise.is_white else None

@@ -174,7 +174,7 @@ class TreeHMM(HMM[TreeTransitions]):
 
     @property
     def emission_weight_(self) -> float:
-        """What a site's evidence counts for: 1 under white noise, less under correlated noise."""
+        """What a site's evidence counts for: 1 under white noise, less if it is correlated."""
         return self._model.parameters.transitions.weight
 
     @property

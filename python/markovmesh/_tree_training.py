@@ -150,7 +150,7 @@ def _settled(learner: Learner, parameters: TreeParameters, smoothness: float) ->
         if noise.is_as_modelled:
             break
         parameters = replace(
-            parameters, transitions=replace(parameters.transitions, weight=noise.weight)
+            parameters, transitions=replace(parameters.transitions, weight=min(noise.weight, 1))
         )
         # Run to convergence, weighted EM would blur states that are near each other into one.
         parameters = learner.run(parameters, 2, 0).parameters
@@ -167,7 +167,9 @@ def _settled(learner: Learner, parameters: TreeParameters, smoothness: float) ->
     )
     forest = parameters.transitions.forest(4, learner.seed)
     context = _rehearsal.rehearse(forest, parameters.emissions.native, sheet, stage)
-    return replace(parameters, transitions=replace(parameters.transitions, context=context))
+    # A weight above 1 is for sites on blurred edges, which the rehearsal does not have.
+    transitions = replace(parameters.transitions, weight=noise.weight, context=context)
+    return replace(parameters, transitions=transitions)
 
 
 def padded(parameters: TreeParameters, states: int | None) -> TreeParameters:
