@@ -12,9 +12,10 @@ import pytest
 import tifffile
 import zarr
 from large_scenes import noisy, waves
-from markovmesh import _slabs, _survey
+from markovmesh import _patches, _slabs, _survey
+from markovmesh._features import choose_features
 from markovmesh._image import as_image
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 TRUTH = waves((530, 660))
 IMAGE = noisy(TRUTH, 3, noise=55)
@@ -77,6 +78,19 @@ def test_zarr_and_memory_maps_are_read_by_windows(small_slabs, tmp_path):
     assert_array_equal(label(watched, mask=keep), expected)
     assert max(watched.reads) < IMAGE.size / 6
     assert sum(watched.reads) < 4 * IMAGE.size
+
+
+@pytest.mark.parametrize("features", ["dct", "texture"])
+def test_patches_of_large_blocks_are_described_in_pieces(features, small_slabs, monkeypatch):
+    image = as_image(IMAGE, np.indices(TRUTH.shape).max(axis=0) > 100)
+    chosen = choose_features(features, image, **{"scale": 8} if features == "texture" else {})
+    (whole,) = _patches.take_patches(image, chosen, None, 0)
+    monkeypatch.setattr(_patches, "_VALUES_AT_ONCE", 1)
+    (joined,) = _patches.take_patches(image, chosen, None, 0)
+    # Sums in single precision are made in another order.
+    assert_allclose(joined.features.values, whole.features.values, atol=1e-3)
+    assert_array_equal(joined.pixels.values, whole.pixels.values)
+    assert_array_equal(joined.pixels.valid, whole.pixels.valid)
 
 
 def test_a_thinned_survey_still_finds_one_small_object(small_slabs, monkeypatch):

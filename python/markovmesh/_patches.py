@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._boxes import extents, grow, in_pixels, whole, within
+from ._boxes import around, boxes, extents, grow, in_pixels, outside, whole, within
 from ._features import Features
 from ._files import check_size
 from ._image import Image, Pixels
+from ._slabs import slab_shape
 from ._survey import choose_tiles
 from ._types import Array, Box, Shape
 
 _PATCH_SITES = 576
+_VALUES_AT_ONCE = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,32 @@ def take_patches(
     if features == Features():
         parts = image.read_each(cores)
         return [Patch(part, part, core, grid) for part, core in zip(parts, cores, strict=True)]
+    per_site = math.prod(features.block) * image.channels
+    if sum(math.prod(extents(core)) for core in cores) * per_site <= _VALUES_AT_ONCE:
+        return _described(original, image, features, cores)
+    # With large blocks, even one patch may hold too many pixels to be in memory at once.
+    patches = []
+    for core in cores:
+        spots = boxes(extents(core), slab_shape(extents(core), per_site, (1, 1, 1)))
+        pieces = [_described(original, image, features, [outside(at, core)])[0] for at in spots]
+        described = _joined([piece.features for piece in pieces], spots)
+        patches.append(Patch(described, _joined([p.pixels for p in pieces], spots), core, grid))
+    return patches
+
+
+def _joined(parts: list[Pixels], places: list[Box]) -> Pixels:
+    shape, first = extents(around(places)), parts[0].values
+    # A part with gaps in single channels is in floats.
+    dtype = np.result_type(*{part.values.dtype for part in parts})
+    values, valid = np.empty(shape + first.shape[3:], dtype), np.ones(shape, bool)
+    for part, place in zip(parts, places, strict=True):
+        values[place], valid[place] = part.values, True if part.valid is None else part.valid
+    return Pixels(values, None if valid.all() else valid)
+
+
+def _described(original: Image, image: Image, features: Features, cores: list[Box]) -> list[Patch]:
+    """The patches at `cores`. `image` is what `features.prepare` made of the original."""
+    grid = features.site_shape(image.shape)
     contexts = [grow(core, features.reach, grid) for core in cores]
     if sum(math.prod(extents(context)) for context in contexts) >= math.prod(grid):
         contexts = [whole(grid)] * len(cores)
