@@ -13,7 +13,7 @@ use super::forest::Cuts;
 use crate::cholesky::inverse_cholesky;
 use crate::error::{check_finite, check_shape};
 use crate::grid::{strides, volume};
-use crate::runtime::resize;
+use crate::runtime::{filled, resize};
 use crate::simd::{LANES, Lanes, exp_above, ln, splat};
 use crate::{Result, Shape};
 
@@ -157,7 +157,8 @@ impl Context {
         };
         let steps: Vec<isize> = self.offsets.iter().map(inner).collect();
         let mut places = vec![(0, 0); steps.len()];
-        let mut open = around.present.to_vec();
+        let mut open = filled(Lanes::ZERO, around.present.len())?;
+        open.copy_from_slice(around.present);
         for (open, site) in open.iter_mut().zip(chances.chunks_exact(n)) {
             for chance in site {
                 open.store(
