@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import tifffile
 from markovmesh._cli import main
-from markovmesh._cli.pictures import with_ambiguity
+from markovmesh._pictures import with_ambiguity
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
