@@ -123,5 +123,10 @@ def gather(
     parts = [patch.features for patch in patches]
     if len(widths := {part.values.shape[-1] for part in parts}) > 1:
         raise ValueError(f"features returned vectors of different lengths: {sorted(widths)}")
+    if all(np.isnan(part.values).all() for part in parts):
+        raise ValueError(
+            "every site's features are NaN, as colours are when a channel is missing; "
+            "drop the empty channel, or use features='pixels'"
+        )
     scaling = chosen.scaling(parts)
     return Encoder(signature, chosen, scaling), Sample(patches, owners, scaling.apply(parts))

@@ -179,9 +179,16 @@ class HMM(Estimator, Generic[T]):
         """The image, once it remembers all that labelling a region needs from the rest of it."""
         return self._model.encoder.checked(image)
 
-    def decode(self, image: ImageLike, *, mask: ImageLike | None = None) -> Decoding:
-        """Viterbi on the whole image: `.labels`, their joint `.log_prob`, and `.ambiguity`."""
-        opened, sites, (labels, log_prob, ambiguity) = self._decode_whole(image, mask, True)
+    def decode(self, image: ImageLike, *, mask: ImageLike | None = None) -> Any:
+        """Viterbi on the whole image: `.labels`, their joint `.log_prob`, and `.ambiguity`.
+
+        A list gives a list.
+        """
+        opened = self._open(image, mask)
+        return opened.like_input([self._decoding(one) for one in opened])
+
+    def _decoding(self, image: Image) -> Decoding:
+        opened, sites, (labels, log_prob, ambiguity) = self._decode_whole(image, None, True)
         features, present = self._model.encoder.features, opened.read().present()
         labels, ambiguity = (features.expand(part, opened.shape) for part in (labels, ambiguity))
         if present is not None:
@@ -223,11 +230,13 @@ class HMM(Estimator, Generic[T]):
             (sites,) = encoder.encode([encoder.features.prepare(opened).read()])
             return opened, sites, self._decode(opened, sites, ambiguity=ambiguity)
 
-    def render(self, labels: ArrayLike) -> Array:
+    def render(self, labels: ArrayLike) -> Any:
         """Each state in its mean colour, in the training image's units and type.
 
-        The result is a masked array if any label is -1.
+        The result is a masked array if any label is -1. A list of label images gives a list.
         """
+        if isinstance(labels, list | tuple) and labels and all(np.ndim(x) >= 2 for x in labels):
+            return [self.render(one) for one in labels]
         labels, model = np.asarray(labels), self._model
         if (
             labels.dtype.kind not in "iu"

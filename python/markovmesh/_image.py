@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -234,6 +235,8 @@ def _unwrap(image: ImageLike, channel_axis: ChannelAxis) -> tuple[Any, ChannelAx
     """The array inside a file or picture, and its channel axis if it says so itself."""
     pillow = sys.modules.get("PIL.Image")
     is_picture = pillow is not None and isinstance(image, pillow.Image)
+    if is_path(image) and Path(image).is_dir():
+        raise IsADirectoryError(f"{os.fspath(image)} is a folder; pass a list of its image files")
     if is_path(image) or is_picture:
         from . import _files
 
@@ -256,7 +259,10 @@ def as_image(
 ) -> Image:
     """Understand one image. `known` is the layout that a fitted model expects."""
     if isinstance(image, list | tuple):
-        raise TypeError("a list is several images, but one is needed here; pass an array or a path")
+        raise TypeError(
+            "a list is several images, but one is needed here; pass an array or a path, "
+            "and give nested lists of numbers to np.array first"
+        )
     if not (channel_axis is None or isinstance(channel_axis, Integral) or channel_axis == "auto"):
         raise ValueError(f"channel_axis is {channel_axis!r}; use an axis, None or 'auto'")
     is_named = isinstance(image, Image) or hasattr(image, "has_channels")
@@ -306,6 +312,14 @@ def _open_mask(mask: ImageLike | None) -> Any:
     return None if mask is None else _unwrap(mask, None)[0]
 
 
+def one_each(given: ImageLike | None, images: int, name: str) -> list[Any]:
+    """A list with an item for each image, from such a list or from one item for them all."""
+    items = list(given) if isinstance(given, list | tuple) else [given] * images
+    if len(items) != images:
+        raise ValueError(f"there are {len(items)} {name} for {images} images")
+    return items
+
+
 Opener = Callable[[ImageLike, ImageLike | None, ChannelAxis, Layout | None], Image]
 
 
@@ -323,9 +337,7 @@ class Images(Sequence[Image]):
         self._opener = opener
         self.is_list = isinstance(images, list | tuple)
         self._items = list(images) if self.is_list else [images]
-        self._masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(self._items)
-        if len(self._masks) != len(self._items):
-            raise ValueError(f"there are {len(self._masks)} masks for {len(self._items)} images")
+        self._masks = one_each(mask, len(self._items), "masks")
         self._channel_axis = channel_axis
         self._known = known
         self._check: Callable[[Image], Image] = lambda image: image

@@ -14,6 +14,8 @@ from ._noise import Noise
 from ._sheet import Sheet
 from ._types import Array, Labels, Sites
 
+_LEAST_AGREEMENT = 0.7
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -66,14 +68,25 @@ def rehearse(
     sheet: Sheet,
     stage: Stage,
     cuts: list[Sites] | None = None,
-) -> Array:
-    """The last step's weights. A first fit gives cleaner labels, on which the second is made."""
+) -> Array | None:
+    """The last step's weights. A first fit gives cleaner labels, on which the second is made.
+
+    None means that the trees do better without it.
+    """
     labeller, patches = forest, sheet.split(stage.values)
+
+    def label(forest: _native.Forest) -> Labels:
+        return sheet.join([part for part, _ in forest.predict(emissions, patches, cuts=cuts)])
+
     # Labels that bend to correlated noise hide some of it, so the first round adds more.
     for louder in (1.2, 1.0):
-        labels = sheet.join([part for part, _ in labeller.predict(emissions, patches, cuts=cuts)])
+        labels = label(labeller)
         answers = sheet.split(labels.astype(np.float32)[:, None])
         drawn = sheet.split(stage.redraw(sheet, labels, louder))
         weights = forest.rehearse(emissions, drawn, answers, cuts=cuts)
         labeller = forest.with_context(weights, sheet.is_volume)
+    # Noise as loud as a great smoothness asks for can drown the answers, and the fit goes astray.
+    if stage.noise.smoothness > 1:
+        agreement = (label(labeller) == label(forest))[sheet.present].mean()
+        return weights if agreement >= _LEAST_AGREEMENT else None
     return weights

@@ -45,9 +45,11 @@ class Signature:
             )
         is_promoted = grey_is_colour and {image.channels, self.channels} == {1, 3}
         if image.channels != self.channels and not is_promoted:
+            is_mixed = {image.channels, self.channels} == {1, 3}
+            hint = " (features='lab' takes grey beside colour)" if is_mixed else ""
             raise ValueError(
                 f"{image.name} has {image.channels} channel(s) but the model is for "
-                f"{self.channels}; convert it, or fit another model"
+                f"{self.channels}; convert it, or fit another model{hint}"
             )
         if image.dtype.name == self.dtype or self.magnitude == 0:
             return

@@ -1,5 +1,6 @@
 """Spatially coherent probabilities from any classifier's."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from . import _checks, _native, _threads
 from ._features import Features
 from ._guide import Guide
-from ._image import ChannelAxis, ImageLike, Pixels, as_image
+from ._image import ChannelAxis, ImageLike, Pixels, as_image, one_each
 from ._patches import take_patches
 from ._sheet import Sheet
 from ._slabs import Slab, map_slabs
@@ -31,11 +32,12 @@ def smooth(
     channel_axis: ChannelAxis = "auto",
     n_jobs: int | None = None,
     random_state: Any = 0,
-) -> Sites:
+) -> Any:
     """Make a classifier's probabilities, for an image or a volume, agree with their neighbours.
 
     How the classes lie next to each other is learned from the probabilities themselves. The
-    result has their shape; a missing site gets what its surroundings imply.
+    result has their shape; a missing site gets what its surroundings imply. A list gives a list,
+    and each item is smoothed on its own.
 
     Parameters
     ----------
@@ -51,6 +53,21 @@ def smooth(
     smoothness
         Above 1 gives coarser regions than the data suggest, and below 1 finer ones.
     """
+    if isinstance(probabilities, list | tuple):
+        images = one_each(image, len(probabilities), "guides in image=")
+        masks = one_each(mask, len(probabilities), "masks")
+        one = partial(
+            smooth,
+            priors=priors,
+            class_axis=class_axis,
+            smoothness=smoothness,
+            channel_axis=channel_axis,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        return [
+            one(p, image=i, mask=m) for p, i, m in zip(probabilities, images, masks, strict=True)
+        ]
     class_axis = _checks.whole_number("class_axis", class_axis, -4, 3)
     smoothness = _checks.number("smoothness", smoothness, 0.01, 100)
     given = as_image(probabilities, mask, class_axis)
@@ -72,8 +89,8 @@ def smooth(
         sheet = Sheet(_read([patch.features for patch in patches]), len(given.user_shape) == 3)
         model = Fitter(sheet, boxes, priors, smoothness, seed).fit(guide)
         forest = model.transitions.forest(_TREES, seed)
-        assert model.transitions.context is not None
-        forest = forest.with_context(model.transitions.context, sheet.is_volume)
+        if model.transitions.context is not None:
+            forest = forest.with_context(model.transitions.context, sheet.is_volume)
 
         def compute(slabs: list[Slab]) -> list[Array]:
             results = forest.predict(

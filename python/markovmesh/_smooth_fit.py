@@ -102,12 +102,15 @@ class Fitter:
         return replace(model, temperature=temperature, offsets=offsets)
 
     def _improve(self, model: Smoother, iterations: int, *, calibrate: bool) -> Smoother:
-        cuts = model.cuts(self.boxes)
+        cuts, is_scattered = model.cuts(self.boxes), self.sheet.is_scattered
         for _ in range(iterations):
             old, scores = model, self.sheet.split(model.from_logs(self._logs))
             _, pairs, _, posteriors = model.transitions.forest(1, self.seed).expect(
-                self._emissions, scores, cuts=cuts, posteriors=calibrate
+                self._emissions, scores, cuts=cuts, posteriors=calibrate or is_scattered
             )
+            if is_scattered:
+                labels = self.sheet.join(posteriors).argmax(axis=1)
+                pairs = self.sheet.bridged_pairs(labels, len(pairs[0]))
             if calibrate:
                 model = self._recalibrate(model, self.sheet.join(posteriors))
             transitions = replace(TreeTransitions.counted(pairs), weight=old.transitions.weight)

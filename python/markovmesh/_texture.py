@@ -65,7 +65,8 @@ class TextureFeatures(RangedFeatures):
             centre, basis = _principal_colours(parts)
             chosen = replace(chosen, centre=centre, basis=basis)
         lightness = [chosen.colours(part)[..., 0] for part in parts]
-        deviation = float(points_of([part[..., None] for part in lightness], 8192).std())
+        points = points_of([part[..., None] for part in lightness], 8192)
+        deviation = float(points.std()) if points.size else 0.0
         gain = max(1.0, _LEAST_DEVIATION / deviation) if deviation > 1e-3 else 1.0
         return replace(chosen, gain=gain, scale=scale or _find_scale(lightness, image.shape))
 

@@ -100,14 +100,26 @@ class Learner:
         emissions = _starts.emissions_from_labels(
             family, components, centres, patches, labels, self.floor
         )
-        return Parameters(emissions, TreeTransitions.of_labels(labels, len(centres)))
+        return Parameters(emissions, self.transitions_of(labels, len(centres)))
+
+    def transitions_of(self, labels: list[Labels], states: int) -> TreeTransitions:
+        counted = TreeTransitions.of_labels(labels, states)
+        if not self.sheet.is_scattered:
+            return counted
+        pairs = self.sheet.bridged_pairs(self.sheet.join(labels), states)
+        return TreeTransitions.counted(pairs, counted.shares * self.sheet.size)
 
     def step(self, old: TreeParameters, *, stiff: bool = False) -> tuple[TreeParameters, float]:
         """One iteration of EM. The trees stay the same, so the likelihood rises."""
         forest = old.transitions.forest(self._trees, self.seed)
+        is_scattered = self.sheet.is_scattered
         moments, pairs, log_likelihood, posteriors = forest.expect(
-            old.emissions.native, self.patches(old), posteriors=shaded(old) is not None
+            old.emissions.native, self.patches(old), posteriors=is_scattered or bool(shaded(old))
         )
+        if is_scattered:
+            pairs = self.sheet.bridged_pairs(
+                self.sheet.join(posteriors).argmax(axis=1), len(pairs[0])
+            )
         emissions = old.emissions.updated(moments, self.floor)
         if isinstance(emissions, Gaussians) and emissions.fields is not None and self.fitter:
             emissions = _shading.with_new_loadings(emissions, moments)
@@ -123,7 +135,7 @@ class Learner:
         decodings = old.transitions.tree().decode(old.emissions.native, patches, seed)
         labels = [labels for labels, _, _ in decodings]
         emissions = old.emissions.updated(old.emissions.native.moments(patches, labels), self.floor)
-        transitions = TreeTransitions.of_labels(labels, len(old.transitions.shares))
+        transitions = self.transitions_of(labels, len(old.transitions.shares))
         log_prob = sum(log_prob for _, log_prob, _ in decodings)
         return Parameters(emissions, transitions), log_prob / self.sheet.size
 

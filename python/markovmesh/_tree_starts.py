@@ -70,6 +70,9 @@ class Starts:
     def balanced(self, states: int) -> Start:
         return self._cluster(self._heavy if self._is_noisy else self._light, states, balanced=True)
 
+    def regional(self, states: int) -> Start:
+        return self._cluster(self._heavy, states, balanced=False)
+
     def varied(self, states: int) -> list[Start]:
         if (centres := _starts.few_values(self._calm, states)) is not None:
             return [(centres, _native.kmeans_assign(self._calm, centres))]

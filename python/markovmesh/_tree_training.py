@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _native, _rehearsal, _starts
+from . import _native, _rehearsal, _starts, _tree_counts
 from ._emissions import Gaussians
 from ._encoder import Encoder, Sample
 from ._noise import Noise
@@ -18,6 +18,8 @@ from ._types import Labels, Sites
 
 #: "auto" takes an image with no more values than this for one that is labelled already.
 _FEW_VALUES = 16
+#: The model adapts to no more smoothness than this, or its states would melt into one.
+_MOST_ADAPTED = 4.0
 
 
 @dataclass(frozen=True)
@@ -48,20 +50,40 @@ def train_tree(
     ) is not encoder.scaling:
         encoder, patches = _rescaled(encoder, sample, reduced)
 
+    steps = _tree_counts.coarse_steps(patches)
+
+    def denoised(learner: Learner, found: TreeParameters) -> Outcome[TreeParameters] | None:
+        if steps is None or recipe.family != "auto" or recipe.viterbi or recipe.shading:
+            return None
+        if recipe.states == 1:
+            return None
+        rival = _tree_counts.denoising(learner, found, steps, recipe.max_iter, recipe.tol)
+        if rival is None:
+            return None
+        settled = _tree_counts.settled(learner, rival.parameters, recipe.smoothness)
+        return replace(rival, parameters=padded(settled, recipe.states))
+
     levels = _starts.few_values(patches, recipe.states or _FEW_VALUES)
     if levels is not None and (recipe.states or _starts.are_regions(patches)):
-        learner = Learner(Sheet(patches), encoder.scaling.floor, None, recipe.seed)
+        learner = Learner(
+            Sheet(patches, encoder.signature.ndim == 3), encoder.scaling.floor, None, recipe.seed
+        )
         family = "diagonal" if recipe.family == "auto" else recipe.family
         start = learner.from_labels(
             family, recipe.components, levels, _native.kmeans_assign(patches, levels)
         )
+        if len(levels) > 1 and (outcome := denoised(learner, start)):
+            return encoder, outcome
         outcome = learner.run(start, 1, 0)
         return encoder, Outcome(padded(start, recipe.states), outcome.history, True)
 
     search = _search(recipe, encoder, sample, patches)
     best, correlation = search.fixed(recipe.states) if recipe.states else search.automatic()
+    if outcome := denoised(search.learner, best.parameters):
+        return encoder, outcome
     if (
         recipe.family == "auto"
+        and steps is None
         and not recipe.viterbi
         and correlation < 0.65
         and _is_skewed(search, best)
@@ -146,7 +168,9 @@ def _settled(learner: Learner, parameters: TreeParameters, smoothness: float) ->
 
     for _ in range(3):
         labels = learner.label(parameters, 2)
-        noise = Noise.measure(sheet, standardised(labels)[0], labels, smoothness)
+        noise = Noise.measure(
+            sheet, standardised(labels)[0], labels, min(smoothness, _MOST_ADAPTED)
+        )
         if noise.is_as_modelled:
             break
         parameters = replace(
@@ -157,6 +181,11 @@ def _settled(learner: Learner, parameters: TreeParameters, smoothness: float) ->
         if not noise.is_white:
             parameters = replace(parameters, transitions=parameters.transitions.evened(0.7))
 
+    if smoothness > _MOST_ADAPTED:
+        noise = replace(noise, smoothness=smoothness)
+        parameters = replace(
+            parameters, transitions=replace(parameters.transitions, weight=noise.weight)
+        )
     if isinstance(emissions := parameters.emissions, Gaussians):
         # The heavy tail comes only now: in the search it would let a small, distinct region pass
         # as outliers. Dividing by the weight keeps the most that one site can say for its state.

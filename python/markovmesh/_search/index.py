@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _checks, _native, _threads
 from .._estimator import Estimator
-from .._image import ChannelAxis, ImageLike
+from .._image import ChannelAxis, ImageLike, one_each
 from .._types import Array, Floats, Sites
 from . import reranking
 from .collection import Item, attempt, items_of, map_batches, map_each
@@ -142,8 +142,14 @@ class ImageIndex(Estimator):
             self._batches, self._entries = [self._codes[kept]], [self._entries[i] for i in kept]
         return self
 
-    def query(self, image: ImageLike, k: int = 10, *, mask: ImageLike | None = None) -> Matches:
-        """The `k` nearest images, or all if there are fewer: `.indices` and `.distances`."""
+    def query(self, image: ImageLike, k: int = 10, *, mask: ImageLike | None = None) -> Any:
+        """The `k` nearest images, or all if there are fewer: `.indices` and `.distances`.
+
+        A list gives a list.
+        """
+        if isinstance(image, list | tuple):
+            masks = one_each(mask, len(image), "masks")
+            return [self.query(one, k, mask=m) for one, m in zip(image, masks, strict=True)]
         shared, codes = self._model, self._codes
         k = min(_checks.whole_number("k", k, 1, 2**63), len(codes))
         with _threads.limit(self.n_jobs):
