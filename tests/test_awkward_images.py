@@ -4,6 +4,7 @@ import markovmesh as mm
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
+from skimage import data
 
 RANDOM = np.random.default_rng(0)
 TRUTH = (gaussian_filter(RANDOM.normal(size=(96, 96)), 6) > 0.01).astype(int)
@@ -46,6 +47,12 @@ def test_a_clean_drawing_keeps_its_lines():
     rows, cols = np.indices((64, 64))
     drawing = (cols % 8 == 0) | (rows == cols)
     assert np.array_equal(mm.segment(drawing, 2), drawing)
+
+
+@pytest.mark.parametrize("states", [4, "auto"])
+def test_labels_stay_as_they_are(states):
+    labels = np.digitize(data.coins()[:120, :160], [60, 120, 180])
+    assert np.array_equal(mm.segment(labels, states), labels)
 
 
 def test_restored_booleans_stay_in_range():

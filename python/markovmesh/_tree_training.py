@@ -72,7 +72,9 @@ def train_tree(
         start = learner.from_labels(
             family, recipe.components, levels, _native.kmeans_assign(patches, levels)
         )
-        if len(levels) > 1 and (outcome := denoised(learner, start)):
+        # Three or more levels that form regions are labels already, and stay as they are.
+        may_be_noisy = len(levels) == 2 or not _starts.are_regions(patches)
+        if may_be_noisy and (outcome := denoised(learner, start)):
             return encoder, outcome
         outcome = learner.run(start, 1, 0)
         return encoder, Outcome(padded(start, recipe.states), outcome.history, True)
