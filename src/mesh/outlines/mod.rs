@@ -25,7 +25,7 @@ const FACTORS: usize = 4;
 /// How the outlines of each state's regions move from one row to the next.
 #[derive(Debug, Clone)]
 pub struct Outlines {
-    /// `[state, role, slot]`; see [`Self::slots`].
+    /// `[state, role, slot]`; see `slots`.
     pub factors: Array3<f64>,
     /// `[left, up, state]`: the weight of each state as the start of a new region.
     pub births: Array3<f64>,
