@@ -72,8 +72,9 @@ def train_tree(
         start = learner.from_labels(
             family, recipe.components, levels, _native.kmeans_assign(patches, levels)
         )
-        # Three or more levels that form regions are labels already, and stay as they are.
-        may_be_noisy = len(levels) == 2 or not _starts.are_regions(patches)
+        # Levels that form regions are labels already, unless two are all that was asked for.
+        is_binary = len(levels) == 2 and recipe.states in (None, 2)
+        may_be_noisy = is_binary or not _starts.are_regions(patches)
         if may_be_noisy and (outcome := denoised(learner, start)):
             return encoder, outcome
         outcome = learner.run(start, 1, 0)
