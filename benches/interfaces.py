@@ -54,7 +54,7 @@ def peak_megabytes(work: Callable[[], object]) -> int:
     Path("/proc/self/clear_refs").write_text("5")
     before = read("VmRSS")
     work()
-    return (read("VmHWM") - before) // 1024
+    return max(0, read("VmHWM") - before) // 1024
 
 
 def images(folder: Path) -> None:
@@ -91,9 +91,10 @@ def run(*words: object) -> None:
 def start_up(folder: Path) -> None:
     header("start-up", "ms", "over import numpy")
     numpy = seconds(partial(run, "-c", "import numpy"), 9)
-    ours = seconds(partial(run, "-c", "import markovmesh"), 9)
     row("import numpy", round(1000 * numpy), 1)
-    row("import markovmesh", round(1000 * ours), ours / numpy)
+    for code in ("import markovmesh", "from markovmesh import segment", "from markovmesh import *"):
+        ours = seconds(partial(run, "-c", code), 9)
+        row(code, round(1000 * ours), ours / numpy)
     header("command", "ms", "the same work in Python, ms", "overhead over import numpy")
     with tempfile.TemporaryDirectory() as name:
         scratch, picture = Path(name), photograph(folder, 1280)

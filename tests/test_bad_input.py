@@ -282,6 +282,12 @@ def test_scikit_learn_can_clone_and_inspect(model):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, markovmesh; print(*sys.modules)"
+    code = "import sys; from markovmesh import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"PIL", "av", "click", "dask", "scipy", "sklearn", "tifffile", "tqdm"} & set(loaded)
+
+
+def test_a_library_that_another_thread_is_still_importing(monkeypatch):
+    for name in ("PIL.Image", "dask.array", "dask.bag"):
+        monkeypatch.setitem(sys.modules, name, type(sys)(name))
+    assert wrong(mm.segment(PICTURE, 3), TRUTH) < 0.01

@@ -171,8 +171,7 @@ class Image:
 
 
 def is_dask(array: object) -> bool:
-    module = sys.modules.get("dask.array")
-    return module is not None and isinstance(unlabelled(array), module.Array)
+    return is_instance(unlabelled(array), "dask.array", "Array")
 
 
 def unlabelled(array: Any) -> Any:
@@ -200,6 +199,11 @@ def _in_native_type(values: Array) -> Array:
         return np.asarray(values, np.uint8)
     same = values.dtype.newbyteorder("=")
     return np.asarray(values, same if same in _NATIVE_TYPES else np.float64)
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance` without importing the module, which another thread may be half-way through."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_path(value: object) -> bool:
@@ -233,8 +237,7 @@ def _find_channel_axis(shape: Shape, given: ChannelAxis, known: Layout | None) -
 
 def _unwrap(image: ImageLike, channel_axis: ChannelAxis) -> tuple[Any, ChannelAxis]:
     """The array inside a file or picture, and its channel axis if it says so itself."""
-    pillow = sys.modules.get("PIL.Image")
-    is_picture = pillow is not None and isinstance(image, pillow.Image)
+    is_picture = is_instance(image, "PIL.Image", "Image")
     if is_path(image) and Path(image).is_dir():
         raise IsADirectoryError(f"{os.fspath(image)} is a folder; pass a list of its image files")
     if is_path(image) or is_picture:

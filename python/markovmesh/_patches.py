@@ -51,7 +51,10 @@ def take_patches(
     if sites is None or (patch_sites and math.prod(grid) <= sites):
         size = grid
     else:
-        size = _patch_shape(grid, min(patch_sites or _PATCH_SITES, max(sites // 4, _PATCH_SITES)))
+        # Trees take eight patches at a time, so a small image is better cut into sixteen.
+        usual = min(_PATCH_SITES, max(math.prod(grid) // 16, 256))
+        usual = usual if features == Features() else _PATCH_SITES
+        size = _patch_shape(grid, min(patch_sites or usual, max(sites // 4, _PATCH_SITES)))
     if sites is None or sites >= math.prod(grid):
         check_size(image.user_shape, image.channels * image.dtype.itemsize, "set max_sites")
     tile = tuple(a * b for a, b in zip(size, features.block, strict=True))

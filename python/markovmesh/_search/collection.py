@@ -1,14 +1,13 @@
 """Collections of images, and working through them on several threads."""
 
 import os
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _progress, _threads
-from .._image import ChannelAxis, Image, ImageLike, as_image, is_path
+from .._image import ChannelAxis, Image, ImageLike, as_image, is_instance, is_path
 from . import remote
 from .remote import Held
 
@@ -47,10 +46,9 @@ def items_of(images: Any, mask: ImageLike | None, channel_axis: ChannelAxis) -> 
     masks = list(mask) if mask is not None and has_own_masks else [mask] * len(listed)
     if len(masks) != len(listed):
         raise ValueError(f"there are {len(masks)} masks for {len(listed)} images")
-    if (pillow := sys.modules.get("PIL.Image")) is not None:
-        # Two threads must not both be the first to read one picture.
-        for picture in (each for each in listed + masks if isinstance(each, pillow.Image)):
-            picture.load()
+    # Two threads must not both be the first to read one picture.
+    for picture in (each for each in listed + masks if is_instance(each, "PIL.Image", "Image")):
+        picture.load()
     return [Item(image, mask, channel_axis) for image, mask in zip(listed, masks, strict=True)]
 
 

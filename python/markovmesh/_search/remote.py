@@ -1,13 +1,12 @@
 """Collections that Dask holds: each image is read and encoded by the worker that has it."""
 
 import os
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .._dask import compute, delayed, shared_once
-from .._image import is_dask, is_path, unlabelled
+from .._image import is_dask, is_instance, is_path, unlabelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,20 +28,16 @@ def listed(images: Any) -> list[Any]:
         blocks = stack.rechunk(dict.fromkeys(range(1, stack.ndim), -1)).to_delayed().ravel()
         sizes = zip(blocks, stack.chunks[0], strict=True)
         return [Held(block, position) for block, size in sizes for position in range(size)]
-    if _is_instance(images, "dask.bag", "Bag"):
+    if is_instance(images, "dask.bag", "Bag"):
         partitions = [delayed(list)(part) for part in images.to_delayed()]
         paths = zip(partitions, compute(*map(delayed(_paths), partitions)), strict=True)
         return [Held(part, *entry) for part, names in paths for entry in enumerate(names)]
     return [
         Held(delayed([image]), 0)
-        if is_dask(image) or _is_instance(image, "dask.delayed", "Delayed")
+        if is_dask(image) or is_instance(image, "dask.delayed", "Delayed")
         else image
         for image in images
     ]
-
-
-def _is_instance(value: object, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
 def _paths(images: Sequence[Any]) -> list[str | None]:
