@@ -24,6 +24,7 @@ MeshParameters = Parameters[MeshTransitions]
 
 #: `tol` is for this many sites. Fewer cannot fix the parameters so finely.
 _FULL_SAMPLE = 65536
+_MOST_WIDENING = 16
 #: Many small patches represent an image better than a few large ones.
 _PATCH_SITES = 256
 #: Patches cut regions short, so sizes are measured on a few that each hold `max_sites`.
@@ -71,7 +72,7 @@ class MeshHMM(HMM[MeshTransitions]):
     max_iter, tol
         Training stops when no parameter changes by more than `tol`, in standard deviations of the
         data. From the k-means start it also stops when the score gains less than `tol` nats per
-        site and iteration, and `tol` widens with the sampling error below 65536 sites.
+        site and iteration, and `tol` widens up to 16 times for a small image.
     channel_axis
         Where an array's channels are.
     n_jobs
@@ -244,8 +245,9 @@ class MeshHMM(HMM[MeshTransitions]):
         elif is_tuned:
             passes = _starts.blur_passes(patches)
             patches, start = tuned_start(patches, sites, states, passes, floor, seed)
-            # Without noise, refinement moves too few labels to change the estimates.
-            refine, tol = refine and passes > 0, tol * max(1, _FULL_SAMPLE / sites) ** 0.5
+            # Without noise the estimates settle at once, and refinement hardly moves them.
+            refine = refine and passes > 0
+            tol *= min(max(_FULL_SAMPLE / sites, 1), _MOST_WIDENING) ** (0.5 if passes else 1)
         else:
             start = random_start(patches, states, seed)
         if self.emissions != "diagonal":
