@@ -14,6 +14,8 @@ from ._survey import choose_tiles
 from ._types import Array, Box, Shape
 
 _PATCH_SITES = 576
+#: The sample on which the trees are trained.
+SAMPLE_SITES = 64 * _PATCH_SITES
 _VALUES_AT_ONCE = 1 << 24
 
 

@@ -10,14 +10,13 @@ from . import _checks, _native, _threads
 from ._features import Features
 from ._guide import Guide
 from ._image import ChannelAxis, ImageLike, Pixels, as_image, one_each
-from ._patches import take_patches
+from ._patches import SAMPLE_SITES, take_patches
 from ._sheet import Sheet
 from ._slabs import Slab, map_slabs
 from ._smooth_fit import Fitter
 from ._types import Array, Sites
 
 _MOST_CLASSES = 256
-_SAMPLE_SITES = 36864
 _TREES = 8
 
 
@@ -81,7 +80,7 @@ def smooth(
         priors = _checks.distributions("priors", priors, (given.channels,))
     seed = _checks.seed(random_state)
     with _threads.limit(n_jobs):
-        patches = take_patches(given, Features(), _SAMPLE_SITES, seed)
+        patches = take_patches(given, Features(), SAMPLE_SITES, seed)
         if not patches:
             raise ValueError("there is no valid site to smooth: every value is NaN or masked")
         boxes = [patch.box for patch in patches]

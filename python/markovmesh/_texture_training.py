@@ -15,7 +15,7 @@ from ._emissions import Gaussians
 from ._encoder import Encoder, Sample
 from ._sheet import Sheet
 from ._texture import TextureFeatures
-from ._training import Outcome, Parameters, train
+from ._training import Outcome, Parameters
 from ._tree_em import Learner, TreeParameters
 from ._tree_training import Recipe, padded
 from ._types import Floats, Labels, Sites
@@ -191,13 +191,7 @@ def train_on_texture(recipe: Recipe, encoder: Encoder, sample: Sample) -> Outcom
     labels = labeller.best(recipe.states or labeller.count())
     parameters = labeller.model(labels, recipe.family, recipe.components)
     if recipe.viterbi:
-        outcome = train(
-            parameters,
-            learner.viterbi_step,
-            max_iter=recipe.max_iter,
-            tol=recipe.tol,
-            min_gain=recipe.tol / 8,
-        )
+        outcome = learner.run_viterbi(parameters, recipe.max_iter, recipe.tol)
     else:
         outcome = Outcome(parameters, [learner.step(parameters)[1]], True)
     return replace(outcome, parameters=padded(outcome.parameters, recipe.states))

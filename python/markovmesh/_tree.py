@@ -13,7 +13,7 @@ from ._encoder import Encoder, Sample
 from ._features import FeaturesLike
 from ._hmm import HMM
 from ._image import ChannelAxis, Image, ImageLike, Images
-from ._patches import take_patches
+from ._patches import SAMPLE_SITES, take_patches
 from ._sheet import Sheet
 from ._slabs import Slab, within
 from ._texture import TextureFeatures
@@ -24,7 +24,6 @@ from ._tree_training import Recipe, train_tree
 from ._tree_transitions import TreeTransitions
 from ._types import Array, Floats, Labels, Shape, Sites
 
-_SAMPLE_SITES = 36864
 _MOST_TREES = 4096
 #: The features on which light acts as the shading model assumes.
 _SHADED_FEATURES = ("pixels", "yuv", "lab", "luv")
@@ -90,7 +89,7 @@ class TreeHMM(HMM[TreeTransitions]):
         shading: bool | Literal["auto"] = "auto",
         smoothness: float = 1.0,
         n_components: int = 3,
-        max_sites: int | None = _SAMPLE_SITES,
+        max_sites: int | None = SAMPLE_SITES,
         max_iter: int = 200,
         tol: float = 3e-3,
         channel_axis: ChannelAxis = "auto",
@@ -274,7 +273,7 @@ class TreeHMM(HMM[TreeTransitions]):
 
     def _estimate_field(self, image: Image, default: Floats) -> Floats:
         model = self._model
-        patches = take_patches(image, model.encoder.features, _SAMPLE_SITES, model.seed)
+        patches = take_patches(image, model.encoder.features, SAMPLE_SITES, model.seed)
         if not patches:
             return default
         sites = model.encoder.scaling.apply([patch.features for patch in patches])

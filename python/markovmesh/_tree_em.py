@@ -129,7 +129,12 @@ class Learner:
         transitions = replace(transitions, weight=old.transitions.weight)
         return Parameters(emissions, transitions), log_likelihood / self.sheet.size
 
-    def viterbi_step(self, old: TreeParameters, iteration: int) -> tuple[TreeParameters, float]:
+    def run_viterbi(
+        self, start: TreeParameters, max_iter: int, tol: float
+    ) -> Outcome[TreeParameters]:
+        return train(start, self._viterbi_step, max_iter=max_iter, tol=tol, min_gain=tol / 8)
+
+    def _viterbi_step(self, old: TreeParameters, iteration: int) -> tuple[TreeParameters, float]:
         """Jiten and Merialdo, section 4.3: a fresh tree for each image and iteration."""
         patches, seed = self.sheet.patches, (self.seed + iteration + 1) % 2**63
         decodings = old.transitions.tree().decode(old.emissions.native, patches, seed)

@@ -11,7 +11,7 @@ from ._noise import Noise
 from ._scaling import Scaling
 from ._shading import FieldFitter
 from ._sheet import Sheet
-from ._training import Outcome, Parameters, train
+from ._training import Outcome, Parameters
 from ._tree_em import Learner, TreeParameters
 from ._tree_search import Candidate, Search
 from ._types import Labels, Sites
@@ -101,13 +101,7 @@ def train_tree(
 
     learner, start = search.learner, _in_family(recipe, search.learner, best)
     if recipe.viterbi:
-        outcome = train(
-            start,
-            learner.viterbi_step,
-            max_iter=recipe.max_iter,
-            tol=recipe.tol,
-            min_gain=recipe.tol / 8,
-        )
+        outcome = learner.run_viterbi(start, recipe.max_iter, recipe.tol)
         weighted = replace(outcome.parameters.transitions, weight=1 / recipe.smoothness)
         parameters = replace(outcome.parameters, transitions=weighted)
     else:
