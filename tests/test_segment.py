@@ -139,3 +139,13 @@ def test_bands_in_any_units_and_with_gaps(bands):
     assert wrong(labels[:40], TRUTH[:40]) < 0.015
     rescaled = cube * 10.0 ** rng.integers(-3, 4, bands) + 50
     assert wrong(mm.segment(rescaled, 3, channel_axis=-1), labels) < 0.001
+
+
+@pytest.mark.parametrize("training", ["em", "viterbi"])
+def test_smoothness_acts_on_texture_too(training):
+    models = (
+        mm.TreeHMM(5, features="texture", training=training, smoothness=value)
+        for value in (0.25, 1, 4)
+    )
+    fine, usual, coarse = (np.count_nonzero(np.diff(m.fit_predict(data.coffee()))) for m in models)
+    assert fine > usual > coarse

@@ -194,4 +194,7 @@ def train_on_texture(recipe: Recipe, encoder: Encoder, sample: Sample) -> Outcom
         outcome = learner.run_viterbi(parameters, recipe.max_iter, recipe.tol)
     else:
         outcome = Outcome(parameters, [learner.step(parameters)[1]], True)
-    return replace(outcome, parameters=padded(outcome.parameters, recipe.states))
+    transitions = outcome.parameters.transitions
+    transitions = replace(transitions, weight=transitions.weight / recipe.smoothness)
+    parameters = replace(outcome.parameters, transitions=transitions)
+    return replace(outcome, parameters=padded(parameters, recipe.states))
