@@ -1,7 +1,7 @@
 //! Counter-based random numbers, which are the same in every version and on every thread.
 
 /// A SplitMix64 stream (Steele, Lea and Flood, 2014) that can be read at any position.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Random(u64);
 
 impl Random {

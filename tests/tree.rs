@@ -151,14 +151,48 @@ fn every_corner_gives_the_same_answer_on_a_stationary_chain() {
             problem.start = problem.start.dot(&problem.tables.index_axis(Axis(0), axis));
         }
         let (answer, values) = (problem.enumerate(), narrow(&problem.log_emissions));
-        let (runtime, patches) = (Runtime::default(), [scene(&values, None)]);
+        // Each group of eight patches has its root at the next corner.
+        let (runtime, patches) = (Runtime::default(), [scene(&values, None); 64]);
         let found = problem
             .forest()
-            .expect(&runtime, &Emissions::Given(3), &patches, 8, Random::new(0), true)
+            .expect(&runtime, &Emissions::Given(3), &patches, 1, Random::new(0), true)
+            .unwrap();
+        for posteriors in &found.posteriors {
+            assert_close(posteriors.view(), &answer.posteriors, TOLERANCE);
+        }
+        assert!((found.statistics.pairs / 64.0 - &answer.pairs).abs().sum() < 1e-4);
+    }
+}
+
+#[test]
+fn a_forest_is_exact_with_every_kernel_for_the_number_of_states() {
+    for n in (1..=14).chain([16, 17, 21]) {
+        let (random, runtime) = (Random::new(n as u64), Runtime::default());
+        let problem = Problem::new([1, 2, 2], n, random);
+        let (answer, values) = (problem.enumerate(), narrow(&problem.log_emissions));
+        let patches = [scene(&values, None)];
+        let found = problem
+            .forest()
+            .expect(&runtime, &Emissions::Given(n), &patches, 1, random, true)
             .unwrap();
         assert_close(found.posteriors[0].view(), &answer.posteriors, TOLERANCE);
         assert!((found.statistics.pairs - &answer.pairs).abs().sum() < 1e-4);
     }
+}
+
+#[test]
+fn several_trees_give_the_mean_of_their_posteriors() {
+    let problem = Problem::new([2, 5, 7], 3, Random::new(4));
+    let (forest, values) = (problem.forest(), narrow(&problem.log_emissions));
+    let expect = |patches, trees| {
+        let (patches, emissions) = (vec![scene(&values, None); patches], Emissions::Given(3));
+        forest
+            .expect(&Runtime::default(), &emissions, &patches, trees, Random::new(0), true)
+            .unwrap()
+    };
+    let each = expect(24, 1).posteriors;
+    let mean = (&each[0] + &each[8] + &each[16]) / 3.0;
+    assert_close(expect(1, 3).posteriors[0].view(), &mean.mapv(f64::from), TOLERANCE);
 }
 
 #[test]

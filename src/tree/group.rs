@@ -1,17 +1,22 @@
 //! Eight windows side by side in the lanes of a vector, from their sites to their posteriors.
 
+use std::cell::Cell;
+
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
 use super::context::{Context, Surroundings};
-use super::forest::{Cuts, Sweep, Tally};
-use super::parents::Links;
+use super::parents::{Link, Trees};
+use super::sweep::{Cuts, Sweep, Tally};
 use super::{Forest, Scene};
 use crate::emissions::Emissions;
 use crate::grid::volume;
 use crate::runtime::{filled, resize};
 use crate::simd::{LANES, Lanes, or_zero, presence, splat};
 use crate::{MISSING, Random, Result, Runtime, Shape, Window};
+
+/// The most bytes of each buffer that a thread keeps from one pass to the next.
+const KEPT_BYTES: usize = 1 << 22;
 
 /// Up to eight windows of one shape, one to a lane, and one thread's buffers for them.
 #[derive(Default)]
@@ -22,19 +27,10 @@ pub(super) struct Group {
     evidence: Vec<Lanes>,
     /// The posteriors, averaged over trees.
     pub mean: Vec<Lanes>,
-    tree: Links,
-    sweep: Sweep,
-}
-
-/// Which trees to average over: see [`Links::draw`].
-#[derive(Clone, Copy)]
-pub(super) struct Trees {
-    pub shape: Shape,
-    pub margin: Shape,
-    pub period: Shape,
-    pub first: usize,
-    pub count: usize,
-    pub random: Random,
+    spare: Vec<Lanes>,
+    /// The links of the last trees, which the next group usually shares.
+    links: Vec<Vec<Link>>,
+    drawn: Option<Trees>,
 }
 
 impl Trees {
@@ -42,11 +38,23 @@ impl Trees {
     pub fn over(patches: &[Scene], index: usize, count: usize, random: Random) -> Self {
         let longest = |axis| patches.iter().map(|patch| patch.window.shape[axis]).max();
         let shape: Shape = std::array::from_fn(|axis| longest(axis).unwrap_or(1));
-        Self { shape, margin: [0; 3], period: shape, first: index * count, count, random }
+        Self::new(shape, [0; 3], shape, index * count..(index + 1) * count, random)
     }
 }
 
 impl Group {
+    /// Lends this thread's buffers. Fresh ones would take a good part of a small pass to map.
+    pub fn lend<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+        thread_local!(static KEPT: Cell<Group> = Cell::default());
+        let mut group = KEPT.take();
+        let result = work(&mut group);
+        if group.evidence.capacity().max(group.sites.capacity()) * size_of::<Lanes>() <= KEPT_BYTES
+        {
+            KEPT.set(group);
+        }
+        result
+    }
+
     /// Packs and scores the windows. Returns the log of the factor taken out of the evidence.
     #[simd]
     pub fn load<'a, S: Simd>(
@@ -83,7 +91,6 @@ impl Group {
     }
 
     /// Fills `mean`. With `pairs`, also adds up pairs there and returns the summed log-likelihoods.
-    #[simd]
     pub fn average<S: Simd>(
         &mut self,
         simd: S,
@@ -95,31 +102,24 @@ impl Group {
         let cuts = surroundings(trees.shape, &self.evidence, &self.present, &self.cuts).cuts;
         let mut tally =
             pairs.map(|pairs| Tally { present: &self.present, pairs, log_likelihood: 0.0 });
-        for tree in trees.first..trees.first + trees.count {
+        let is_kept = trees.count * volume(trees.shape) * size_of::<Link>() <= KEPT_BYTES;
+        let is_drawn = self.drawn.take() == Some(trees);
+        self.links.resize_with(if is_kept { trees.count } else { 1 }, Vec::new);
+        for done in 0..trees.count {
             runtime.check()?;
-            let random = trees.random.branch(tree);
-            self.tree.draw(trees.shape, trees.margin, trees.period, tree % 8, random)?;
-            forest.sweep(
-                simd,
-                &self.tree,
-                &self.evidence,
-                cuts,
-                tally.as_mut(),
-                &mut self.sweep,
-            )?;
-            if tree == trees.first {
-                std::mem::swap(&mut self.mean, &mut self.sweep.beliefs);
-            } else {
-                for (sum, belief) in self.mean.iter_mut().zip(&self.sweep.beliefs) {
-                    sum.store(sum.load(simd) + belief.load(simd));
-                }
+            let links = &mut self.links[if is_kept { done } else { 0 }];
+            if !is_drawn {
+                trees.draw(trees.first + done, links)?;
             }
+            let (chances, mean) = match done {
+                0 => (&mut self.mean, None),
+                _ => (&mut self.spare, Some((&mut self.mean[..], 1.0 / (done + 1) as f32))),
+            };
+            let (evidence, is_volume) = (&self.evidence, trees.shape[0] > 1);
+            Sweep { forest, links, is_volume, evidence, cuts, tally: tally.as_mut(), mean }
+                .run(simd, chances)?;
         }
-        if trees.count > 1 {
-            for sum in &mut self.mean {
-                sum.store(sum.load(simd) * (trees.count as f32).recip());
-            }
-        }
+        self.drawn = is_kept.then_some(trees);
         Ok(tally.map_or(0.0, |tally| tally.log_likelihood))
     }
 
@@ -135,7 +135,7 @@ impl Group {
         trees: Trees,
     ) -> Result<()> {
         let around = surroundings(trees.shape, &self.evidence, &self.present, &self.cuts);
-        context.apply(simd, around, trees.margin, &mut self.mean, &mut self.sweep.beliefs)
+        context.apply(simd, around, trees.margin, &mut self.mean, &mut self.spare)
     }
 
     /// The most probable state at each site, or -1.

@@ -10,6 +10,8 @@ mod forest;
 mod group;
 mod parents;
 mod passes;
+mod rehearsal;
+mod sweep;
 mod wavefront;
 
 pub use context::Context;

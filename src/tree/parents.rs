@@ -1,5 +1,7 @@
 //! Random dependency trees (Jiten and Merialdo, eq. 2).
 
+use std::ops::Range;
+
 use ndarray::Array3;
 
 use crate::grid::{shaped, strides, volume};
@@ -31,38 +33,51 @@ pub fn random_parents(shape: Shape, random: Random) -> Result<Array3<u8>> {
     Ok(axes)
 }
 
-/// One edge of a tree.
+/// A site's place in a tree.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Link {
     pub site: u32,
     pub parent: u32,
     /// The axis, plus 3 if the parent comes after the site along it.
     pub table: u32,
+    /// The child along each axis, or one past the last site.
+    pub children: [u32; 3],
 }
 
-/// A tree over a window, with parents listed before their children.
-#[derive(Default)]
-pub(super) struct Links {
-    pub root: usize,
-    pub links: Vec<Link>,
+/// Which trees to average over, in a window of `shape`.
+///
+/// Choices repeat every `period` sites of the image, in which the window starts `margin` before a
+/// multiple of the period. So all of an image's windows see the same trees, agree where they
+/// overlap, and can share a vector.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Trees {
+    pub shape: Shape,
+    pub margin: Shape,
+    pub period: Shape,
+    pub first: usize,
+    pub count: usize,
+    pub random: Random,
 }
 
-impl Links {
-    /// Draws the tree rooted at a `corner`, whose bits say which axes run backwards.
-    ///
-    /// Choices repeat every `period` sites of the image, in which the window starts `margin`
-    /// before a multiple of the period. So all of an image's windows see one tree, agree where
-    /// they overlap, and can share a vector.
-    pub fn draw(
-        &mut self,
+impl Trees {
+    pub fn new(
         shape: Shape,
         margin: Shape,
         period: Shape,
-        corner: usize,
+        numbers: Range<usize>,
         random: Random,
-    ) -> Result<()> {
-        let flipped: [bool; 3] = std::array::from_fn(|axis| corner >> (2 - axis) & 1 == 1);
-        let strides = strides(shape);
+    ) -> Self {
+        // A line of sites has only one tree.
+        let count = if shape.contains(&volume(shape)) { 1 } else { numbers.len() };
+        Self { shape, margin, period, first: numbers.start, count, random }
+    }
+
+    /// Lists the sites of one tree: the root first, and parents before their children. Successive
+    /// trees are rooted at each corner in turn.
+    pub fn draw(&self, tree: usize, links: &mut Vec<Link>) -> Result<()> {
+        let Self { shape, margin, period, .. } = *self;
+        let flipped: [bool; 3] = std::array::from_fn(|axis| tree >> (2 - axis) & 1 == 1);
+        let (strides, random) = (strides(shape), self.random.branch(tree));
         let order = |axis: usize| -> Vec<(usize, usize)> {
             let place = |step| if flipped[axis] { shape[axis] - 1 - step } else { step };
             let phase =
@@ -73,18 +88,20 @@ impl Links {
         let to_parent: [isize; 3] =
             std::array::from_fn(|a| strides[a] as isize * if flipped[a] { 1 } else { -1 });
         let tables: [u32; 3] = std::array::from_fn(|a| a as u32 + if flipped[a] { 3 } else { 0 });
-        self.root = slices[0].0 + rows[0].0 + cols[0].0;
-        self.links.clear();
-        reserve(&mut self.links, volume(shape))?;
+        let children = [volume(shape) as u32; 3];
+        links.clear();
+        reserve(links, volume(shape))?;
         for (z, slice) in slices.iter().enumerate() {
             for (y, row) in rows.iter().enumerate() {
-                let skip_root = usize::from(z + y == 0);
-                self.links.extend(cols.iter().enumerate().skip(skip_root).map(|(x, col)| {
+                for (x, col) in cols.iter().enumerate() {
                     let axis = choose_axis(hash(random, [slice.1, row.1, col.1]), [z, y, x]);
                     let site = slice.0 + row.0 + col.0;
-                    let parent = site.wrapping_add_signed(to_parent[axis]);
-                    Link { site: site as u32, parent: parent as u32, table: tables[axis] }
-                }));
+                    let parent = site.wrapping_add_signed(to_parent[axis]) as u32;
+                    if let Some(place) = links.len().checked_sub(strides[axis]) {
+                        links[place].children[axis] = site as u32;
+                    }
+                    links.push(Link { site: site as u32, parent, table: tables[axis], children });
+                }
             }
         }
         Ok(())

@@ -6,12 +6,13 @@ use fearless_simd::dispatch;
 use ndarray::Array4;
 use rayon::prelude::*;
 
-use super::group::{Group, Trees, copy_lane};
+use super::group::{Group, copy_lane};
+use super::parents::Trees;
 use super::{Context, Forest};
 use crate::emissions::Emissions;
 use crate::error::{check_positive, check_shape};
 use crate::grid::{shaped, volume};
-use crate::runtime::filled;
+use crate::runtime::{filled, reserve};
 use crate::simd::{LANES, Lanes};
 use crate::statistics::{Statistics, sum_in_order};
 use crate::{Label, Labels, MISSING, Random, Result, Runtime, Shape, Sites, Window};
@@ -96,9 +97,8 @@ impl Forest {
         patches.iter().try_for_each(|patch| patch.check(self, emissions, &patches[0]))?;
         let n = self.states;
         let groups: Vec<_> = patches.chunks(LANES).enumerate().collect();
-        let part = |groups: &[(usize, &[Scene])]| {
-            let mut statistics = Statistics::zero(emissions);
-            let (mut posteriors, mut group) = (Vec::new(), Group::default());
+        let expect = |group: &mut Group, groups: &[(usize, &[Scene])]| {
+            let (mut statistics, mut posteriors) = (Statistics::zero(emissions), Vec::new());
             for &(index, patches) in groups {
                 let plan = Trees::over(patches, index, trees, random);
                 let shape = plan.shape;
@@ -109,15 +109,15 @@ impl Forest {
                     let shift = group.load(simd, self, emissions, shape, windows)?;
                     let rest = group.average(simd, runtime, self, plan, Some(&mut pairs))?;
                     emissions.accumulate(simd, &group.sites, &group.mean, moments);
-                    Ok(shift + rest / trees as f64)
+                    Ok(shift + rest / plan.count as f64)
                 })?;
                 for (at, sum) in pairs.iter().enumerate() {
                     let (table, state, parent) = (at / (n * n), at / n % n, at % n);
-                    let count =
-                        sum.sum() * f64::from(self.tables[(table * n + parent) * n + state]);
+                    let chance = self.by_state(table as u32)[state * self.width() + parent];
+                    let count = sum.sum() * f64::from(chance);
                     let at =
                         if table < 3 { [table, parent, state] } else { [table - 3, state, parent] };
-                    statistics.pairs[at] += count / trees as f64;
+                    statistics.pairs[at] += count / plan.count as f64;
                 }
                 for (lane, patch) in patches.iter().enumerate().filter(|_| keep_posteriors) {
                     let (window, frame) = (patch.window, Window { shape, ..patch.window });
@@ -128,6 +128,7 @@ impl Forest {
             }
             Ok(Expectation { statistics, posteriors })
         };
+        let part = |groups: &[_]| Group::lend(|group| expect(group, groups));
         sum_in_order(&groups, groups.len().div_ceil(64).max(1), &part, &|mut first, second| {
             first.posteriors.extend(second.posteriors);
             Expectation { statistics: first.statistics.merge(second.statistics), ..first }
@@ -151,18 +152,21 @@ impl Forest {
             check_shape("an answer's channel axis", &[answer.channels], &[1])?;
         }
         let prior = Context::prior(patches.iter().any(|patch| patch.sites.shape[0] > 1));
+        let quota = (2 * EXAMPLES).div_ceil(patches.len().div_ceil(LANES).max(1));
         let groups = patches.par_chunks(LANES).zip(answers.par_chunks(LANES)).enumerate();
-        let examples = groups.map_init(Group::default, |group, (index, (patches, answers))| {
+        let examples = groups.map(|(index, (patches, answers))| {
             let plan = Trees::over(patches, index, trees, random);
             let mut truth = filled(Lanes::NAN, volume(plan.shape))?;
             for (lane, (answer, patch)) in answers.iter().zip(patches).enumerate() {
                 answer.fill_lane(Window { shape: plan.shape, ..patch.window }, lane, &mut truth);
             }
             let windows = patches.iter().map(|patch| (patch, patch.window.start));
-            dispatch!(runtime.level, simd => {
-                group.load(simd, self, emissions, plan.shape, windows)?;
-                group.average(simd, runtime, self, plan, None)?;
-                Ok(prior.examples(simd, group.surroundings(plan.shape), &group.mean, &truth))
+            Group::lend(|group| {
+                dispatch!(runtime.level, simd => {
+                    group.load(simd, self, emissions, plan.shape, windows)?;
+                    group.average(simd, runtime, self, plan, None)?;
+                    Ok(prior.examples(simd, group.surroundings(plan.shape), &group.mean, &truth, quota))
+                })
             })
         });
         let examples: Vec<Vec<_>> = examples.collect::<Result<_>>()?;
@@ -188,20 +192,23 @@ impl Forest {
         for (index, scene) in scenes.iter().enumerate() {
             scene.check(self, emissions, &scenes[0])?;
             let (tile, margin) = tile_shape(scene, n);
-            tiles.extend(scene.window.tiles(tile).map(|tile| (index, tile, margin)));
+            let own = scene.window.tiles(tile).map(|tile| (index, tile, margin));
+            let room = (tiles.len() + own.size_hint().0).next_power_of_two();
+            reserve(&mut tiles, room)?;
+            tiles.extend(own);
             let sites = volume(scene.window.shape);
             let probabilities = filled(0.0, if keep_probabilities { sites * n } else { 0 })?;
             outputs.push(Mutex::new((filled(MISSING, sites)?, probabilities)));
         }
         // Lanes are independent, so tiles of one shape may share a group whatever their image.
         let layout = |&(_, tile, margin): &(usize, Window, Shape)| (tile.shape, margin);
-        tiles.sort_by_key(layout);
+        tiles.sort_unstable_by_key(|tile| (layout(tile), tile.0, tile.1.start));
         let alike = tiles.chunk_by(|a, b| layout(a) == layout(b));
         let groups: Vec<_> = alike.flat_map(|tiles| tiles.chunks(LANES)).collect();
         let label = |group: &mut Group, tiles: &[(usize, Window, Shape)]| {
             let (_, first, margin) = tiles[0];
             let shape = first.grow(margin).shape;
-            let plan = Trees { shape, margin, period: first.shape, first: 0, count: trees, random };
+            let plan = Trees::new(shape, margin, first.shape, 0..trees, random);
             let windows =
                 tiles.iter().map(|(index, tile, _)| (&scenes[*index], tile.grow(margin).start));
             let best = dispatch!(runtime.level, simd => {
@@ -226,13 +233,12 @@ impl Forest {
         };
         // Each worker keeps one set of buffers, and takes the next group until none is left.
         let largest = tiles.iter().map(|(_, tile, margin)| volume(tile.grow(*margin).shape)).max();
-        let bytes = largest.unwrap_or(1) * (4 * n + emissions.columns() + 4) * size_of::<Lanes>();
+        let bytes = largest.unwrap_or(1) * (3 * n + emissions.columns() + 4) * size_of::<Lanes>();
         let workers = (TILE_BYTES / bytes).clamp(1, rayon::current_num_threads());
         let queue = Mutex::new(groups.into_iter());
         let next = || queue.lock().expect("no holder panics").next();
         (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| {
-            let mut group = Group::default();
-            std::iter::from_fn(next).try_for_each(|tiles| label(&mut group, tiles))
+            Group::lend(|group| std::iter::from_fn(next).try_for_each(|tiles| label(group, tiles)))
         })?;
         let finish = |(output, scene): (Mutex<_>, &Scene)| {
             let ((labels, probabilities), shape) =
