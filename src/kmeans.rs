@@ -14,15 +14,26 @@ const MAX_ITERATIONS: usize = 30;
 /// Lloyd's iterations stop when they gain less than this share of the squared error.
 const TOLERANCE: f64 = 2e-3;
 
-/// The squared distance over the channels that are present.
+/// Vectors whose squared distances are summed together.
+const RUN: usize = 16;
+
+/// The squared distances to `N` centres, over the channels that are present.
 #[inline(always)]
-fn distance<S: Simd>(simd: S, point: &[Lanes], centre: &[f32]) -> f32x8<S> {
-    let mut sum = splat(simd, 0.0);
-    for (channel, &centre) in point.iter().zip(centre) {
-        let difference = or_zero(simd, channel.load(simd) - centre);
-        sum = difference.mul_add(difference, sum);
+fn distances<S: Simd, const N: usize>(
+    simd: S,
+    point: &[Lanes],
+    centres: [&[f32]; N],
+) -> [f32x8<S>; N] {
+    let mut sums = [splat(simd, 0.0); N];
+    for channel in 0..point.len() {
+        let value = or_zero(simd, point[channel].load(simd));
+        let present = presence(simd, &point[channel..=channel]);
+        for k in 0..N {
+            let difference = (-present).mul_add(centres[k][channel], value);
+            sums[k] = difference.mul_add(difference, sums[k]);
+        }
     }
-    sum
+    sums
 }
 
 /// Each point's nearest centre, or [`MISSING`], and the total squared distance.
@@ -33,13 +44,32 @@ fn nearest<S: Simd>(
     channels: usize,
     centres: &[f32],
 ) -> (Vec<Lanes>, f64) {
+    // A known number of channels lets their loop unroll.
+    match channels {
+        1 => nearest_in(simd, packed, 1, centres),
+        3 => nearest_in(simd, packed, 3, centres),
+        _ => nearest_in(simd, packed, channels, centres),
+    }
+}
+
+#[inline(always)]
+fn nearest_in<S: Simd>(
+    simd: S,
+    packed: &[Lanes],
+    channels: usize,
+    centres: &[f32],
+) -> (Vec<Lanes>, f64) {
     let (mut labels, mut error) = (vec![Lanes::ZERO; packed.len() / channels], 0.0);
+    let last = centres.len() / channels - 1;
+    let centre = |index: usize| &centres[index.min(last) * channels..][..channels];
     for (label, point) in labels.iter_mut().zip(packed.chunks_exact(channels)) {
         let (mut least, mut best) = (splat(simd, f32::INFINITY), splat(simd, 0.0));
-        for (index, centre) in centres.chunks_exact(channels).enumerate() {
-            let distance = distance(simd, point, centre);
-            best = distance.simd_lt(least).select(splat(simd, index as f32), best);
-            least = least.min(distance);
+        for first in (0..last / 4 + 1).map(|four| 4 * four) {
+            let four = [centre(first), centre(first + 1), centre(first + 2), centre(first + 3)];
+            for (k, distance) in distances(simd, point, four).into_iter().enumerate() {
+                best = distance.simd_lt(least).select(splat(simd, (first + k) as i32 as f32), best);
+                least = least.min(distance);
+            }
         }
         label.store(presence(simd, point).simd_gt(0.0).select(best, splat(simd, MISSING.into())));
         error += f64::from(least.reduce_sum());
@@ -47,8 +77,53 @@ fn nearest<S: Simd>(
     (labels, error)
 }
 
+/// Each point's squared distance to the nearest centre so far.
+#[derive(Clone)]
+struct Gaps {
+    each: Vec<Lanes>,
+    /// The sum over each run of vectors.
+    sums: Vec<f64>,
+}
+
+impl Gaps {
+    fn endless(vectors: usize) -> Self {
+        Self { each: vec![Lanes([1e30; LANES]); vectors], sums: vec![0.0; vectors.div_ceil(RUN)] }
+    }
+
+    /// Becomes `before`, with one more centre. Returns the total.
+    #[simd]
+    fn narrow<S: Simd>(&mut self, simd: S, before: &Self, packed: &[Lanes], centre: &[f32]) -> f64 {
+        let runs = self.each.chunks_mut(RUN).zip(before.each.chunks(RUN));
+        for (((run, before), points), total) in
+            runs.zip(packed.chunks(RUN * centre.len())).zip(&mut self.sums)
+        {
+            let mut sum = splat(simd, 0.0);
+            for ((gap, before), point) in
+                run.iter_mut().zip(before).zip(points.chunks_exact(centre.len()))
+            {
+                gap.store(before.load(simd).min(distances(simd, point, [centre])[0]));
+                sum += gap.load(simd);
+            }
+            *total = f64::from(sum.reduce_sum());
+        }
+        self.sums.iter().sum()
+    }
+
+    /// A point, with a chance in proportion to its gap.
+    fn draw(&self, random: Random) -> usize {
+        let run = random.choose(0, self.sums.iter().copied());
+        let gaps = flat(&self.each[run * RUN..]).iter().take(RUN * LANES);
+        run * RUN * LANES + random.choose(1, gaps.map(|&gap| f64::from(gap)))
+    }
+}
+
+/// A point as a centre, with 0 for each channel that it lacks.
+fn as_centre(points: &[f32], channels: usize, point: usize) -> Vec<f32> {
+    let values = points[point * channels..][..channels].iter();
+    values.map(|&x| if x.is_nan() { 0.0 } else { x }).collect()
+}
+
 /// Greedy k-means++ (Arthur and Vassilvitskii, 2007). It stops early if every point is a centre.
-#[simd]
 fn seed<S: Simd>(
     simd: S,
     points: &[f32],
@@ -57,34 +132,40 @@ fn seed<S: Simd>(
     count: usize,
     random: Random,
 ) -> Vec<f32> {
-    let size = points.len() / channels;
-    let mut gaps = vec![Lanes([1e30; LANES]); packed.len() / channels];
+    let mut gaps = Gaps::endless(packed.len() / channels);
     let (mut trial, mut kept, mut centres) = (gaps.clone(), gaps.clone(), Vec::new());
     for index in 0..count {
-        let mut best = (f64::INFINITY, 0);
+        let (random, mut best) = (random.branch(index), (f64::INFINITY, Vec::new()));
         for attempt in 0..if index == 0 { 1 } else { 3 } {
-            let weights = flat(&gaps)[..size].iter().map(|&gap| f64::from(gap));
-            let candidate = random.branch(index).choose(attempt, weights);
-            let (centre, mut error) = (&points[candidate * channels..][..channels], 0.0);
-            for ((out, gap), point) in
-                trial.iter_mut().zip(&gaps).zip(packed.chunks_exact(channels))
-            {
-                out.store(gap.load(simd).min(distance(simd, point, centre)));
-                error += f64::from(out.load(simd).reduce_sum());
-            }
-            if error < best.0 {
-                best = (error, candidate);
+            let candidate = match index {
+                0 => (random.uniform(0) * (points.len() / channels) as f64) as usize,
+                _ => gaps.draw(random.branch(attempt)),
+            };
+            let centre = as_centre(points, channels, candidate);
+            let error = trial.narrow(simd, &gaps, packed, &centre);
+            if error < best.0 || attempt == 0 {
+                best = (error, centre);
                 std::mem::swap(&mut trial, &mut kept);
             }
         }
         std::mem::swap(&mut gaps, &mut kept);
-        let centre = &points[best.1 * channels..][..channels];
-        centres.extend(centre.iter().map(|&x| if x.is_nan() { 0.0 } else { x }));
+        centres.extend(best.1);
         if best.0 == 0.0 {
             break;
         }
     }
     centres
+}
+
+/// Adds a point, times `sign`, to its label's sum and count of each channel.
+#[inline(always)]
+fn add_point(sums: &mut [(f64, f64)], label: f32, point: &[f32], sign: f64) {
+    if label >= 0.0 {
+        let sums = sums[label as usize * point.len()..].iter_mut().zip(point);
+        for (sum, &x) in sums.filter(|(_, x)| !x.is_nan()) {
+            *sum = (sum.0 + sign * f64::from(x), sum.1 + sign);
+        }
+    }
 }
 
 /// The best of several `starts` at up to `count` centres for `points[point, channel]`. There are
@@ -106,19 +187,24 @@ pub fn fit(
         let random = random.branch(start);
         let mut centres =
             dispatch!(runtime.level, simd => seed(simd, points, &packed, channels, count, random));
-        let mut last = f64::INFINITY;
+        let (mut last, mut sums) = (f64::INFINITY, vec![(0.0, 0.0); centres.len()]);
+        let mut labels = vec![Lanes([MISSING.into(); LANES]); packed.len() / channels];
         for _ in 0..MAX_ITERATIONS {
             runtime.check()?;
-            let (labels, error) =
+            let (new, error) =
                 dispatch!(runtime.level, simd => nearest(simd, &packed, channels, &centres));
-            let mut sums = vec![(0.0, 0.0); centres.len()];
-            for (point, &label) in points.chunks_exact(channels).zip(flat(&labels)) {
-                let sums = &mut sums[label as usize * channels..];
-                for (sum, &x) in sums.iter_mut().zip(point).filter(|(_, x)| !x.is_nan()) {
-                    *sum = (sum.0 + f64::from(x), sum.1 + 1.0);
+            // Few points change their centre, so only those are moved between the sums.
+            let vectors = points.chunks(LANES * channels).zip(labels.iter().zip(&new));
+            for (points, (old, new)) in vectors.filter(|(_, (old, new))| old != new) {
+                let lanes = points.chunks_exact(channels).zip(old.0.iter().zip(&new.0));
+                for (point, (&old, &new)) in lanes.filter(|(_, (old, new))| old != new) {
+                    add_point(&mut sums, old, point, -1.0);
+                    add_point(&mut sums, new, point, 1.0);
                 }
             }
-            for (centre, (sum, size)) in centres.iter_mut().zip(sums).filter(|(_, sum)| sum.1 > 0.0)
+            labels = new;
+            for (centre, (sum, size)) in
+                centres.iter_mut().zip(&sums).filter(|(_, sum)| sum.1 > 0.0)
             {
                 *centre = (sum / size) as f32;
             }
@@ -144,4 +230,34 @@ pub fn assign(runtime: &Runtime, sites: Sites, centres: ArrayView2<f32>) -> Resu
         dispatch!(runtime.level, simd => nearest(simd, &packed, sites.channels, &centres));
     let labels = &flat(&labels)[..sites.values.len() / sites.channels];
     Ok(shaped(sites.shape, labels.iter().map(|&label| label as Label).collect()))
+}
+
+/// The places of up to `more` of `points[point, channel]` beyond the `first` ones, each the
+/// farthest from those and from all that were picked before it.
+pub fn farthest(
+    runtime: &Runtime,
+    points: ArrayView2<f32>,
+    first: usize,
+    more: usize,
+) -> Result<Vec<usize>> {
+    check_positive("the size of points", points.len())?;
+    let ((count, channels), points) = (points.dim(), points.as_standard_layout());
+    let (points, mut packed) = (points.as_slice().expect("standard layout"), Vec::new());
+    pack(points, channels, &mut packed);
+    let mut gaps = Gaps::endless(packed.len() / channels);
+    let (mut spare, mut picked) = (gaps.clone(), Vec::new());
+    for turn in 0..count.min(first.saturating_add(more)) {
+        runtime.check()?;
+        let mut point = turn;
+        if turn >= first {
+            let gap = |point: &usize| flat(&gaps.each)[*point];
+            let others = (first..count).rev().filter(|point| !picked.contains(point));
+            point = others.max_by(|a, b| gap(a).total_cmp(&gap(b))).expect("a point is left");
+            picked.push(point);
+        }
+        let centre = as_centre(points, channels, point);
+        dispatch!(runtime.level, simd => spare.narrow(simd, &gaps, &packed, &centre));
+        std::mem::swap(&mut gaps, &mut spare);
+    }
+    Ok(picked)
 }

@@ -149,3 +149,14 @@ def test_smoothness_acts_on_texture_too(training):
     )
     fine, usual, coarse = (np.count_nonzero(np.diff(m.fit_predict(data.coffee()))) for m in models)
     assert fine > usual > coarse
+
+
+def test_a_lake_gets_the_state_that_would_halve_a_mottled_forest():
+    rng, shape = np.random.default_rng(0), (160, 160)
+    truth = 1 + (blobs(shape, 2, width=20) == 1)
+    truth[discs(shape, 2, radius=6, seed=3) == 1] = 0
+    image = (
+        np.take([-5.0, 0, 8], truth) + 0.8 * smooth_noise(shape, 4, rng) + rng.normal(0, 0.6, shape)
+    )
+    for seed in range(4):
+        assert overlap(mm.segment(image, 3, random_state=seed) == 0, truth == 0) > 0.8

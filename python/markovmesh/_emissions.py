@@ -1,7 +1,7 @@
 """Emission families: their parameters, and the update from one pass's moments."""
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,12 +13,6 @@ FAMILIES = ("diagonal", "full", "mixture", "histogram")
 _BINS = 256
 #: A state with less weight than this keeps its parameters.
 _EMPTY = 1e-3
-
-
-@cache
-def _triangles(size: int) -> tuple[Floats, Floats]:
-    """Ones below the diagonal, and ones on it."""
-    return np.tri(size, k=-1), np.eye(size)
 
 
 @dataclass(frozen=True)
@@ -41,11 +35,11 @@ class Gaussians(HasNative):
     outlier_level: float | None = None
 
     @classmethod
-    def around(cls, means: Floats, *, full: bool, variance: float | Floats = 1.0) -> Self:
+    def around(cls, means: Array, *, full: bool, variance: float | Floats = 1.0) -> Self:
         """One round Gaussian at each of `means` (states, channels)."""
         states, channels = means.shape
         shape = np.eye(channels) if full else np.ones((channels, 1))
-        covariances = np.tile(shape * np.reshape(variance, (-1, 1)), (states, 1, 1, 1))
+        covariances = np.ones((states, 1, 1, 1)) * shape * np.reshape(variance, (-1, 1))
         return cls(np.ones((states, 1)), means[:, None].astype(np.float64), covariances)
 
     def check(self) -> None:
@@ -78,7 +72,7 @@ class Gaussians(HasNative):
     @property
     def means(self) -> Floats:
         """(states, channels)"""
-        return np.asarray((self.weights[..., None] * self.centres).sum(axis=1))
+        return np.asarray(np.einsum("km,kmc->kc", self.weights, self.centres))
 
     @property
     def matrices(self) -> Floats:
@@ -135,30 +129,11 @@ class Gaussians(HasNative):
         return np.asarray(moments[..., 0].max(axis=-1).reshape(self.weights.shape).sum(axis=1))
 
     def updated(self, moments: Floats, floor: Floats) -> Self:
-        """The maximum-likelihood parameters; the core documents the order of the sums."""
-        moments = moments.reshape(*self.centres.shape, -1)
-        counts = np.maximum(moments[..., 0], _EMPTY)
-        is_empty = np.asarray(counts == _EMPTY)
-        shift, squares = moments[..., 1] / counts * ~is_empty, moments[..., 2] / counts
-        variances = np.maximum(squares - shift**2, 0)
-        if self.is_full:
-            # A missing channel adds nothing to a product, which keeps the matrix positive.
-            root, (below, diagonal) = np.sqrt(counts), _triangles(len(floor))
-            cross = moments[..., 6:] / (root[..., :, None] * root[..., None, :])
-            cross = (cross - shift[..., :, None] * shift[..., None, :]) * below
-            # Single-precision sums leave errors of about this share of the old deviations.
-            variances = variances + floor + 1e-5 * squares
-            covariances = cross + cross.swapaxes(-1, -2) + variances[..., None] * diagonal
-        else:
-            covariances = np.maximum(variances, floor)[..., None]
-        if is_empty.any():
-            is_kept = np.expand_dims(is_empty.all(axis=-1), (-1, -2))
-            covariances = np.where(is_kept, self.covariances, covariances)
-        totals = counts.max(axis=-1)
-        if self.pooled:
-            covariances[:] = np.einsum("km,kmij->ij", totals / totals.sum(), covariances)
-        weights = totals / totals.sum(axis=1, keepdims=True)
-        return replace(self, weights=weights, centres=self.centres + shift, covariances=covariances)
+        """The maximum-likelihood parameters."""
+        weights, centres, covariances = _native.estimate_gaussians(
+            moments, self.centres, self.covariances, floor, self.pooled
+        )
+        return replace(self, weights=weights, centres=centres, covariances=covariances)
 
     def draw(self, labels: Array, rng: np.random.Generator) -> Floats:
         """One observation (..., channels) for each label."""

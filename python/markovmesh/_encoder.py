@@ -1,9 +1,10 @@
 """From the user's images to the sites that a model sees."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from . import _features, _progress, _storage
 from ._features import Features, FeaturesLike, choose_features
 from ._image import Image, Pixels
 from ._patches import Patch, take_patches
+from ._points import points_of
 from ._scaling import Scaling
 from ._signature import Signature
 from ._types import Array, Floats, Labels, Sites
@@ -32,6 +34,13 @@ class Encoder:
     def encode(self, parts: list[Pixels]) -> list[Sites]:
         """Features in working units, for parts of images that `features.prepare` gave."""
         return self.scaling.apply(self.features.compute(parts))
+
+    def rescaled(self, scaling: Scaling, sample: "Sample") -> tuple[Self, "Sample"]:
+        """The encoder and its sample under another scaling."""
+        if scaling is self.scaling:
+            return self, sample
+        sites = scaling.apply([patch.features for patch in sample.patches])
+        return replace(self, scaling=scaling), replace(sample, sites=sites)
 
     def to_arrays(self) -> dict[str, Array]:
         if self.features.name not in _features.KINDS:
@@ -63,6 +72,11 @@ class Sample:
     owners: list[int]  #: for each patch, the place of its image in the list
     sites: list[Sites]  #: for each patch, its features in working units
 
+    @cached_property
+    def points(self) -> Sites:
+        """(sites, coordinates): the sites that are present."""
+        return points_of(self.sites)
+
     def mean_colours(self, labels: list[Labels], states: int) -> Floats:
         """(states, channels): the mean pixel of each label, or of all for an unused one."""
         channels = max(patch.pixels.values.shape[-1] for patch in self.patches)
@@ -87,22 +101,27 @@ def _shown(patch: Patch, labels: Labels) -> Array:
     return labels >= 0 if patch.pixels.valid is None else (labels >= 0) & patch.pixels.valid
 
 
+class Budget(NamedTuple):
+    """How much of one image training looks at."""
+
+    sites: int | None  #: None is all of it, as one patch
+    patch_sites: int | None = None  #: None is the usual size
+
+
 def gather(
     images: Sequence[Image],
     features: FeaturesLike,
-    sites: int | None,
+    budget: Callable[[Image], Budget],
     seed: int,
-    patch_sites: int | None = None,
     **settings: Any,
 ) -> tuple[Encoder, Sample]:
-    """Read each image once, and keep patches of it: about `sites` for one image, None for all.
+    """Read each image once, and keep patches of it: all of its `budget` if it is the only one.
 
     `settings` go to the feature set.
     """
     if not images:
         raise ValueError("there are no images to fit; the list is empty")
-    if sites is not None:
-        sites = int(sites * min(math.sqrt(len(images)), _MOST_GROWTH) / len(images)) + 1
+    share = min(math.sqrt(len(images)), _MOST_GROWTH) / len(images)
     patches: list[Patch] = []
     owners: list[int] = []
     signature = chosen = None
@@ -111,6 +130,8 @@ def gather(
             signature.check(image, grey_is_colour=chosen.grey_is_colour)
         if signature is None or chosen is None or not patches:
             signature, chosen = Signature.of(image), choose_features(features, image, **settings)
+        sites, patch_sites = budget(image)
+        sites = sites and int(sites * share) + 1
         taken = take_patches(
             image, chosen, sites, seed + 389 * index, patch_sites or chosen.patch_sites
         )

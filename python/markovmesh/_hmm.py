@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, Self
 
@@ -12,20 +11,21 @@ from numpy.typing import ArrayLike
 
 from . import _checks, _dask, _native, _threads
 from ._emissions import FAMILIES, Gaussians
-from ._encoder import Encoder, Sample, gather
+from ._encoder import Budget, Encoder, Sample, gather
 from ._estimator import Estimator
 from ._features import Features, FeaturesLike, opener
 from ._files import check_size
 from ._fitted import Fitted, dark_to_bright
 from ._image import ChannelAxis, Image, ImageLike, Images, Pixels, is_dask
 from ._slabs import Slab, check_result_size, map_slabs
-from ._starts import points_of
 from ._texture import MOST_SCALE, TextureFeatures
 from ._training import ConvergenceWarning, Outcome, Parameters, T
 from ._types import Array, Floats, Labels, Shape, Sites
 from .inference import Decoding
 
 _MOST_SAMPLED_SITES = 1 << 31
+#: With `max_sites="auto"`, training takes about this many values at most, but not fewer sites.
+_SAMPLE_VALUES, _FEWEST_SAMPLE_SITES = 1 << 20, 8192
 
 
 class Draw(NamedTuple):
@@ -43,7 +43,7 @@ class HMM(Estimator, Generic[T]):
     features: FeaturesLike
     texture_scale: int | Literal["auto"]
     n_components: int
-    max_sites: int | None
+    max_sites: int | Literal["auto"] | None
     max_iter: int
     tol: float
     channel_axis: ChannelAxis
@@ -58,11 +58,14 @@ class HMM(Estimator, Generic[T]):
     ) -> tuple[Encoder, Outcome[Parameters[T]]]:
         raise NotImplementedError
 
-    def _sample_sites(self) -> int | None:
-        return self.max_sites
+    def _budget(self, image: Image) -> Budget:
+        raise NotImplementedError
 
-    def _patch_sites(self) -> int | None:
-        return None
+    def _max_sites(self, image: Image, usual: int) -> int | None:
+        if self.max_sites != "auto":
+            return self.max_sites
+        # A site with many channels says more, and costs more.
+        return min(usual, max(_SAMPLE_VALUES // image.channels, _FEWEST_SAMPLE_SITES))
 
     def _label_patches(
         self, encoder: Encoder, parameters: Parameters[T], sample: Sample
@@ -86,7 +89,7 @@ class HMM(Estimator, Generic[T]):
         _checks.whole_number("n_components", self.n_components, 1, 64)
         _checks.whole_number("max_iter", self.max_iter, 1, 10**6)
         _checks.number("tol", self.tol, 0, np.inf)
-        if self.max_sites is not None:
+        if self.max_sites not in (None, "auto"):
             _checks.whole_number("max_sites", self.max_sites, 1, 2**40)
 
     def _feature_settings(self) -> dict[str, Any]:
@@ -112,27 +115,18 @@ class HMM(Estimator, Generic[T]):
         self._check_params()
         seed = _checks.seed(self.random_state)
         with _threads.limit(self.n_jobs):
-            checked = images.mapped(self._check_image)
-            encoder, sample = gather(
-                checked,
-                self.features,
-                self._sample_sites(),
-                seed,
-                self._patch_sites(),
-                **self._feature_settings(),
-            )
-            first = encoder.scaling
-            encoder, outcome = self._train(encoder, sample, seed)
+            checked, settings = images.mapped(self._check_image), self._feature_settings()
+            first, sample = gather(checked, self.features, self._budget, seed, **settings)
+            encoder, outcome = self._train(first, sample, seed)
             parameters, scaling = outcome.parameters, encoder.scaling
-            if scaling is not first:
-                sample = replace(sample, sites=scaling.apply([p.features for p in sample.patches]))
+            _, sample = first.rescaled(scaling, sample)
             emissions = parameters.emissions
             if encoder.features == Features() and isinstance(emissions, Gaussians):
                 colours = scaling.moments_to_user(emissions.means, emissions.spreads)[0]
             else:
                 labels = self._label_patches(encoder, parameters, sample)
                 colours = sample.mean_colours(labels, len(parameters.transitions.shares))
-        points = points_of(sample.sites)
+        points = sample.points
         parameters, colours = dark_to_bright(parameters, colours, len(points))
         history = np.array(outcome.history) + scaling.log_jacobian(points) / len(points)
         self._fitted = Fitted(encoder, parameters, colours, history, outcome.converged, seed)

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -24,6 +25,8 @@ T = TypeVar("T")
 MAX_CHANNELS = 4096
 #: Small boxes are read together if they lie in one stored chunk, up to about this many values.
 _MOST_READ = 1 << 24
+#: Converting this many values of an array takes about as long as to begin reading a box.
+_MOST_READ_FOR_EACH = 1 << 14
 _NATIVE_TYPES = frozenset(map(np.dtype, ["uint8", "uint16", "int16", "float32", "float64"]))
 
 
@@ -86,7 +89,7 @@ class Image:
     def without_channels(self, per_axis: Sequence[T]) -> tuple[T, ...]:
         return tuple(value for axis, value in enumerate(per_axis) if axis != self.channel_axis)
 
-    @property
+    @cached_property
     def user_shape(self) -> Shape:
         """(rows, cols) or (depth, rows, cols)"""
         return self.without_channels(self.source.shape)
@@ -119,6 +122,9 @@ class Image:
             parts = _in_memory([part for box in boxes for part in self._sliced(box)])
             return [self._as_pixels(*parts[at : at + 2]).copy() for at in range(0, len(parts), 2)]
         if isinstance(self.source, np.ndarray) and not is_dask(self.mask):
+            if self.source.size <= _MOST_READ_FOR_EACH * len(boxes):
+                pixels = self.read()
+                return [pixels.crop(box).copy() for box in boxes]
             return [self.read(box).copy() for box in boxes]
         stored = None if is_dask(self.source) else getattr(self.source, "chunks", None)
         sides = (1, *self.without_channels(stored or self.source.shape))[-3:]

@@ -1,36 +1,28 @@
 """The Markov mesh estimator (DeMenthon, Vuilleumier and Doermann, 2000)."""
 
-from dataclasses import replace
+import math
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks, _native, _starts, _storage
-from ._encoder import Encoder, Sample
+from . import _checks, _native
+from ._encoder import Budget, Encoder, Sample
 from ._features import FeaturesLike
 from ._hmm import HMM, Draw
 from ._image import ChannelAxis, Image, Images
-from ._mesh_start import labelled_start, random_start, tuned_start
+from ._mesh_start import MeshParameters
+from ._mesh_training import FULL_SAMPLE, Recipe, is_tiled, label, train_mesh
 from ._mesh_transitions import MeshTransitions
-from ._outlines import Outlines
-from ._slabs import Slab, Window
+from ._slabs import Slab
 from ._texture import TextureFeatures
-from ._texture_training import first_labels
-from ._training import Outcome, Parameters, train
+from ._training import Outcome
 from ._types import Array, Floats, Labels, Shape, Sites
 
-MeshParameters = Parameters[MeshTransitions]
-
-#: `tol` is for this many sites. Fewer cannot fix the parameters so finely.
-_FULL_SAMPLE = 65536
-_MOST_WIDENING = 16
 #: Many small patches represent an image better than a few large ones.
 _PATCH_SITES = 256
 #: Patches cut regions short, so sizes are measured on a few that each hold `max_sites`.
 _WIDE_PATCHES = 8
-#: One region in this many may be of any size.
-_SURPRISES = 0.01
 
 
 class RegionSizes(NamedTuple):
@@ -65,8 +57,9 @@ class MeshHMM(HMM[MeshTransitions]):
         "kmeans" starts from k-means with spare states, which are then merged; "random" is the
         paper's start.
     max_sites
-        About how many sites of an image training looks at, or None for all of them. With
-        `region_sizes` it looks at eight times as many.
+        About how many sites of an image training looks at, or None for all of them. "auto" is
+        up to 65,536, and fewer for a small image or one with many channels. With `region_sizes`
+        it looks at eight times as many.
     refine
         Decode each row and column again after the mesh decoder, and let `predict` work in tiles.
     max_iter, tol
@@ -91,7 +84,7 @@ class MeshHMM(HMM[MeshTransitions]):
         region_sizes: bool | Literal["published"] = False,
         n_components: int = 3,
         init: str = "kmeans",
-        max_sites: int | None = 65536,
+        max_sites: int | Literal["auto"] | None = "auto",
         refine: bool = True,
         max_iter: int = 100,
         tol: float = 2e-3,
@@ -219,95 +212,47 @@ class MeshHMM(HMM[MeshTransitions]):
             )
         return image
 
-    def _sample_sites(self) -> int | None:
-        return self.max_sites and self.max_sites * (_WIDE_PATCHES if self.region_sizes else 1)
-
-    def _patch_sites(self) -> int | None:
-        return self.max_sites if self.region_sizes else _PATCH_SITES
+    def _budget(self, image: Image) -> Budget:
+        if self.region_sizes:
+            sites = self._max_sites(image, FULL_SAMPLE)
+            return Budget(sites and sites * _WIDE_PATCHES, sites)
+        usual = min(FULL_SAMPLE, 128 * math.isqrt(math.prod(image.shape)))
+        return Budget(self._max_sites(image, usual), _PATCH_SITES)
 
     def _train(
         self, encoder: Encoder, sample: Sample, seed: int
     ) -> tuple[Encoder, Outcome[MeshParameters]]:
-        patches, states = sample.sites, int(self.n_states)
-        is_tuned = self.init == "kmeans"
-        if (
-            is_tuned
-            and (scaling := encoder.scaling.without_repeats(patches)) is not encoder.scaling
-        ):
-            encoder = replace(encoder, scaling=scaling)
-            patches = scaling.apply([patch.features for patch in sample.patches])
-        floor, sites = encoder.scaling.floor, len(_starts.points_of(patches))
-        refine, tol = self.refine, self.tol
-        if is_tuned and isinstance(encoder.features, TextureFeatures):
-            start = labelled_start(
-                patches, first_labels(encoder, sample, states, seed), states, floor
-            )
-        elif is_tuned:
-            passes = _starts.blur_passes(patches)
-            patches, start = tuned_start(patches, sites, states, passes, floor, seed)
-            # Without noise the estimates settle at once, and refinement hardly moves them.
-            refine = refine and passes > 0
-            tol *= min(max(_FULL_SAMPLE / sites, 1), _MOST_WIDENING) ** (0.5 if passes else 1)
-        else:
-            start = random_start(patches, states, seed)
-        if self.emissions != "diagonal":
-            labels, centres = self._label(start, patches), start.emissions.means
-            emissions = _starts.emissions_from_labels(
-                self.emissions, self.n_components, centres, patches, labels, floor
-            )
-            start = Parameters(emissions, MeshTransitions.counted(labels, states))
-        surprises = 0.0 if self.region_sizes == "published" else _SURPRISES
-        if self.region_sizes:
-            sizes = _native.measure_sizes(self._label(start, patches), states)
-            start = replace(start, transitions=start.transitions.with_sizes(sizes, surprises))
-
-        def step(old: MeshParameters, iteration: int) -> tuple[MeshParameters, float]:
-            moments, triples, sizes, log_prob = old.transitions.native.tally(
-                old.emissions.native, patches, tiled=self._is_tiled(old), refine=refine
-            )
-            emissions = old.emissions.updated(moments, floor)
-            transitions = MeshTransitions.from_counts(triples).with_sizes(sizes, surprises)
-            return Parameters(emissions, transitions), log_prob / sites
-
-        min_gain = tol if is_tuned else None
-        outcome = train(start, step, max_iter=self.max_iter, tol=tol, min_gain=min_gain)
-        if self.region_sizes:
-            final = outcome.parameters
-            outlines = Outlines.fit(self._label(final, patches), states)
-            final = replace(final, transitions=replace(final.transitions, outlines=outlines))
-            outcome = replace(outcome, parameters=final)
-        return encoder, outcome
-
-    def _is_tiled(self, parameters: MeshParameters) -> bool:
-        """A tile's edge would cut regions short."""
-        return bool(self.refine) and parameters.transitions.size_means is None
-
-    def _label(
-        self, parameters: MeshParameters, images: list[Sites], windows: list[Window] | None = None
-    ) -> list[Labels]:
-        mesh, emissions = parameters.transitions.native, parameters.emissions.native
-        tiled = self._is_tiled(parameters)
-        decodings = mesh.decode(emissions, images, windows, tiled=tiled, refine=self.refine)
-        return [labels for labels, _, _ in decodings]
+        recipe = Recipe(
+            states=int(self.n_states),
+            family=self.emissions,
+            components=self.n_components,
+            region_sizes=self.region_sizes,
+            random_start=self.init == "random",
+            refine=self.refine,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            seed=seed,
+        )
+        return train_mesh(recipe, encoder, sample)
 
     def _label_patches(
         self, encoder: Encoder, parameters: MeshParameters, sample: Sample
     ) -> list[Labels]:
-        return self._label(parameters, sample.sites)
+        return label(parameters, sample.sites, self.refine)
 
     def _predict(self, images: Images) -> list[Array]:
         parameters = self._model.parameters
 
-        def label(slabs: list[Slab], sites: list[Sites]) -> list[Array]:
+        def compute(slabs: list[Slab], sites: list[Sites]) -> list[Array]:
             if isinstance(features := self._model.encoder.features, TextureFeatures):
                 # A pixel's label depends on the blocks around its own, so those are decoded too.
-                found = zip(slabs, self._label(parameters, sites), strict=True)
+                found = zip(slabs, label(parameters, sites, self.refine), strict=True)
                 return [features.snap(slab, labels, self.n_states_) for slab, labels in found]
-            return self._label(parameters, sites, [slab.window for slab in slabs])
+            return label(parameters, sites, self.refine, [slab.window for slab in slabs])
 
         # Without tiles, a slab's whole trellis is in memory.
-        trellis = 0 if self._is_tiled(parameters) else self.n_states_
-        return self._map(images, label, missing=-1, values_per_site=trellis)
+        trellis = 0 if is_tiled(parameters, self.refine) else self.n_states_
+        return self._map(images, compute, missing=-1, values_per_site=trellis)
 
     def _decode(self, image: Image, sites: Sites, *, ambiguity: bool) -> tuple[Labels, float, Any]:
         parameters = self._model.parameters
@@ -318,11 +263,4 @@ class MeshHMM(HMM[MeshTransitions]):
         return self._model.parameters.transitions.native.sample(shape[1:], seed)
 
     def _restore_transitions(self, arrays: dict[str, Array]) -> MeshTransitions:
-        tables = _storage.restore(MeshTransitions, "transitions", arrays)
-        MeshTransitions.given(tables.table, tables.start, tables.first_row, tables.first_col)
-        if (tables.size_means is None) != (tables.size_variances is None):
-            raise ValueError("its region sizes are incomplete")
-        if tables.size_means is None:
-            return tables
-        outlines = _storage.restore(Outlines, "transitions.outlines", arrays)
-        return replace(tables, outlines=outlines.checked(len(tables.start)))
+        return MeshTransitions.restored("transitions", arrays)

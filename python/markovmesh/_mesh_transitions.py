@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from . import _checks, _native
+from . import _checks, _native, _storage
 from ._outlines import Outlines
 from ._training import logs, normalised
 from ._types import Array, Floats, HasNative, Labels
@@ -46,6 +46,18 @@ class MeshTransitions(HasNative):
             np.outer(even, even),
             even,
         )
+
+    @classmethod
+    def restored(cls, prefix: str, arrays: dict[str, Array]) -> Self:
+        """Checked tables from a model file."""
+        tables = _storage.restore(cls, prefix, arrays)
+        cls.given(tables.table, tables.start, tables.first_row, tables.first_col)
+        if (tables.size_means is None) != (tables.size_variances is None):
+            raise ValueError("its region sizes are incomplete")
+        if tables.size_means is None:
+            return tables
+        outlines = _storage.restore(Outlines, f"{prefix}.outlines", arrays)
+        return replace(tables, outlines=outlines.checked(len(tables.start)))
 
     @classmethod
     def random(cls, states: int, rng: np.random.Generator) -> Self:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from . import _native
 from ._sheet import Sheet
 from ._types import Labels, Sites
 
@@ -18,14 +19,8 @@ def correlation(sheet: Sheet, residuals: Sites, labels: Labels) -> float:
 
     It is found from their signs, so neither outliers nor a state's variance count.
     """
-    agree = total = 0.0
-    signs = np.sign(np.nan_to_num(residuals))
-    for earlier, later in sheet.neighbours:
-        earlier, later = earlier[::3], later[::3]
-        alike = labels[earlier] == labels[later]
-        products = signs[earlier[alike]] * signs[later[alike]]
-        agree, total = agree + float(products.sum()), total + int(np.count_nonzero(products))
-    return max(0.0, float(np.sin(np.pi / 2 * agree / (total + 50))))
+    agree, total = _native.sign_agreement(sheet.split(residuals), sheet.split(labels))
+    return max(0.0, float(np.sin(np.pi / 2 * agree / (total + 150))))
 
 
 def independent_share(correlation: float) -> float:
@@ -48,24 +43,12 @@ class Noise:
     @classmethod
     def measure(cls, sheet: Sheet, scores: Sites, labels: Labels, smoothness: float) -> "Noise":
         """From residuals (sites, channels) in units of their state's deviation."""
-        scores = np.nan_to_num(scores).clip(-3, 3)
-        squares = np.einsum("sc,sc->s", scores, scores)
-        on_edge = ~sheet.present
-        for earlier, later in sheet.neighbours:
-            differs = labels[earlier] != labels[later]
-            on_edge[earlier[differs]] = on_edge[later[differs]] = True
-        near_edge = on_edge.copy()
-        products, power = 0.0, 50.0
-        for earlier, later in sheet.neighbours:
-            near_edge[earlier[on_edge[later]]] = near_edge[later[on_edge[earlier]]] = True
-            inside = ~(on_edge[earlier] | on_edge[later])
-            earlier, later = earlier[inside][::2], later[inside][::2]
-            products += float(np.einsum("sc,sc->", scores[earlier], scores[later]))
-            power += float(squares[earlier].sum() + squares[later].sum()) / 2
-        inner, overall = squares[~near_edge], squares[sheet.present].mean() + 1e-9
-        ratio = (inner.sum() + 100 * overall) / (len(inner) + 100) / overall
+        sums = _native.residual_power(sheet.split(scores), sheet.split(labels))
+        products, power, inner, inner_sites, total, sites = sums
+        overall = total / sites + 1e-9
+        ratio = (inner + 100 * overall) / (inner_sites + 100) / overall
         # Labels that bend to the noise lower the ratio a little, and edges lower it much.
-        return cls(products / power, float(np.clip(ratio / 0.85, 0.5, 1) ** 5), smoothness)
+        return cls(products / (power + 100), float(np.clip(ratio / 0.85, 0.5, 1) ** 5), smoothness)
 
     @property
     def is_white(self) -> bool:

@@ -54,7 +54,8 @@ def take_patches(
         size = grid
     else:
         # Trees take eight patches at a time, so a small image is better cut into sixteen.
-        usual = min(_PATCH_SITES, max(math.prod(grid) // 16, 256))
+        least = 32 if math.prod(grid) == max(grid) else 256
+        usual = min(_PATCH_SITES, max(math.prod(grid) // 16, least))
         usual = usual if features == Features() else _PATCH_SITES
         size = _patch_shape(grid, min(patch_sites or usual, max(sites // 4, _PATCH_SITES)))
     if sites is None or sites >= math.prod(grid):
@@ -64,9 +65,8 @@ def take_patches(
     places = image.remember(
         ("tiles", tile, wanted, seed), lambda: choose_tiles(image, tile, wanted, seed)
     )
-    cores = [
-        in_pixels(tuple(slice(k, k + 1) for k in place), size, grid) for place in places.tolist()
-    ]
+    starts, stops = (places * size).tolist(), np.minimum((places + 1) * size, grid).tolist()
+    cores = [tuple(map(slice, start, stop)) for start, stop in zip(starts, stops, strict=True)]
     if not cores:
         return []
     if features == Features():

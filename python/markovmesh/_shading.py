@@ -7,12 +7,14 @@ which covers added light and gain alike, whatever the data's black level.
 
 import itertools
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
+from . import _native
 from ._emissions import Gaussians
 from ._patches import Patch
+from ._points import thinned
 from ._sheet import Sheet
 from ._types import Array, Box, Floats, Shape, Sites
 
@@ -75,38 +77,38 @@ class FieldFitter:
         self._grids = np.array([patch.grid for patch in patches])[
             np.unique(images, return_index=True)[1]
         ]
-        cells, firsts, extents = [], [0], []
-        for patch, shape in zip(patches, sheet.shapes, strict=True):
-            z, y, x = (np.arange(n) * -(-n // _CELL) // n for n in shape)
-            cells.append(
-                firsts[-1] + (z[:, None, None] * (y[-1] + 1) + y[:, None]) * (x[-1] + 1) + x
-            )
-            firsts.append(int(cells[-1][-1, -1, -1]) + 1)
-            extents.append([*patch.grid, *(span.start for span in patch.box)])
-        self._cell = sheet.join(cells)
-        sizes = np.diff(firsts)
+        cells, centres = zip(*map(_cells, sheet.shapes), strict=True)
+        sizes = [len(own) for own in centres]
+        firsts = np.cumsum([0, *sizes]).tolist()
+        self._cell = np.concatenate([a + b for a, b in zip(firsts, cells, strict=False)])
         self._image = np.repeat(images, sizes)
-        geometry = np.repeat(extents, sizes, axis=0).T
-        places = np.concatenate([_places(shape) for shape in sheet.shapes], axis=1)
+        self._spans = np.searchsorted(self._image, range(self._count + 1)).tolist()
+        places = np.concatenate(centres)
+        places += np.repeat([[span.start for span in patch.box] for patch in patches], sizes, 0)
+        extents = np.repeat([patch.grid for patch in patches], sizes, 0)
         self._terms = np.ones((firsts[-1], len(_degrees(is_volume))))  #: (cells, terms)
         for axis, degrees in enumerate(_degrees(is_volume).T):
-            centres = np.bincount(self._cell, places[axis]) / np.bincount(self._cell)
-            self._terms *= _legendre(centres + geometry[3 + axis], geometry[axis])[:, degrees]
+            if degrees.any():
+                self._terms *= _legendre(places[:, axis], extents[:, axis])[:, degrees]
         self._degrees = _degrees(is_volume).sum(axis=1)
-        self._counts = np.bincount(self._cell, sheet.present)
-        complete = ~np.isnan(sheet.values).any(axis=1)
+        self._shares = np.bincount(self._cell, sheet.present) / sheet.size
+        complete = ~np.isnan(np.einsum("sc->s", sheet.values))
         used = np.flatnonzero(complete if 2 * complete.sum() > sheet.size else sheet.present)
-        self._used = used[:: (len(used) // _POINTS) | 1]
+        self._used = thinned(used, _POINTS)
         self._used_cell = self._cell[self._used]
-        self._values = np.nan_to_num(sheet.values[self._used].T.copy())  #: (channels, used)
+        self._values = np.nan_to_num(
+            sheet.values.take(self._used, axis=0).T.copy()
+        )  #: (channels, used)
         self._shaded = np.concatenate([sheet.values, sheet.values[:, :1]], axis=1)
         self._patches = sheet.split(self._shaded)
 
     def _at_cells(self, fields: Floats) -> Floats:
+        if self._count == 1:
+            return np.asarray(np.einsum("ct,t->c", self._terms, fields[0]))
         return np.asarray(np.einsum("ct,ct->c", self._terms, fields[self._image]))
 
     def at_sites(self, fields: Floats) -> Sites:
-        return np.asarray(self._at_cells(fields).astype(np.float32)[self._cell])
+        return np.asarray(self._at_cells(fields).astype(np.float32).take(self._cell))
 
     def patches(self, fields: Floats) -> list[Sites]:
         """The patches with the field as a last column. The next call overwrites them."""
@@ -119,8 +121,7 @@ class FieldFitter:
         pulls, weights = (np.bincount(cells, part, len(self._terms)) for part in (pulls, weights))
         stiffness = np.where(stiff & (self._degrees > 2), 1e3, 1e-4 * self._degrees**2 + 1e-6)
         fields = np.empty((self._count, self._terms.shape[1]))
-        for image in range(self._count):
-            own = slice(*np.searchsorted(self._image, [image, image + 1]))
+        for image, own in enumerate(map(slice, self._spans, self._spans[1:])):
             terms = self._terms[own]
             normal = (terms.T * weights[own]) @ terms
             ridge = stiffness * weights[own].sum() + 1e-12
@@ -145,33 +146,28 @@ class FieldFitter:
     def refit(self, emissions: Gaussians, posteriors: Sites, *, stiff: bool) -> Floats:
         """New fields for these emissions, given each site's posterior (sites, states)."""
         assert emissions.loadings is not None
-        loadings = emissions.loadings[:, 0]
-        directions = np.linalg.solve(emissions.spreads, loadings[..., None])[..., 0]
-        strengths = (directions * loadings).sum(axis=1).astype(np.float32)[:, None] + 1e-12
-        chances = np.ascontiguousarray(posteriors.take(self._used, axis=0).T)
-        pulls = np.einsum("kc,cs->ks", directions.astype(np.float32), self._values)
-        pulls -= (directions * emissions.means).sum(axis=1, keepdims=True).astype(np.float32)
+        field = None
         if emissions.fields is not None:
-            # An even background shows the light better than varied objects do, even where the
-            # states share a covariance. Sites far off the old field are outliers.
-            field = self._at_cells(emissions.fields).astype(np.float32)[self._used_cell]
-            errors = (pulls - strengths * field) ** 2 / strengths
-            chances *= errors < 25
-            scatter = (chances * errors).sum(axis=1, keepdims=True) + 20
-            chances *= np.minimum((chances.sum(axis=1, keepdims=True) + 20) / scatter, 5)
-        return self._solve(
-            (chances * pulls).sum(axis=0), (chances * strengths).sum(axis=0), stiff=stiff
+            field = self._at_cells(emissions.fields).astype(np.float32).take(self._used_cell)
+        pulls, weights = _native.field_pulls(
+            emissions.centres[:, 0],
+            emissions.loadings[:, 0],
+            emissions.covariances[:, 0],
+            self._values,
+            posteriors.take(self._used, axis=0),
+            field,
         )
+        return self._solve(pulls, weights, stiff=stiff)
 
     def mean_square(self, fields: Floats) -> float:
-        return float(np.average(self._at_cells(fields) ** 2, weights=self._counts))
+        return float(self._at_cells(fields) ** 2 @ self._shares)
 
     def standardised(self, emissions: Gaussians) -> Gaussians:
         """The same model, with fields whose mean is 0 and whose variance is 1."""
         assert emissions.loadings is not None and emissions.fields is not None
         field = self._at_cells(emissions.fields)
-        mean = np.average(field, weights=self._counts)
-        spread = np.sqrt(np.average((field - mean) ** 2, weights=self._counts)) + 1e-9
+        mean = field @ self._shares
+        spread = np.sqrt((field - mean) ** 2 @ self._shares) + 1e-9
         fields = emissions.fields.copy()
         fields[:, 0] -= mean
         centres = emissions.centres + mean * emissions.loadings
@@ -184,9 +180,13 @@ class FieldFitter:
         )
 
 
-@cache
-def _places(shape: Shape) -> Array:
-    return np.indices(shape).reshape(3, -1)
+@lru_cache(64)
+def _cells(shape: Shape) -> tuple[Array, Floats]:
+    """The cell of each of a patch's sites, and the cells' centres (cells, 3)."""
+    z, y, x = (np.arange(n) * -(-n // _CELL) // n for n in shape)
+    cells = ((z[:, None, None] * (y[-1] + 1) + y[:, None]) * (x[-1] + 1) + x).ravel()
+    sums = [np.bincount(cells, places.ravel()) for places in np.indices(shape)]
+    return cells, np.transpose(sums) / np.bincount(cells)[:, None]
 
 
 def with_new_loadings(emissions: Gaussians, moments: Floats) -> Gaussians:

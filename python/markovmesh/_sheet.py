@@ -1,19 +1,22 @@
 """The training patches laid end to end, so that one array operation covers them all."""
 
+import itertools
+import math
 from functools import cached_property
 
 import numpy as np
 
+from ._points import present_rows
 from ._types import Array, Floats, Labels, Mask, Sites
 
 
 class Sheet:
     def __init__(self, patches: list[Sites], is_volume: bool = False) -> None:
         self.shapes = [patch.shape[:3] for patch in patches]
-        self._ends = np.cumsum([patch[..., 0].size for patch in patches]).tolist()
+        self._ends = list(itertools.accumulate(map(math.prod, self.shapes)))
         self.values: Sites = self.join(patches)  #: (sites, channels)
         self.patches: list[Sites] = self.split(self.values)
-        self.present: Mask = np.asarray(~np.isnan(self.values).all(axis=1))
+        self.present: Mask = present_rows(self.values)
         self.size = int(np.count_nonzero(self.present))
         self.is_volume = is_volume
 
@@ -26,6 +29,11 @@ class Sheet:
         """The inverse of `join`, as views."""
         spans = zip([0, *self._ends], self._ends, self.shapes, strict=False)
         return [joined[start:end].reshape(shape + joined.shape[1:]) for start, end, shape in spans]
+
+    @cached_property
+    def points(self) -> Sites:
+        """(sites, channels): the values that are present."""
+        return self.values if self.size == len(self.values) else self.values[self.present]
 
     @cached_property
     def neighbours(self) -> list[tuple[Array, Array]]:

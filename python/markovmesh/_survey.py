@@ -104,20 +104,9 @@ def _choose(tiles: Tiles, wanted: int, seed: int) -> Array:
 
 def _add_farthest(points: Floats, first: int, more: int) -> list[int]:
     """The `first` points, and `more` others that are each the farthest from all before."""
-    chosen = list(range(first))
     if not more:
-        return chosen
+        return list(range(first))
     low, high = np.fmin.reduce(points), np.fmax.reduce(points)
-    # Whole numbers make the arithmetic exact, so ties break alike in every dtype.
-    points = np.nan_to_num(np.rint((points - low) / np.where(high > low, high - low, 1) * 1024.37))
-    norms = np.square(points).sum(axis=1)
-    gaps = np.full(len(points), np.inf)
-    for part in np.array_split(chosen, 1 + first * len(points) // (1 << 20)):
-        if part.size:
-            products = np.einsum("ic,jc->ij", points[part], points)
-            gaps = np.minimum(gaps, (norms[part, None] + norms - 2 * products).min(axis=0))
-    for _ in range(min(more, len(points) - first)):
-        gaps[chosen] = -1
-        chosen.append(int(gaps.argmax()))
-        gaps = np.minimum(gaps, np.square(points - points[chosen[-1]]).sum(axis=1))
-    return chosen
+    # Whole numbers are the same whatever the image's dtype was, so ties break alike.
+    levels = np.rint((points - low) / np.where(high > low, high - low, 1) * 1024.37)
+    return [*range(first), *_native.farthest(np.fmax(levels, 0).astype(np.float32), first, more)]

@@ -11,9 +11,9 @@ from ._boxes import grow, in_pixels, within
 from ._features import Features, RangedFeatures, value_range
 from ._image import Image, Pixels
 from ._patches import take_patches
+from ._points import points_of
 from ._scaling import Scaling
 from ._slabs import Slab
-from ._starts import points_of
 from ._types import Array, Floats, Labels, Shape, Sites
 
 MOST_SCALE = 128

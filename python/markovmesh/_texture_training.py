@@ -10,9 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from . import _native, _starts, _whitening
+from . import _native, _whitening
 from ._emissions import Gaussians
 from ._encoder import Encoder, Sample
+from ._points import points_of
 from ._sheet import Sheet
 from ._texture import TextureFeatures
 from ._training import Outcome, Parameters
@@ -92,7 +93,7 @@ class _Labeller:
         return self.learner.label(self.model(labels))
 
     def _clustered(self, patches: list[Sites], states: int) -> Labels:
-        points = _starts.points_of(patches, 4096)
+        points = points_of(patches, 4096)
         centres = _native.kmeans_fit(points, states, 4, self.learner.seed)
         return self.relabelled(self._sheet.join(_native.kmeans_assign(patches, centres)))
 

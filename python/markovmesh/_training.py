@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -41,14 +42,12 @@ class Parameters(Generic[T]):
     emissions: Emissions
     transitions: T
 
-    def largest_change(self, old: "Parameters[T]") -> float:
+    def is_within(self, tol: float, old: "Parameters[T]") -> bool:
         """In working units for the emissions, and in shares of the sites for the transitions."""
-        pairs = [
-            (self.emissions.means, old.emissions.means),
-            (self.emissions.deviations, old.emissions.deviations),
-            (self.transitions.frequencies, old.transitions.frequencies),
-        ]
-        return max(float(np.abs(new - before).max()) for new, before in pairs)
+        parts = map(
+            attrgetter, ("emissions.means", "emissions.deviations", "transitions.frequencies")
+        )
+        return all(np.abs(part(self) - part(old)).max() <= tol for part in parts)
 
 
 P = TypeVar("P")
@@ -84,7 +83,7 @@ def train(
         _progress.report("training", iteration + 1, max_iter)
         gain = (score - history[-1 - patience]) / patience if iteration >= patience else np.inf
         has_stalled = (min_gain is not None and gain < min_gain) or score + _HOPE * gain < bar
-        if has_stalled or parameters.largest_change(old) <= tol:
+        if has_stalled or parameters.is_within(tol, old):
             _progress.report("training", max_iter, max_iter)
             return Outcome(parameters, history, True)
     return Outcome(parameters, history, False)
@@ -95,6 +94,6 @@ def normalised(counts: Floats) -> Floats:
     return np.asarray(counts / counts.sum(axis=-1, keepdims=True))
 
 
+@np.errstate(divide="ignore")
 def logs(probabilities: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.log(probabilities)
+    return np.log(probabilities)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from . import _checks, _native, _shading, _storage
 from ._emissions import FAMILIES
-from ._encoder import Encoder, Sample
+from ._encoder import Budget, Encoder, Sample
 from ._features import FeaturesLike
 from ._hmm import HMM
 from ._image import ChannelAxis, Image, ImageLike, Images
@@ -63,7 +63,8 @@ class TreeHMM(HMM[TreeTransitions]):
     n_components
         Gaussians per state in a mixture.
     max_sites
-        About how many sites of an image training looks at, or None for all of them.
+        About how many sites of an image training looks at, or None for all of them. "auto" is
+        36,864, and fewer for an image with many channels.
     max_iter, tol
         Training stops when no parameter changes by more than `tol`, in standard deviations of the
         data, or when the likelihood has stopped rising.
@@ -89,7 +90,7 @@ class TreeHMM(HMM[TreeTransitions]):
         shading: bool | Literal["auto"] = "auto",
         smoothness: float = 1.0,
         n_components: int = 3,
-        max_sites: int | None = SAMPLE_SITES,
+        max_sites: int | Literal["auto"] | None = "auto",
         max_iter: int = 200,
         tol: float = 3e-3,
         channel_axis: ChannelAxis = "auto",
@@ -217,9 +218,9 @@ class TreeHMM(HMM[TreeTransitions]):
         is_gaussian = self.emissions in ("auto", "diagonal", "full")
         return is_gaussian and self.training == "em" and self.features in _SHADED_FEATURES
 
-    def _sample_sites(self) -> int:
+    def _budget(self, image: Image) -> Budget:
         # Trees run on patches even when they cover the whole image.
-        return self.max_sites or 2**40
+        return Budget(self._max_sites(image, SAMPLE_SITES) or 2**40)
 
     def _train(
         self, encoder: Encoder, sample: Sample, seed: int

@@ -10,9 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from . import _rehearsal, _starts
+from . import _rehearsal
 from ._emissions import Histograms
 from ._noise import Noise
+from ._points import thinned
 from ._training import Outcome, Parameters
 from ._tree_em import Learner, TreeParameters, shaded
 from ._types import Floats, Labels, Sites
@@ -35,10 +36,10 @@ class _Levels(Histograms):
         return replace(self, shares=counts / counts.sum(axis=-1, keepdims=True))
 
 
-def coarse_steps(patches: list[Sites]) -> Floats | None:
+def coarse_steps(points: Sites) -> Floats | None:
     """(channels,): the least step between levels, if every channel has only a few."""
     steps = []
-    for values in _starts.points_of(patches, 4096).T:
+    for values in thinned(points, 4096).T:
         levels = np.unique(values[~np.isnan(values)])
         if len(levels) > _MOST_LEVELS:
             return None

@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _progress, _shading, _starts
 from ._emissions import Gaussians
+from ._patches import SAMPLE_SITES
 from ._shading import FieldFitter
 from ._sheet import Sheet
 from ._training import Outcome, Parameters, train
@@ -15,6 +16,8 @@ from ._tree_transitions import TreeTransitions
 from ._types import Array, Floats, Labels, Sites
 
 TreeParameters = Parameters[TreeTransitions]
+
+_MOST_WIDENING = 16
 
 
 def shaded(parameters: TreeParameters) -> Gaussians | None:
@@ -30,7 +33,7 @@ class Learner:
         self.sheet, self.floor, self.fitter, self.seed = sheet, floor, fitter, seed
         # On average one tree gives the same statistics as many; a small sample needs more.
         self._trees = 1 if sheet.size > 2048 else 2
-        self.is_noisy = _starts.noise_share(sheet.patches) > 0.25
+        self.is_noisy = _starts.noise_share(sheet.points) > 0.25
 
     @cached_property
     def starts(self) -> Starts:
@@ -155,7 +158,10 @@ class Learner:
     ) -> Outcome[TreeParameters]:
         """EM, given up once a score of `bar` is out of reach. `stiff` keeps a field quadratic."""
         # Under heavy noise small gains still move boundaries; a clean image creeps on for ever.
-        min_gain = tol / 8 if self.is_noisy else 3 * tol * min(self.sheet.values.shape[1], 3)
+        min_gain = 3 * tol * min(self.sheet.values.shape[1], 3)
+        if self.is_noisy:
+            # A smaller sample cannot tell so small a gain from chance.
+            min_gain = tol / 8 * min(max(SAMPLE_SITES / self.sheet.size, 1), _MOST_WIDENING)
         # The search makes many short runs, and reports its own progress.
         with _progress.reporting(None):
             return train(
@@ -191,7 +197,9 @@ class Learner:
 
     def residuals(self, parameters: TreeParameters, labels: Labels) -> Sites:
         """(sites, channels): each site less what its label and the shading lead one to expect."""
-        residuals = self.sheet.values - parameters.emissions.means.astype(np.float32)[labels]
+        residuals = self.sheet.values - parameters.emissions.means.astype(np.float32).take(
+            labels, axis=0
+        )
         emissions = shaded(parameters)
         if (
             emissions
@@ -200,5 +208,7 @@ class Learner:
             and emissions.loadings is not None
         ):
             field = self.fitter.at_sites(emissions.fields)
-            residuals -= emissions.loadings[:, 0].astype(np.float32)[labels] * field[:, None]
+            residuals -= (
+                emissions.loadings[:, 0].astype(np.float32).take(labels, axis=0) * field[:, None]
+            )
         return np.asarray(residuals)

@@ -14,10 +14,13 @@ import numpy as np
 from . import _noise, _progress
 from ._emissions import Gaussians
 from ._tree_em import Learner, TreeParameters
-from ._types import Labels, Sites
+from ._tree_moves import moved
+from ._types import Array, Labels, Sites
 
 #: The most iterations that one trial gets; on a clean image it gets half.
 _TRIAL = 12
+#: The log-likelihood per site that is given up for a region that would otherwise have no state.
+_FOR_A_REGION = 0.04
 _FEW_STATES = 5
 #: The most states that "auto" considers.
 _MOST_STATES = 16
@@ -60,7 +63,7 @@ class Search:
         return parameters * math.log(sites + 2) / (2 * sites)
 
     def _start(
-        self, patches: list[Sites], centres: Sites, labels: list[Labels], *, pooled: bool = True
+        self, patches: list[Sites], centres: Array, labels: list[Labels], *, pooled: bool = True
     ) -> TreeParameters:
         start = self.learner.from_labels("full", 1, centres, labels, patches)
         assert isinstance(start.emissions, Gaussians)
@@ -111,6 +114,11 @@ class Search:
                 self._start(patches, *starts.whitened(states, best.gaussians.spreads[0])), 0.01
             ):
                 break
+        if (labels := moved(learner, best.parameters)) is not None:
+            improves(
+                self._start(patches, best.gaussians.means, learner.sheet.split(labels)),
+                -_FOR_A_REGION,
+            )
         return best, correlation
 
     def _with_shading(self, flat: Candidate, states: int, correlation: float) -> Candidate:

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from . import _native, _starts
+from ._points import points_of
 from ._sheet import Sheet
 from ._types import Floats, Labels, Sites
 
@@ -31,27 +32,35 @@ class Starts:
     @cached_property
     def _noise(self) -> Floats:
         """The covariance of the steps between neighbours."""
-        steps = np.nan_to_num(np.diff(_starts.points_of(self.patches)[:8192], axis=0))
+        steps = np.nan_to_num(np.diff(points_of(self.patches)[:8192], axis=0))
         return np.asarray(
             np.einsum("si,sj->ij", steps, steps, dtype=np.float64) / max(len(steps), 1)
         )
+
+    @cached_property
+    def _columns(self) -> tuple[Sheet, Sites]:
+        """The lightly blurred sites, and their values as (channels, sites)."""
+        sheet = Sheet(self._light)
+        columns = sheet.values.T.copy()
+        # A missing channel is taken as typical, or it would spoil all the others.
+        columns[np.isnan(columns) & sheet.present] = 0
+        return sheet, columns
 
     def whitened(self, states: int, covariance: Floats) -> Start:
         """k-means in the units of `covariance`, where what channels share counts only once."""
         ridge = (1e-6 * np.trace(covariance) + 1e-12) * np.eye(len(covariance))
         root = np.linalg.cholesky(covariance + ridge)
-        sheet, inverse = Sheet(self._light), np.linalg.inv(root).astype(np.float32)
-        # A missing channel is taken as typical, or it would spoil all the others.
-        values = np.where(sheet.present[:, None], np.nan_to_num(sheet.values), np.float32("nan"))
+        sheet, columns = self._columns
+        whitened = np.einsum("kc,cs->ks", np.linalg.inv(root).astype(np.float32), columns)
         centres, labels = self._cluster(
-            sheet.split(np.einsum("sc,kc->sk", values, inverse)), states, balanced=False, starts=4
+            sheet.split(whitened.T.copy()), states, balanced=False, starts=4
         )
         return (centres @ root.T).astype(np.float32), labels
 
     def _cluster(
         self, smooth: list[Sites], states: int, *, balanced: bool, starts: int = 2
     ) -> Start:
-        points = _starts.points_of(smooth, self._points * (1 + balanced))
+        points = points_of(smooth, self._points * (1 + balanced))
         if balanced:
             # Clustering many clusters' centres gives a rare class as much say as a common one.
             points = _native.kmeans_fit(points, min(4 * states + 4, states + 64), 1, self._seed)
@@ -74,7 +83,7 @@ class Starts:
         return self._cluster(self._heavy, states, balanced=False)
 
     def varied(self, states: int) -> list[Start]:
-        if (centres := _starts.few_values(self._calm, states)) is not None:
+        if (centres := _starts.few_values(points_of(self._calm), states)) is not None:
             return [(centres, _native.kmeans_assign(self._calm, centres))]
         starts = [self._cluster(self._light, states, balanced=False)]
         if states > 1:

@@ -1,16 +1,17 @@
-//! Pixels to features, and k-means on them.
+//! Pixels to features.
 
-use markovmesh::features::{self, ColourSpace, Features, Pixels, Projection, Scaling};
-use markovmesh::{Random, Runtime, Shape, Sites, kmeans};
+use markovmesh::features::{self, ColourSpace, Features, Pixels, Projection, Scaling, Units};
+use markovmesh::ndarray::arr2;
+use markovmesh::{Runtime, Shape};
 use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2,
-    PyReadonlyArray3, PyReadonlyArray4,
+    PyReadonlyArray3, PyReadonlyArray4, ToPyArray,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use crate::arrays::{LabelsOut, SitesIn, SitesOut, all_sites};
+use crate::arrays::{SitesIn, SitesOut, all_sites};
 use crate::threads::run;
 
 #[derive(FromPyObject)]
@@ -135,30 +136,17 @@ fn blur<'py>(py: Python<'py>, images: Vec<SitesIn>, passes: usize) -> PyResult<V
     map_images(py, &all_sites(&images)?, |_, &sites| features::blur(sites, passes))
 }
 
+/// `[offset, step, unit or floor, channel]`
 #[pyfunction]
-fn kmeans_fit<'py>(
+fn find_units<'py>(
     py: Python<'py>,
-    points: PyReadonlyArray2<f32>,
-    count: usize,
-    starts: usize,
-    seed: u64,
-) -> PyResult<Bound<'py, PyArray2<f32>>> {
-    let points = points.as_array();
-    Ok(run(py, |runtime| kmeans::fit(runtime, points, count, starts, Random::new(seed)))?
-        .into_pyarray(py))
-}
-
-#[pyfunction]
-fn kmeans_assign<'py>(
-    py: Python<'py>,
-    images: Vec<SitesIn>,
-    centres: PyReadonlyArray2<f32>,
-) -> PyResult<Vec<LabelsOut<'py>>> {
-    let (images, centres) = (all_sites(&images)?, centres.as_array());
-    let labels: Vec<_> = run(py, |runtime| {
-        images.par_iter().map(|&sites: &Sites| kmeans::assign(runtime, sites, centres)).collect()
-    })?;
-    Ok(labels.into_iter().map(|labels| labels.into_pyarray(py)).collect())
+    values: PyReadonlyArray2<f64>,
+    neighbours: PyReadonlyArray2<f64>,
+) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    let (values, neighbours) = (values.as_array(), neighbours.as_array());
+    let channels = run(py, |_| Units::of_channels(values, neighbours))?;
+    let rows: Vec<_> = channels.iter().map(|c| [c.offset, c.step, c.unit, c.floor]).collect();
+    Ok(arr2(&rows).t().as_standard_layout().to_pyarray(py))
 }
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -168,6 +156,5 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(block_dct, module)?)?;
     module.add_function(wrap_pyfunction!(despeckle, module)?)?;
     module.add_function(wrap_pyfunction!(blur, module)?)?;
-    module.add_function(wrap_pyfunction!(kmeans_fit, module)?)?;
-    module.add_function(wrap_pyfunction!(kmeans_assign, module)?)
+    module.add_function(wrap_pyfunction!(find_units, module)?)
 }

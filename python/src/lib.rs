@@ -3,7 +3,9 @@
 mod arrays;
 mod context;
 mod emissions;
+mod estimates;
 mod features;
+mod kmeans;
 mod mesh;
 mod outlines;
 mod search;
@@ -19,7 +21,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("MAX_STATES", markovmesh::mesh::MAX_STATES)?;
     context::register(module)?;
     emissions::register(module)?;
+    estimates::register(module)?;
     features::register(module)?;
+    kmeans::register(module)?;
     mesh::register(module)?;
     search::register(module)?;
     outlines::register(module)?;

@@ -4,15 +4,13 @@
 //! which eight: neighbours in a row, or the same place in eight windows.
 
 mod dense;
-mod diagonal;
 mod gaussian;
 mod histogram;
-mod whitening;
 
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
-pub use gaussian::{GaussianParameters, Gaussians};
+pub use gaussian::{Estimate, GaussianParameters, Gaussians};
 pub use histogram::Histograms;
 
 use crate::error::check_shape;
@@ -69,7 +67,7 @@ impl Emissions {
     }
 
     /// The short cut, if these emissions allow it.
-    pub(crate) fn diagonal(&self) -> Option<&diagonal::Diagonal> {
+    pub(crate) fn diagonal(&self) -> Option<&gaussian::Diagonal> {
         match self {
             Self::Gaussians(gaussians) => gaussians.diagonal.as_deref(),
             _ => None,

@@ -5,24 +5,28 @@ mod blocks;
 mod colour;
 mod edges;
 mod filters;
+mod pixels;
 mod projection;
 mod pyramid;
 mod resize;
 mod scaling;
 mod survey;
 mod texture;
+mod units;
 
 pub use appearance::appearance;
 pub use blocks::block_dct;
 pub use colour::{ColourSpace, convert_colour};
 pub use edges::{Upsampler, edge_cuts, edge_steps};
 pub use filters::{blur, despeckle};
+pub use pixels::{Pixel, Pixels};
 pub use projection::Projection;
 pub use pyramid::{Layer, Stack, block_means, halve, wide_blur};
 pub use resize::resize;
-pub use scaling::{Pixel, Pixels, Scaling};
+pub use scaling::Scaling;
 pub use survey::{Survey, survey};
 pub use texture::Texture;
+pub use units::Units;
 
 use ndarray::Array4;
 

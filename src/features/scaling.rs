@@ -1,61 +1,18 @@
 //! Brings pixels of any type and range to single precision around zero.
 
-use ndarray::{Array1, ArrayView3, ArrayView4, s};
+use fearless_simd::dispatch;
+use ndarray::Array1;
 use rayon::prelude::*;
 
+use super::pixels::PIECE;
 use super::projection::Projector;
-use super::{Features, Projection, features};
-use crate::error::{check_positive, check_shape, check_values};
-use crate::runtime::{filled, reserve, resize};
-use crate::{Result, Runtime, Shape};
+use super::{Features, Pixel, Pixels, Projection, features};
+use crate::error::check_shape;
+use crate::runtime::{filled, resize};
+use crate::{Result, Runtime};
 
-/// A type in which pixels are stored.
-pub trait Pixel: Copy + Into<f64> + Sync {}
-impl<T: Copy + Into<f64> + Sync> Pixel for T {}
-
-/// An image as the user has it.
-#[derive(Debug, Clone, Copy)]
-pub struct Pixels<'a, T> {
-    /// `[depth, rows, cols, channels]`, with any strides. NaN is missing.
-    pub values: ArrayView4<'a, T>,
-    /// `[depth, rows, cols]`, false at missing sites.
-    pub valid: Option<ArrayView3<'a, bool>>,
-}
-
-impl<T: Pixel> Pixels<'_, T> {
-    pub(super) fn checked_shape(&self) -> Result<(Shape, usize)> {
-        let (depth, rows, cols, channels) = self.values.dim();
-        check_positive("the number of pixels", self.values.len())?;
-        if let Some(valid) = self.valid {
-            check_shape("the mask", valid.shape(), &[depth, rows, cols])?;
-        }
-        Ok(([depth, rows, cols], channels))
-    }
-
-    /// Reads one row as `[col, channel]`, with NaN at missing sites. Infinity is an error.
-    #[inline]
-    pub(super) fn read_row(&self, slice: usize, row: usize, out: &mut Vec<f64>) -> Result<()> {
-        let values = self.values.slice(s![slice, row, .., ..]);
-        out.clear();
-        reserve(out, values.len())?;
-        match values.as_slice() {
-            Some(values) => out.extend(values.iter().map(|&value| value.into())),
-            None => values.iter().for_each(|&value| out.push(value.into())),
-        }
-        if let Some(valid) = self.valid {
-            let sites =
-                out.chunks_exact_mut(values.ncols()).zip(valid.slice_move(s![slice, row, ..]));
-            sites.filter(|(_, valid)| !**valid).for_each(|(site, _)| site.fill(f64::NAN));
-        }
-        if out.iter().fold(false, |found, value| found | value.is_infinite()) {
-            let allowed = "finite; mark missing values with NaN or a mask, not with infinity";
-            check_values("a value of the image", out.iter().copied(), allowed, |x| {
-                !x.is_infinite()
-            })?;
-        }
-        Ok(())
-    }
-}
+/// The pieces that are worth a thread.
+const TASK: usize = 16;
 
 /// For each channel, `round((value - offset) / step) * unit`.
 ///
@@ -78,40 +35,48 @@ impl Scaling {
     pub fn apply<T: Pixel>(&self, runtime: &Runtime, pixels: Pixels<T>) -> Result<Features> {
         // Adding 1.5 * 2^52 rounds to a whole number without a call.
         const ROUND: f64 = 6_755_399_441_055_744.0;
-        let (shape @ [_, rows, cols], channels) = pixels.checked_shape()?;
-        let along_row = |name, values: Array1<f64>| {
-            check_shape(name, values.shape(), &[channels])?;
-            let (mut row, values) = (filled(0.0, cols * channels)?, values.to_vec());
-            row.chunks_exact_mut(channels).for_each(|site| site.copy_from_slice(&values));
-            Ok(row)
+        let (shape, channels) = pixels.checked_shape()?;
+        let pixels = pixels.in_one_row().unwrap_or(pixels);
+        let (_, rows, cols, _) = pixels.values.dim();
+        let piece = (PIECE / channels).clamp(1, cols);
+        let along_piece = |name, values: &Array1<f64>| {
+            check_shape(name, values.shape(), &[channels]).map(|()| values.to_vec().repeat(piece))
         };
-        let offset = along_row("offset", self.offset.clone())?;
-        let per_step = along_row("step", 1.0 / &self.step)?;
-        let unit = along_row("unit", self.unit.clone())?;
+        let offset = along_piece("offset", &self.offset)?;
+        let per_step = along_piece("step", &(1.0 / &self.step))?;
+        let unit = along_piece("unit", &self.unit)?;
         let projector =
             self.projection.as_ref().map(|p| Projector::new(p, channels)).transpose()?;
         let width = projector.as_ref().map_or(channels, Projector::width);
         let mut scaled = filled(0.0, pixels.values.len() / channels * width)?;
-        let scale_row = |(row, full): &mut (Vec<f64>, Vec<f32>),
-                         (line, out): (usize, &mut [f32])| {
-            pixels.read_row(line / rows, line % rows, row)?;
-            let len = row.len();
-            resize(full, 0.0, if projector.is_some() { len } else { 0 })?;
-            let target = if projector.is_some() { &mut full[..len] } else { &mut out[..len] };
-            let (offset, per_step, unit) = (&offset[..len], &per_step[..len], &unit[..len]);
-            for at in 0..len {
-                let steps = (row[at] - offset[at]) * per_step[at] + ROUND - ROUND;
-                target[at] = (steps * unit[at]).clamp(-1e15, 1e15) as f32;
-            }
-            if let Some(projector) = &projector {
-                projector.apply(runtime, full, out)?;
+        let scale = |line: usize, first: usize, out: &mut [f32]| {
+            let (mut row, mut full) = (Vec::new(), Vec::new());
+            for (out, col) in out.chunks_mut(piece * width).zip((first..).step_by(piece)) {
+                let (sites, is_projected) = (out.len() / width, projector.is_some());
+                let len = sites * channels;
+                resize(&mut full, 0.0, if is_projected { len } else { 0 })?;
+                let target = if is_projected { &mut full[..len] } else { &mut out[..len] };
+                let (offset, per_step, unit) = (&offset[..len], &per_step[..len], &unit[..len]);
+                let part = pixels.columns(col..col + sites);
+                dispatch!(runtime.level, _ => {
+                    part.read_row(line / rows, line % rows, &mut row)?;
+                    for (at, &value) in row[..len].iter().enumerate() {
+                        let steps = (value - offset[at]) * per_step[at] + ROUND - ROUND;
+                        target[at] = (steps * unit[at]).clamp(-1e15, 1e15) as f32;
+                    }
+                    Ok(())
+                })?;
+                if let Some(projector) = &projector {
+                    projector.apply(runtime, &mut full, out)?;
+                }
             }
             runtime.check()
         };
         let lines = scaled.par_chunks_mut(cols * width).enumerate();
-        lines
-            .with_min_len(1 + 16384 / offset.len())
-            .try_for_each_init(Default::default, scale_row)?;
+        lines.with_min_len(1 + TASK * piece / cols).try_for_each(|(line, out)| {
+            let tasks = out.par_chunks_mut(TASK * piece * width).enumerate();
+            tasks.try_for_each(|(task, out)| scale(line, task * TASK * piece, out))
+        })?;
         Ok(features(shape, width, scaled))
     }
 }

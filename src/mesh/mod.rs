@@ -3,6 +3,7 @@
 
 mod counts;
 mod decoder;
+mod merging;
 mod outlines;
 mod passes;
 mod refine;
@@ -13,6 +14,7 @@ mod transitions;
 mod votes;
 
 pub use counts::{Tally, count_triples, tally};
+pub use merging::merge_states;
 pub use outlines::Outlines;
 pub use passes::{Decoding, Plan, decode, viterbi};
 pub use sample::sample;

@@ -17,7 +17,8 @@ from .._encoder import Encoder, Sample
 from .._features import Features, FeaturesLike
 from .._hmm import HMM
 from .._image import ChannelAxis, Image, ImageLike, as_image
-from .._mesh import MeshHMM, MeshParameters
+from .._mesh import MeshHMM
+from .._mesh_start import MeshParameters
 from .._scaling import Scaling
 from .._signature import Signature
 from .._training import ConvergenceWarning, Outcome
@@ -117,7 +118,7 @@ def _symmetric(scores: Floats) -> Floats:
 class _EveryChannel(Scaling):
     """A model that counted a grey image's channels once would be blind to another's colour."""
 
-    def without_repeats(self, patches: list[Sites]) -> Scaling:
+    def without_repeats(self, points: Sites) -> Scaling:
         return self
 
 

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _native, _starts, _storage
+from .. import _native, _storage
 from .._emissions import Gaussians
 from .._mesh_transitions import MeshTransitions
+from .._points import points_of
 from .._training import Parameters, train
 from .._types import Array, Floats, Labels, Sites
 from .collection import Item, attempt
@@ -80,8 +81,7 @@ class Mesh:
 
     @classmethod
     def from_arrays(cls, prefix: str, arrays: dict[str, Array]) -> Self:
-        tables = _storage.restore(MeshTransitions, f"{prefix}.transitions", arrays)
-        MeshTransitions.given(tables.table, tables.start, tables.first_row, tables.first_col)
+        tables = MeshTransitions.restored(f"{prefix}.transitions", arrays)
         return cls(_storage.restore(Gaussians, f"{prefix}.emissions", arrays), tables)
 
 
@@ -98,7 +98,7 @@ class SharedMesh:
         rng = np.random.Generator(np.random.PCG64(seed))
         count = -(-_PATCHES // len(images))
         patches = [patch for sites in images for patch in _patches(sites, count, rng)]
-        centres = _native.kmeans_fit(_starts.points_of(patches, 4096), states, 1, seed)
+        centres = _native.kmeans_fit(points_of(patches, 4096), states, 1, seed)
         labels = _native.kmeans_assign(patches, centres)
         # A flat image has fewer distinct sites than states.
         centres = centres[np.minimum(np.arange(states), len(centres) - 1)]

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from .. import _starts
+from .._points import points_of
 from .._types import Array, Floats, Sites
 from . import left_right
 from .collection import Item, map_each
@@ -75,7 +75,7 @@ def _one_gaussian(sites: Sites) -> Floats:
 
     How the features vary together changes less with light and distance than their levels do.
     """
-    points = _starts.points_of([sites]).astype(np.float64)
+    points = points_of([sites]).astype(np.float64)
     mean = points.mean(axis=0)
     points -= mean
     values, vectors = np.linalg.eigh(points.T @ points / len(points))

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _native, _starts, _threads
 from .._mesh_transitions import MeshTransitions
+from .._points import points_of
 from .._types import Sites
 from ._frames import Frame
 
@@ -88,7 +89,7 @@ class View:
 
 def _loss(own: Sites, other: Sites) -> float:
     """The log-probability of `own` less that of `other`, under a mesh that is fitted to `own`."""
-    points = _starts.points_of([own])
+    points = points_of([own])
     centres = _native.kmeans_fit(points, _STATES, 1, 0)
     labels = _native.kmeans_assign([own], centres)
     # States no narrower than this forgive flicker and the encoder's noise.

@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::gaussian::{FARTHEST, SUMS};
+use super::{FARTHEST, SUMS};
 use crate::Label;
 use crate::simd::{LANES, Lanes, splat};
 
@@ -103,13 +103,14 @@ fn add_terms<'a, S: Simd>(
     outputs: impl Iterator<Item = &'a mut Lanes>,
 ) {
     for (site, out) in values.chunks_exact(terms.len()).zip(outputs) {
-        let mut sum = splat(simd, 0.0);
+        // With many channels, one sum would make each addition wait for the last.
+        let mut sums = [splat(simd, 0.0); 2];
         for (term, &value) in terms.iter().zip(site) {
             if !value.is_nan() {
                 let z = (term.mean.load(simd) - value) * term.scale.load(simd);
-                sum += (-z).mul_add(z, term.peak.load(simd));
+                sums = [sums[1], sums[0] + (-z).mul_add(z, term.peak.load(simd))];
             }
         }
-        out.store(sum.max(-0.5 * FARTHEST) + blank.load(simd));
+        out.store((sums[0] + sums[1]).max(-0.5 * FARTHEST) + blank.load(simd));
     }
 }

@@ -1,0 +1,106 @@
+//! The steps of training that turn sums and residuals into parameters.
+
+use markovmesh::emissions::Estimate;
+use markovmesh::ndarray::ArrayView3;
+use markovmesh::residuals::{self, Power};
+use markovmesh::shading::{Shaded, Witnesses};
+use markovmesh::{Label, Sites, mesh};
+use numpy::{
+    IntoPyArray, PyArray2, PyArray3, PyArray4, PyReadonlyArray1, PyReadonlyArray2,
+    PyReadonlyArray3, PyReadonlyArray4,
+};
+use pyo3::prelude::*;
+use rayon::prelude::*;
+
+use crate::arrays::{LabelsIn, SitesIn, all_labels, all_sites};
+use crate::threads::{raise, run};
+
+/// Weights, means and covariances.
+type GaussiansOut<'py> =
+    (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray3<f64>>, Bound<'py, PyArray4<f64>>);
+
+#[pyfunction]
+fn estimate_gaussians<'py>(
+    py: Python<'py>,
+    moments: PyReadonlyArray3<f64>,
+    means: PyReadonlyArray3<f64>,
+    covariances: PyReadonlyArray4<f64>,
+    floor: PyReadonlyArray1<f64>,
+    pooled: bool,
+) -> PyResult<GaussiansOut<'py>> {
+    let Estimate { weights, means, covariances } = Estimate::new(
+        moments.as_array(),
+        means.as_array(),
+        covariances.as_array(),
+        floor.as_array(),
+        pooled,
+    )
+    .map_err(raise)?;
+    Ok((weights.into_pyarray(py), means.into_pyarray(py), covariances.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn merge_states(
+    py: Python,
+    moments: PyReadonlyArray3<f64>,
+    triples: PyReadonlyArray3<f64>,
+    floor: PyReadonlyArray1<f64>,
+    wanted: usize,
+) -> PyResult<Vec<usize>> {
+    let (moments, triples, floor) = (moments.as_array(), triples.as_array(), floor.as_array());
+    run(py, |runtime| mesh::merge_states(runtime, moments, triples, floor, wanted))
+}
+
+#[pyfunction]
+fn field_pulls<'py>(
+    means: PyReadonlyArray2<'py, f64>,
+    loadings: PyReadonlyArray2<f64>,
+    covariances: PyReadonlyArray3<f64>,
+    values: PyReadonlyArray2<f32>,
+    posteriors: PyReadonlyArray2<f32>,
+    field: Option<PyReadonlyArray1<f32>>,
+) -> PyResult<Bound<'py, PyArray2<f32>>> {
+    let shaded = Shaded {
+        means: means.as_array(),
+        loadings: loadings.as_array(),
+        covariances: covariances.as_array(),
+    };
+    let field = field.as_ref().map(|field| field.as_array());
+    let sites = Witnesses { values: values.as_array(), posteriors: posteriors.as_array(), field };
+    Ok(shaded.pulls(sites).map_err(raise)?.into_pyarray(means.py()))
+}
+
+/// Adds up, in their order, what `measure` finds in each patch.
+fn sum_over<const N: usize>(
+    py: Python,
+    patches: &[SitesIn],
+    labels: &[LabelsIn],
+    measure: impl Fn(Sites, ArrayView3<Label>) -> markovmesh::Result<[f64; N]> + Sync,
+) -> PyResult<[f64; N]> {
+    let patches: Vec<_> = all_sites(patches)?.into_iter().zip(all_labels(labels)).collect();
+    let parts: Vec<_> =
+        run(py, |_| patches.par_iter().map(|&(sites, labels)| measure(sites, labels)).collect())?;
+    Ok(std::array::from_fn(|at| parts.iter().map(|part| part[at]).sum()))
+}
+
+#[pyfunction]
+fn sign_agreement(py: Python, patches: Vec<SitesIn>, labels: Vec<LabelsIn>) -> PyResult<[f64; 2]> {
+    sum_over(py, &patches, &labels, residuals::agreement)
+}
+
+/// The fields of [`Power`], one after another.
+#[pyfunction]
+fn residual_power(py: Python, patches: Vec<SitesIn>, labels: Vec<LabelsIn>) -> PyResult<[f64; 6]> {
+    sum_over(py, &patches, &labels, |sites, labels| {
+        let Power { pairs, inner, all } = Power::of(sites, labels)?;
+        Ok([pairs[0], pairs[1], inner[0], inner[1], all[0], all[1]])
+    })
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(estimate_gaussians, module)?)?;
+    module.add_function(wrap_pyfunction!(merge_states, module)?)?;
+    module.add_function(wrap_pyfunction!(field_pulls, module)?)?;
+    module.add_function(wrap_pyfunction!(sign_agreement, module)?)?;
+    module.add_function(wrap_pyfunction!(residual_power, module)?)
+}

@@ -1,0 +1,209 @@
+"""The kernels behind training, each beside the same sums in plain NumPy."""
+
+import itertools
+
+import numpy as np
+import pytest
+from markovmesh import _native
+from markovmesh._emissions import Gaussians
+from markovmesh._tree_transitions import TreeTransitions
+from scipy.special import xlogy
+
+
+def adjacent(shape):
+    for site in np.ndindex(shape):
+        for axis in range(3):
+            if site[axis] + 1 < shape[axis]:
+                yield site, tuple(at + (a == axis) for a, at in enumerate(site))
+
+
+def labelled_residuals(shape, channels):
+    rng = np.random.default_rng(0)
+    labels = (np.indices(shape).sum(axis=0) // 7).astype(np.int16)
+    labels[rng.random(shape) < 0.05] = -1
+    residuals = rng.normal(0, 2, (*shape, channels)).round(1).astype(np.float32)
+    residuals[labels < 0] = np.nan
+    return residuals, labels
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 40), (1, 30, 1), (1, 11, 19), (4, 6, 9)])
+def test_sign_agreement(shape):
+    residuals, labels = labelled_residuals(shape, 2)
+    signs = np.sign(np.nan_to_num(residuals))
+    products = [signs[a] * signs[b] for a, b in adjacent(shape) if labels[a] == labels[b]]
+    expected = [2 * np.sum(products), 2 * np.count_nonzero(products)]
+    assert _native.sign_agreement([residuals] * 2, [labels] * 2) == expected
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 40), (1, 11, 19), (4, 6, 9)])
+def test_residual_power(shape):
+    residuals, labels = labelled_residuals(shape, 3)
+    values = np.nan_to_num(residuals).clip(-3, 3).astype(float)
+    pairs = [(a, b) for a, b in adjacent(shape) if min(labels[a], labels[b]) >= 0]
+    on_edge = {site for a, b in pairs if labels[a] != labels[b] for site in (a, b)}
+    near_edge = {site for pair in adjacent(shape) if on_edge & {*pair} for site in pair}
+    inside = [pair for pair in pairs if not on_edge & {*pair}]
+    present = [site for site in np.ndindex(shape) if labels[site] >= 0]
+    inner, squares = [site for site in present if site not in near_edge], (values**2).sum(axis=-1)
+    expected = [
+        sum(values[a] @ values[b] for a, b in inside),
+        sum(squares[a] + squares[b] for a, b in inside) / 2,
+        *(
+            total
+            for sites in (inner, present)
+            for total in (sum(squares[s] for s in sites), len(sites))
+        ),
+    ]
+    assert _native.residual_power([residuals], [labels]) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("has_field", [False, True])
+def test_field_pulls(full, has_field):
+    rng = np.random.default_rng(0)
+    means, loadings, roots = (
+        rng.normal(size=(4, 3)),
+        rng.normal(size=(4, 3)),
+        rng.normal(size=(4, 3, 3)),
+    )
+    matrices = (roots @ roots.swapaxes(1, 2) + np.eye(3)) * (1 if full else np.eye(3))
+    values, field = (
+        rng.normal(0, 4, (3, 50)).astype(np.float32),
+        rng.normal(size=50).astype(np.float32),
+    )
+    posteriors = rng.dirichlet(np.ones(4), 50).astype(np.float32)
+    expected = np.zeros((2, 50))
+    for mean, loading, matrix, chances in zip(means, loadings, matrices, posteriors.T, strict=True):
+        direction = np.linalg.solve(matrix, loading)
+        strength, pulls = direction @ loading, (values.T - mean) @ direction
+        if has_field:
+            errors = (pulls - strength * field) ** 2 / strength
+            chances = chances * (errors < 25)
+            chances = chances * min((chances.sum() + 20) / (chances @ errors + 20), 5)
+        expected += [chances * pulls, chances * strength]
+    covariances = matrices if full else np.diagonal(matrices, 0, 1, 2)[..., None]
+    found = _native.field_pulls(
+        means, loadings, covariances, values, posteriors, field if has_field else None
+    )
+    assert np.allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3])
+@pytest.mark.parametrize("shaded", [False, True])
+@pytest.mark.parametrize("full", [False, True])
+def test_the_moments_are_the_posteriors_weighted_sums(channels, shaded, full):
+    rng = np.random.default_rng(0)
+    model = Gaussians.around(rng.normal(size=(3, channels)), full=full)
+    loadings = rng.normal(size=model.centres.shape) * shaded
+    model = Gaussians(model.weights, model.centres, model.covariances, loadings if shaded else None)
+    sites = rng.normal(size=(1, 9, 11, channels + shaded)).astype(np.float32)
+    sites[0, 2, 3:6, :channels] = np.nan
+    forest = TreeTransitions.counted(rng.random((3, 3, 3))).forest(1, 0)
+    moments, _, _, (posteriors,) = forest.expect(model.native, [sites], posteriors=True)
+    present = ~np.isnan(sites[..., 0])
+    x, f = sites[present][:, :channels], sites[present][:, -1:] * shaded
+    for state, found in enumerate(moments):
+        r, weights = x - model.centres[state] - f * loadings[state], posteriors[present][:, state]
+        terms = np.broadcast_arrays(1, r, r * r, f, f * f, f * r)
+        assert np.allclose(found[:, :6], np.einsum("s,tsc->ct", weights, terms), atol=1e-3)
+        if model.is_full:
+            assert np.allclose(found[:, 6:], np.tril((weights * r.T) @ r, -1), atol=1e-3)
+
+
+def test_a_pooled_update_weighs_the_states_and_an_empty_one_keeps_its_mean():
+    rng = np.random.default_rng(0)
+    labels = (rng.random((1, 40, 50)) < 0.2).astype(np.int16)
+    values = (rng.normal(size=(1, 40, 50, 2)) * (1 + labels[..., None])).astype(np.float32)
+    start = Gaussians.around(np.full((3, 2), 0.5), full=True).shared(np.full(3, 1 / 3))
+    model = start.updated(start.native.moments([values], [labels]), np.zeros(2))
+    expected = sum((labels == k).mean() * np.cov(values[labels == k].T, bias=True) for k in (0, 1))
+    assert np.allclose(model.spreads, expected, atol=1e-3)
+    assert (model.means[2] == 0.5).all()
+
+
+def merged_log_prob(names, moments, pairs):
+    """What merging maximises, worked out afresh for one grouping of the states."""
+    members = np.equal.outer(np.unique(names), names).astype(float)
+    counts, sums, squares = np.einsum("gk,kcm->mgc", members, moments)
+    pairs = members @ pairs @ members.T
+    shares = xlogy(pairs.sum(axis=1), pairs.sum(axis=1)).sum()
+    emissions = -0.5 * (counts * np.log(squares / counts - (sums / counts) ** 2)).sum()
+    return emissions + shares + 1.3 * (xlogy(pairs, pairs).sum() - 2 * shares)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_merge_is_the_best_of_all_pairs(seed):
+    rng = np.random.default_rng(seed)
+    triples = rng.poisson(8 * rng.random((8, 8, 7)) ** 6).astype(float)
+    means = rng.normal(size=(7, 2))
+    powers = np.stack([np.ones_like(means), means, means**2 + rng.random((7, 2))], axis=-1)
+    moments = triples.sum(axis=(0, 1))[:, None, None] * powers
+    pairs = triples[:-1, :-1].sum(axis=0) + triples[:-1, :-1].sum(axis=1)
+    pairs, names = (pairs + pairs.T) / 4, np.arange(7)
+    for wanted in range(6, 0, -1):
+        trials = [
+            np.where(names == b, a, names) for a, b in itertools.combinations(np.unique(names), 2)
+        ]
+        names = max(trials, key=lambda trial: merged_log_prob(trial, moments, pairs))
+        found = _native.merge_states(moments, triples, np.zeros(2), wanted)
+        assert found == np.unique(names, return_inverse=True)[1].tolist()
+
+
+@pytest.mark.parametrize("channels", [1, 3, 5])
+@pytest.mark.parametrize("count", [1, 4, 6])
+def test_kmeans_labels_each_point_with_its_nearest_centre(channels, count):
+    rng = np.random.default_rng(0)
+    centres = 20 * rng.permutation(count * channels).reshape(count, channels)
+    truth = rng.integers(count, size=(1, 7, 43))
+    sites = (centres[truth] + rng.normal(size=(*truth.shape, channels))).astype(np.float32)
+    found = _native.kmeans_fit(sites.reshape(-1, channels), count, 2, 0)
+    means = np.array([sites[truth == k].mean(axis=0) for k in range(count)])
+    assert np.allclose(np.sort(found, axis=0), np.sort(means, axis=0), atol=1e-3)
+    sites[rng.random(sites.shape) < 0.2] = np.nan
+    nearest = np.nansum((sites[..., None, :] - found) ** 2, axis=-1).argmin(axis=-1)
+    (labels,) = _native.kmeans_assign([sites], found)
+    assert (labels == np.where(np.isnan(sites).all(axis=-1), -1, nearest)).all()
+
+
+@pytest.mark.parametrize(("count", "first", "more"), [(50, 7, 5), (300, 130, 8), (9, 7, 5)])
+def test_farthest_points(count, first, more):
+    points = np.random.default_rng(0).integers(0, 1000, (count, 4)).astype(np.float32)
+    chosen = list(range(first))
+    while len(chosen) < min(count, first + more):
+        chosen.append(((points[:, None] - points[chosen]) ** 2).sum(axis=-1).min(axis=1).argmax())
+    assert _native.farthest(points, first, more) == chosen[first:]
+
+
+def test_units_of_whole_numbers_reals_constants_and_nothing():
+    rng = np.random.default_rng(0)
+    levels, reals = 3.0 * rng.integers(0, 200, 401) + 7, rng.normal(5, 0.01, 401)
+    values = np.stack([levels, reals, np.full(401, -4.0), np.full(401, np.nan)], axis=1)
+    offset, step, unit, floor = _native.find_units(values, np.add(values, [3, 0.001, 0, 0]))
+    assert offset.tolist() == [np.median(levels), np.median(reals), -4, 0]
+    assert step[0] == pytest.approx(3 / 16)
+    assert step[1] < 1e-9 * reals.std()
+    assert (step / unit)[:2] == pytest.approx([levels.std(), reals.std()])
+    # Rounding to whole steps for the first, and a tenth of the noise for the second.
+    assert floor[:2] ** 0.5 == pytest.approx([3 / 12**0.5 / levels.std(), 1e-4 / reals.std()])
+    assert (floor > 0).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 70001), (1, 5, 3001), (3, 7, 9)])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_scaling_in_pieces(shape, order):
+    rng = np.random.default_rng(0)
+    values = np.asarray(rng.integers(0, 999, (*shape, 3), np.uint16), order=order)
+    valid, (offset, step, unit) = rng.random(shape) < 0.9, 1 + rng.random((3, 3))
+    (found,) = _native.scale([(values, valid)], offset, step, unit, None)
+    expected = np.where(valid[..., None], np.rint((values - offset) / step) * unit, np.nan)
+    assert np.allclose(found, expected, equal_nan=True)
+
+
+def test_the_survey_of_a_wide_image_gives_each_tiles_range():
+    values = np.random.default_rng(0).random((1, 8, 3000, 2))
+    counts, ranges = _native.survey((values, None), (1, 4, 10))
+    tiles = values[0].reshape(2, 4, 300, 10, 2).swapaxes(1, 2).reshape(600, 2, 2, 10, 2)
+    blocks = np.lib.stride_tricks.sliding_window_view(tiles, 2, axis=3)
+    assert (counts == 40).all()
+    assert (ranges[..., 0] == blocks.max(axis=(2, 5)).min(axis=(1, 2))).all()
+    assert (ranges[..., 1] == blocks.min(axis=(2, 5)).max(axis=(1, 2))).all()
