@@ -1,9 +1,10 @@
 """Time and peak memory of each job, through Python and the command line, on unlike inputs."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,12 @@ import numpy as np
 from common import arguments, header, row, seconds
 from numpy.typing import NDArray
 from PIL import Image
+
+_PEAK_OF_COMMAND = """
+from markovmesh._cli import main
+main()
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
 
 
 def photograph(folder: Path, side: int) -> NDArray:
@@ -84,8 +91,8 @@ def batches(folder: Path) -> None:
         row(type(model).__name__, round(1000 * one), round(1000 * two), one / two)
 
 
-def run(*words: object) -> None:
-    subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
+def run(*words: object) -> bytes:
+    return subprocess.check_output([sys.executable, *map(str, words)])
 
 
 def start_up(folder: Path) -> None:
@@ -95,36 +102,98 @@ def start_up(folder: Path) -> None:
     for code in ("import markovmesh", "from markovmesh import segment", "from markovmesh import *"):
         ours = seconds(partial(run, "-c", code), 9)
         row(code, round(1000 * ours), ours / numpy)
-    header("command", "ms", "the same work in Python, ms", "overhead over import numpy")
+
+
+def _small_files(folder: Path, scratch: Path) -> list[Path]:
+    (scratch / "small").mkdir()
+    tiles = photograph(folder, 1280).reshape(10, 128, 10, 128, 3).swapaxes(1, 2)
+    for at, tile in enumerate(tiles.reshape(100, 128, 128, 3)):
+        Image.fromarray(tile).save(scratch / "small" / f"{at:03}.png")
+    return sorted((scratch / "small").iterdir())
+
+
+def _some(folder: Path, scratch: Path, count: int) -> Path:
+    """A copy of a folder's first files."""
+    copy = scratch / "_".join(folder.parts[-2:])
+    copy.mkdir()
+    for path in sorted(folder.iterdir())[:count]:
+        shutil.copy(path, copy)
+    return copy
+
+
+def commands(folder: Path) -> None:
+    header("command", "ms", "the same work in Python, ms", "overhead over import numpy", "peak, MB")
     with tempfile.TemporaryDirectory() as name:
-        scratch, picture = Path(name), photograph(folder, 1280)
-        (scratch / "small").mkdir()
-        for at, tile in enumerate(
-            picture.reshape(10, 128, 10, 128, 3).swapaxes(1, 2).reshape(100, 128, 128, 3)
-        ):
-            Image.fromarray(tile).save(scratch / "small" / f"{at:03}.png")
-        small = sorted((scratch / "small").iterdir())
-        film = folder / "video/bikes.mp4"
+        scratch = Path(name)
+        small, out, own = _small_files(folder, scratch), scratch / "out", scratch / "own"
+        streets, masks = (
+            _some(folder / "camvid/train" / part, scratch, 20) for part in ("images", "masks")
+        )
+        model, index, mesh = scratch / "model.npz", scratch / "index.npz", scratch / "mesh.npz"
+        film, still = folder / "video/bikes.mp4", folder / "video/carphone_pristine.mp4"
+        large = scratch / "large.tif"
+        Image.fromarray(photograph(folder, 2000)).save(large)
+        mm.MeshHMM(8).fit(small[0]).save(mesh)
+        own.mkdir()
+
+        def write(images: Iterable[NDArray]) -> None:
+            for at, image in enumerate(images):
+                mm.write_labels(own / f"{at}.png", image)
+
         jobs = {
-            "segment one file": (
-                ["segment", small[0], "--states", 8, "--output", scratch / "labels.png"],
-                lambda: mm.write_labels(scratch / "own.png", mm.segment(small[0], 8)),
+            "segment one small file": (
+                ["segment", small[0], "-n", 8, "-o", out],
+                lambda: write([mm.segment(small[0], 8)]),
             ),
-            "segment 100 files": (
-                ["segment", scratch / "small", "--states", 8, "--output", scratch / "out"],
-                lambda: [
-                    mm.write_labels(scratch / "own.png", part) for part in mm.segment(small, 8)
-                ],
+            "segment 100 small files": (
+                ["segment", scratch / "small", "-n", 8, "-o", out],
+                lambda: write(mm.segment(small, 8)),
+            ),
+            "segment 4 megapixels": (
+                ["segment", large, "-n", 8, "--format", "png", "-o", out],
+                lambda: write([mm.segment(large, 8)]),
+            ),
+            "train on 20 street scenes": (
+                ["train", streets, masks, "-o", model],
+                lambda: mm.SemanticSegmenter().fit(streets, masks).save(own / "model.npz"),
+            ),
+            "predict them": (
+                ["predict", model, streets, "-o", out],
+                lambda: write(mm.load(model).predict(streets)),
+            ),
+            "evaluate them": (
+                ["evaluate", model, streets, masks],
+                lambda: mm.load(model).evaluate(streets, masks),
+            ),
+            "sample": (
+                ["sample", mesh, "-o", scratch / "drawn.png"],
+                lambda: Image.fromarray(mm.load(mesh).sample((256, 256)).image).save(
+                    own / "drawn.png"
+                ),
             ),
             "distance": (["distance", *small[:2]], lambda: mm.distance(*small[:2])),
+            "index 100 small files": (
+                ["index", scratch / "small", "--rebuild", "-o", index],
+                lambda: mm.ImageIndex().fit(small).save(own / "index.npz"),
+            ),
+            "search them": (
+                ["search", small[0], "--index", index],
+                lambda: mm.load(index).query(small[0]),
+            ),
             "cuts": (["cuts", film], lambda: mm.video.find_boundaries(film)),
+            "changes": (
+                ["changes", still, "-o", out],
+                lambda: write(mm.video.find_changes(still)),
+            ),
         }
         for title, (words, work) in jobs.items():
-            whole, own = seconds(partial(run, "-m", "markovmesh", *words), 3), seconds(work, 3)
-            row(title, round(1000 * whole), round(1000 * own), (whole - own) / numpy)
+            numpy = seconds(partial(run, "-c", "import numpy"), 7)
+            whole, alone = seconds(partial(run, "-m", "markovmesh", *words)), seconds(work)
+            peak = int(run("-c", _PEAK_OF_COMMAND, *words).split()[-2]) // 1024
+            row(title, round(1000 * whole), round(1000 * alone), (whole - alone) / numpy, peak)
 
 
-PARTS = {part.__name__: part for part in (images, batches, start_up)}
+PARTS = {part.__name__: part for part in (images, batches, start_up, commands)}
 
 if __name__ == "__main__":
     options = arguments(__doc__, PARTS)

@@ -135,7 +135,7 @@ class Gaussians(HasNative):
         )
         return replace(self, weights=weights, centres=centres, covariances=covariances)
 
-    def draw(self, labels: Array, rng: np.random.Generator) -> Floats:
+    def draw(self, labels: Array, rng: "np.random.Generator") -> Floats:
         """One observation (..., channels) for each label."""
         drawn = np.empty((*labels.shape, self.centres.shape[-1]))
         roots = np.linalg.cholesky(self.matrices)
@@ -213,7 +213,7 @@ class Histograms(HasNative):
         shares = smooth / smooth.sum(axis=-1, keepdims=True)
         return replace(self, shares=np.where(counts > _EMPTY, shares, self.shares))
 
-    def draw(self, labels: Array, rng: np.random.Generator) -> Floats:
+    def draw(self, labels: Array, rng: "np.random.Generator") -> Floats:
         drawn = np.empty((*labels.shape, len(self.low)))
         for state, channel in np.ndindex(self.shares.shape[:2]):
             edges = np.linspace(self.low[channel], self.high[channel], self.shares.shape[-1] + 1)

@@ -310,6 +310,11 @@ class HMM(Estimator, Generic[T]):
         return len(self._model.colours)
 
     @property
+    def n_channels_(self) -> int:
+        """The channels of the images that the model is for."""
+        return self._model.encoder.signature.channels
+
+    @property
     def means_(self) -> Floats:
         """(states, features): each state's mean, in the features' own units."""
         return self._moments()[0]

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from ._boxes import around, extents, within
+from ._parallel import read_ahead
 from ._types import Array, Box, Mask, Shape
 
 #: An array, a masked array, a Pillow image or a path.
@@ -370,7 +371,7 @@ class Images(Sequence[Image]):
         return self._check(image)
 
     def __iter__(self) -> Iterator[Image]:
-        return map(self.__getitem__, range(len(self)))
+        return read_ahead(self.__getitem__, range(len(self)), self._items)
 
     def mapped(self, check: Callable[[Image], Image]) -> "Images":
         """The same images, each passed through `check` when it is opened."""

@@ -60,7 +60,7 @@ class MeshTransitions(HasNative):
         return replace(tables, outlines=outlines.checked(len(tables.start)))
 
     @classmethod
-    def random(cls, states: int, rng: np.random.Generator) -> Self:
+    def random(cls, states: int, rng: "np.random.Generator") -> Self:
         table, start, first_row, first_col = (
             normalised(rng.random((states,) * n)) for n in (3, 1, 2, 2)
         )

@@ -46,6 +46,8 @@ class Bar:
         self._bar: Any = None
 
     def __call__(self, stage: str, done: int, total: int) -> None:
+        if self._hidden:
+            return
         from tqdm import tqdm
 
         if self._bar is None or stage != self._stage or done < self._bar.n:
@@ -56,7 +58,6 @@ class Bar:
                 total=total,
                 leave=False,
                 delay=_SECONDS_BEFORE_A_BAR,
-                disable=self._hidden,
             )
         self._bar.total = total
         self._bar.update(done - self._bar.n)

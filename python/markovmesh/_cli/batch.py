@@ -1,8 +1,10 @@
 """A first look at every image, so that a bad one is reported before a model is trained."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,14 @@ from numpy.typing import NDArray
 from .. import _files
 from .._files import Format, Raster
 from .._image import check_channels
+from .._parallel import attempt, read_ahead
 from .inputs import Source
-from .report import Report
+from .report import BAD_INPUT, Report
 
 # Images of different dtypes share a model if their largest values are within this factor.
 _SAME_SCALE = 4
+# The bytes of pixels that are kept from the first look, so that they need not be read again.
+_MOST_KEPT = 1 << 27
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +40,16 @@ class Item:
     """The format that keeps its georeferencing, affine or pixel size, if it has any."""
     mask_path: Path | None
     kept: Raster | None
-    """The pixels, when it is the only image."""
+    """The pixels, if the batch is small enough to stay in memory."""
 
     @property
     def has_channels(self) -> bool:
         """Whether `read` gives a channel axis."""
         return self.channels > 1
+
+    @property
+    def n_values(self) -> int:
+        return math.prod(self.shape) * self.channels
 
     def read(self) -> Raster:
         """The image as the model sees it."""
@@ -94,10 +103,13 @@ def survey(sources: Sequence[Source], mask: Path | None, report: Report) -> list
     """The images that can be read; the others are reported."""
     if mask is not None and not _has_any(_files.read_mask(mask, defer=True)):
         raise ValueError(f"{mask} is zero everywhere; a mask is not zero at the pixels to use")
-    items = []
-    for source in report.each(sources, "reading"):
-        with report.attempting(source.name):
-            items.append(_examine(source, mask, keep=len(sources) == 1))
+    is_alone = len(sources) == 1
+    examine = partial(attempt, partial(_examine, mask=mask, is_alone=is_alone), errors=BAD_INPUT)
+    outcomes = read_ahead(examine, sources, (path for one in sources for path in one.paths))
+    items, held = [], 0
+    for item in report.successes([source.name for source in sources], outcomes, "reading"):
+        held += item.n_values * item.dtype.itemsize
+        items.append(item if is_alone or held <= _MOST_KEPT else replace(item, kept=None))
     return items
 
 
@@ -109,20 +121,17 @@ def _peaks(planes: Any) -> Iterator[float]:
     """The largest magnitude of a valid value, in each window that has one."""
     for window in _files.windows_of(planes, planes.ndim - 1):
         part = planes[window]
-        values, valid = np.ma.getdata(part), ~np.ma.getmask(part)
-        if values.dtype.kind == "f":
-            valid = valid & ~np.isnan(values)
-        if valid.any():
-            ends = (values.min(where=valid, initial=0), values.max(where=valid, initial=0))
-            yield max(abs(float(end)) for end in ends)
+        values = np.ma.compressed(part)
+        if values.size and not math.isnan(highest := float(np.fmax.reduce(values))):
+            yield max(abs(highest), abs(float(np.fmin.reduce(values))))
 
 
-def _examine(source: Source, mask: Path | None, *, keep: bool) -> Item:
+def _examine(source: Source, mask: Path | None, *, is_alone: bool) -> Item:
     raster = source.read()
     check_channels(raster.planes.shape[-1], source.name)
     planes = _masked(raster, mask, defer=source.defer).planes
     # A lone image is compared with no other, so it is enough to know that it is not empty.
-    peak = max(islice(_peaks(planes), 1 if keep else None), default=None)
+    peak = max(islice(_peaks(planes), 1 if is_alone else None), default=None)
     if peak == np.inf:
         raise ValueError("it holds infinite values; replace them with NaN to leave them out")
     placed_in = None
@@ -138,7 +147,7 @@ def _examine(source: Source, mask: Path | None, *, keep: bool) -> Item:
         peak=peak,
         placed_in=placed_in,
         mask_path=mask,
-        kept=raster if keep else None,
+        kept=raster,
     )
 
 

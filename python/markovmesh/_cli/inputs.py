@@ -104,6 +104,14 @@ class Source:
         return bands[0] if len(bands) == 1 else _files.stack(bands)
 
 
+def sources_of(
+    files: Sequence[Path], stack: bool, channel_axis: int | str | None, *, defer: bool = False
+) -> list[Source]:
+    """An image for each file, or with `stack` one of them all."""
+    groups = [tuple(files)] if stack and files else [(file,) for file in files]
+    return [Source(paths, channel_axis, defer) for paths in groups]
+
+
 def _with_channel_axis(raster: Raster, axis: int | str | None) -> Raster:
     """Settle the axes that the file leaves open."""
     values = raster.values

@@ -51,7 +51,7 @@ def find(
     else:
         alone, paired = pair_files(files, mask_files)
         groups = [(file,) for file in alone]
-    opened = [Deferred(inputs.Source(paths, channel_axis).read) for paths in groups]
+    opened = [Deferred(inputs.Source(paths, channel_axis).read, paths[0]) for paths in groups]
     return Labelled(opened, paired, [*files, *mask_files])
 
 

@@ -1,9 +1,13 @@
 """Options that mean the same in every command."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
+
+from .report import run_reported
 
 
 def number_or(words: dict[str, str | None], *, minimum: int) -> Callable[[str], int | str | None]:
@@ -22,8 +26,29 @@ def number_or(words: dict[str, str | None], *, minimum: int) -> Callable[[str], 
 
 # Whether a file exists is left to the reader, so that one absent file does not stop a batch.
 INPUT_PATH = click.Path(path_type=Path, readable=False)
+OUTPUT_FILE = click.Path(path_type=Path, readable=False)
+# Kept as text, since a Path forgets the final slash that asks for a folder.
+FILE_OR_FOLDER = click.Path(readable=False)
 
 images = click.argument("images", nargs=-1, required=True, type=INPUT_PATH)
+label_output = click.option(
+    "-o",
+    "--output",
+    type=FILE_OR_FOLDER,
+    help="The labels.  [default: NAME_labels beside each image]",
+)
+label_format = click.option(
+    "--format",
+    "label_format",
+    type=click.Choice(["png", "tif", "nii.gz"]),
+    help="Of label files that are named for you.  [default: one that suits the image]",
+)
+label_table = click.option(
+    "--table",
+    type=OUTPUT_FILE,
+    metavar="FILE",
+    help="Also write each label's size and mean, as CSV.",
+)
 mask = click.option(
     "--mask", type=INPUT_PATH, help="Use only the pixels where this image is not zero."
 )
@@ -63,3 +88,16 @@ as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, for scripts."
 )
 quiet = click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
+
+
+def reporting(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`--json` and `--quiet`. The command is given, in their place, a `Report` as `report`."""
+
+    @as_json
+    @quiet
+    @functools.wraps(command)
+    def run(*context: Any, as_json: bool, quiet: bool, **arguments: Any) -> None:
+        with run_reported(as_json=as_json, quiet=quiet) as report:
+            command(*context, report=report, **arguments)
+
+    return run

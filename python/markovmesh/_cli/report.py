@@ -3,25 +3,25 @@
 import json
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import click
-from tqdm import tqdm
 
+from .._parallel import UNREADABLE
 from .._progress import Bar, reporting
 
 T = TypeVar("T")
 
-BAD_INPUT = (ValueError, TypeError, OSError, ImportError, MemoryError)
+BAD_INPUT = (*UNREADABLE, ImportError)
 
 
 class Report:
     """Prints each event as one line, and keeps them all for `--json`."""
 
     def __init__(self, *, as_json: bool, quiet: bool) -> None:
-        self._as_json = as_json
+        self.as_json = as_json
         self._quiet = quiet
         self._hides_bars = quiet or not sys.stderr.isatty()
         self._bar = Bar(hidden=self._hides_bars)
@@ -30,7 +30,11 @@ class Report:
     def result(self, line: str, details: dict[str, Any]) -> None:
         """One finished piece of work."""
         self.record["results"].append(details)
-        if not (self._as_json or self._quiet):
+        self.say(line)
+
+    def say(self, line: str) -> None:
+        """A line of results for the eye."""
+        if not (self.as_json or self._quiet):
             self._print(line, err=False)
 
     def skipped(self, names: Sequence[str], reason: str) -> None:
@@ -66,11 +70,26 @@ class Report:
     def each(self, items: Sequence[T], stage: str) -> Iterator[T]:
         """The items, with a progress bar if there are several."""
         self._bar.close()
-        hidden = self._hides_bars or len(items) < 2
-        with tqdm(desc=stage, total=len(items), leave=False, disable=hidden) as bar:
+        if self._hides_bars or len(items) < 2:
+            yield from items
+            return
+        from tqdm import tqdm
+
+        with tqdm(desc=stage, total=len(items), leave=False) as bar:
             for item in items:
                 yield item
                 bar.update()
+
+    def successes(
+        self, names: Sequence[str], outcomes: Iterable[T | Exception], stage: str
+    ) -> Iterator[T]:
+        """The outcomes that are not errors; those are reported under their names."""
+        for name, outcome in zip(self.each(names, stage), outcomes, strict=True):
+            self._bar.close()
+            if isinstance(outcome, Exception):
+                self.error(_describe(outcome), name)
+            else:
+                yield outcome
 
     def progress(self, stage: str, done: int, total: int) -> None:
         """Show how far the library's own work has come."""
@@ -80,7 +99,9 @@ class Report:
         # A file's name may hold line breaks, terminal codes, or bytes that are not text.
         line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
         self._bar.close()
-        with tqdm.external_write_mode():
+        # tqdm is slow to import, and has no bar to clear unless it has been imported.
+        bars = sys.modules.get("tqdm")
+        with bars.tqdm.external_write_mode() if bars else nullcontext():
             click.echo(line, err=err)
 
 

@@ -1,23 +1,16 @@
 """Collections of images, and working through them on several threads."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import copy_context
 from typing import Any, NamedTuple, TypeVar
 
-from .. import _progress, _threads
+from .. import _parallel, _progress
 from .._image import ChannelAxis, Image, ImageLike, as_image, is_instance, is_path
 from . import remote
 from .remote import Held
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-#: What reading one bad image can raise.
-UNREADABLE = (ValueError, TypeError, OSError, MemoryError)
-#: More threads than this would only wait for the interpreter, each with an image in memory.
-_MOST_THREADS = 16
 
 
 class Item(NamedTuple):
@@ -61,16 +54,6 @@ def _is_one(images: Any, channel_axis: ChannelAxis) -> bool:
     return len(shape) in (0, 2)
 
 
-def attempt(work: Callable[[T], R], item: T) -> R | Exception:
-    """The result, or the error if the image is a bad one."""
-    try:
-        return work(item)
-    except UNREADABLE as error:
-        # A traceback would keep the image's pixels alive.
-        error.__cause__ = error.__context__ = None
-        return error.with_traceback(None)
-
-
 def map_batches(
     work: Callable[[Sequence[T]], list[R]], items: Sequence[T], stage: str, size: int = 8
 ) -> Iterator[R]:
@@ -97,35 +80,9 @@ def _is_held(item: object) -> bool:
 def _map_here(
     work: Callable[[Sequence[T]], list[R]], items: Sequence[T], stage: str, size: int
 ) -> Iterator[R]:
-    """Decoders and kernels release the interpreter's lock, so threads are enough."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    threads = min(_threads.count() or os.cpu_count() or 1, _MOST_THREADS)
-    size = max(1, min(size, len(items) // threads))
-    batches = (items[start : start + size] for start in range(0, len(items), size))
-
-    def quietly(batch: Sequence[T]) -> list[R]:
-        with _progress.reporting(None):
-            return work(batch)
-
-    def in_threads() -> Iterator[list[R]]:
-        pending: deque[Future[list[R]]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                for batch in batches:
-                    pending.append(pool.submit(copy_context().run, quietly, batch))
-                    if len(pending) > 2 * threads:
-                        yield pending.popleft().result()
-                while pending:
-                    yield pending.popleft().result()
-            finally:
-                pool.shutdown(cancel_futures=True)
-
-    done = 0
-    for results in in_threads() if len(items) > 1 else map(quietly, batches):
-        done += len(results)
+    for done, result in enumerate(_parallel.map_batches(work, items, size), 1):
         _progress.report(stage, done, len(items))
-        yield from results
+        yield result
 
 
 def map_each(work: Callable[[T], R], items: Sequence[T], stage: str) -> Iterator[R]:

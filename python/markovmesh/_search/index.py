@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 from .. import _checks, _native, _threads
 from .._estimator import Estimator
 from .._image import ChannelAxis, ImageLike, one_each
+from .._parallel import attempt
 from .._types import Array, Floats, Sites
 from . import reranking
-from .collection import Item, attempt, items_of, map_batches, map_each
+from .collection import Item, items_of, map_batches, map_each
 from .reader import Reader
 from .remote import Held
 from .shared_mesh import TRAINING_IMAGES, Code, SharedMesh

@@ -10,8 +10,9 @@ import numpy as np
 from .. import _checks, _native
 from .._features import value_range
 from .._jpeg_features import coefficients_of
+from .._parallel import attempt
 from .._types import Floats, Sites
-from .collection import Item, attempt, map_each
+from .collection import Item, map_each
 
 #: The length of a site's vector, and its length with the further features that describe texture.
 _WIDTHS = {"appearance": (19, 44), "jpeg": (13, 13)}

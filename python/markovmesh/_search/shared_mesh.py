@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from .. import _native, _storage
 from .._emissions import Gaussians
 from .._mesh_transitions import MeshTransitions
+from .._parallel import attempt
 from .._points import points_of
 from .._training import Parameters, train
 from .._types import Array, Floats, Labels, Sites
-from .collection import Item, attempt
+from .collection import Item
 from .reader import Reader
 
 Code = NDArray[np.int8]

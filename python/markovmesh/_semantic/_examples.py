@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import _progress
 from .._image import ChannelAxis, Image, ImageLike, Layout, Pixels, as_image, is_path
+from .._parallel import read_ahead
 from .._signature import Signature
 from .._types import Array, Floats
 from ._masks import BLANK, Annotation, Classes, check_same_kind
@@ -33,6 +34,7 @@ class Deferred:
     """An image that `read` gives when its turn comes."""
 
     read: Callable[[], ImageLike]
+    path: Path
 
 
 class Example(NamedTuple):
@@ -78,8 +80,10 @@ class Examples:
 
     def read(self, stage: str, places: Iterable[int] | None = None) -> Iterator[Example]:
         places = list(range(len(self)) if places is None else places)
-        for done, place in enumerate(places, 1):
-            example = self._only or self._open(place)
+        sources = (self._images[place] for place in places)
+        paths = (one.path if isinstance(one, Deferred) else one for one in sources)
+        examples = read_ahead(lambda place: self._only or self._open(place), places, paths)
+        for done, example in enumerate(examples, 1):
             if len(self) == 1:
                 self._only = example
             yield example

@@ -10,9 +10,8 @@ from ... import _files, video
 from ..._types import Array, Mask
 from ...video import _decoding, _encoding
 from .. import options, outputs
-from ..report import run_reported
+from ..report import Report
 
-_OUTPUT_PATH = click.Path(path_type=Path, readable=False)
 _RED = np.array([255, 0, 0], np.uint8)
 
 
@@ -21,18 +20,20 @@ _RED = np.array([255, 0, 0], np.uint8)
 @click.option(
     "-o",
     "--output",
-    type=_OUTPUT_PATH,
+    type=options.OUTPUT_FILE,
     metavar="FOLDER",
     help="For a PNG mask per frame.  [default, without --overlay: NAME_changes beside the film]",
 )
 @click.option(
-    "--overlay", type=_OUTPUT_PATH, metavar="FILE", help="Write the film with its changes in red."
+    "--overlay",
+    type=options.OUTPUT_FILE,
+    metavar="FILE",
+    help="Write the film with its changes in red.",
 )
 @options.mask
 @options.overwrite
 @options.jobs
-@options.as_json
-@options.quiet
+@options.reporting
 def command(
     film: Path,
     output: Path | None,
@@ -40,8 +41,7 @@ def command(
     mask: Path | None,
     overwrite: bool,
     jobs: int | None,
-    as_json: bool,
-    quiet: bool,
+    report: Report,
 ) -> None:
     """Mark what moves in front of a fixed camera.
 
@@ -51,30 +51,27 @@ def command(
       markovmesh changes yard.mp4 --output masks/
       markovmesh changes yard.mp4 --overlay marked.mp4
     """
-    with run_reported(as_json=as_json, quiet=quiet) as report:
-        inputs = [path for path in (film, mask) if path is not None]
-        if output is None and overlay is None:
-            output = film.parent / f"{film.stem}_changes"
-        if output is not None:
-            _check_folder(output, film.stem, inputs, overwrite)
-        if overlay is not None:
-            _check_overlay(overlay, inputs, overwrite)
+    inputs = [path for path in (film, mask) if path is not None]
+    if output is None and overlay is None:
+        output = film.parent / f"{film.stem}_changes"
+    if output is not None:
+        _check_folder(output, film.stem, inputs, overwrite)
+    if overlay is not None:
+        _check_overlay(overlay, inputs, overwrite)
 
-        masks = video.find_changes(film, mask=mask, n_jobs=jobs)
-        if output is not None:
-            masks = _saved(masks, output, film.stem)
-        if overlay is not None:
-            masks = _drawn(masks, overlay, film)
-        frames = changed = 0
-        for found in masks:
-            frames, changed = frames + 1, changed + bool(found.any())
-        paths = {
-            kind: str(path) for kind, path in (("masks", output), ("overlay", overlay)) if path
-        }
-        report.result(
-            f"{film}: changes in {changed} of {frames} frames -> {', '.join(paths.values())}",
-            {"input": str(film), "outputs": paths, "frames": frames, "changed_frames": changed},
-        )
+    masks = video.find_changes(film, mask=mask, n_jobs=jobs)
+    if output is not None:
+        masks = _saved(masks, output, film.stem)
+    if overlay is not None:
+        masks = _drawn(masks, overlay, film)
+    frames = changed = 0
+    for found in masks:
+        frames, changed = frames + 1, changed + bool(found.any())
+    paths = {kind: str(path) for kind, path in (("masks", output), ("overlay", overlay)) if path}
+    report.result(
+        f"{film}: changes in {changed} of {frames} frames -> {', '.join(paths.values())}",
+        {"input": str(film), "outputs": paths, "frames": frames, "changed_frames": changed},
+    )
 
 
 def _check_folder(folder: Path, stem: str, inputs: list[Path], overwrite: bool) -> None:

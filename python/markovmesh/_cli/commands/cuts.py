@@ -8,27 +8,32 @@ import click
 
 from ... import _files, video
 from .. import options, outputs
-from ..report import run_reported
+from ..report import Report
 from ..safe_csv import write_csv
 from ..shot_strip import shot_strip
 
 _COLUMNS = ("kind", "start", "end", "start_time", "end_time", "start_timecode", "end_timecode")
-_OUTPUT_PATH = click.Path(path_type=Path, readable=False)
 
 
 @click.command("cuts")
 @click.argument("film", type=options.INPUT_PATH)
 @click.option(
-    "-o", "--output", type=_OUTPUT_PATH, metavar="FILE", help="Also write them, as .csv or .json."
+    "-o",
+    "--output",
+    type=options.OUTPUT_FILE,
+    metavar="FILE",
+    help="Also write them, as .csv or .json.",
 )
 @click.option(
-    "--strip", type=_OUTPUT_PATH, metavar="FILE", help="Also write a picture of a frame per shot."
+    "--strip",
+    type=options.OUTPUT_FILE,
+    metavar="FILE",
+    help="Also write a picture of a frame per shot.",
 )
 @options.mask
 @options.overwrite
 @options.jobs
-@options.as_json
-@options.quiet
+@options.reporting
 def command(
     film: Path,
     output: Path | None,
@@ -36,8 +41,7 @@ def command(
     mask: Path | None,
     overwrite: bool,
     jobs: int | None,
-    as_json: bool,
-    quiet: bool,
+    report: Report,
 ) -> None:
     """List a film's cuts, dissolves and fades.
 
@@ -47,30 +51,29 @@ def command(
       markovmesh cuts film.mp4
       markovmesh cuts film.mp4 --output cuts.csv --strip shots.png
     """
-    with run_reported(as_json=as_json, quiet=quiet) as report:
-        if output is not None and output.suffix.lower() not in (".csv", ".json"):
-            raise ValueError(f"{output}: a table is CSV or JSON; end the name in .csv or .json")
-        if strip is not None:
-            _files.checked_format(strip, _files.IMAGE_FORMATS, "images")
-        written = {kind: path for kind, path in (("table", output), ("strip", strip)) if path}
-        outputs.prepare(list(written.values()), filter(None, (film, mask)), overwrite=overwrite)
+    if output is not None and output.suffix.lower() not in (".csv", ".json"):
+        raise ValueError(f"{output}: a table is CSV or JSON; end the name in .csv or .json")
+    if strip is not None:
+        _files.checked_format(strip, _files.IMAGE_FORMATS, "images")
+    written = {kind: path for kind, path in (("table", output), ("strip", strip)) if path}
+    outputs.prepare(list(written.values()), filter(None, (film, mask)), overwrite=overwrite)
 
-        boundaries = video.find_boundaries(film, mask=mask, n_jobs=jobs)
-        rows = [_as_row(boundary) for boundary in boundaries]
-        if output is not None:
-            _write_table(output, rows)
-        if strip is not None:
-            _files.write_image(strip, shot_strip(film, boundaries, jobs))
-        summary = f"{film}: {len(rows)} {'boundary' if len(rows) == 1 else 'boundaries'}"
-        paths = {kind: str(path) for kind, path in written.items()}
-        report.result(
-            f"{summary} -> {', '.join(paths.values())}" if paths else summary,
-            {"input": str(film), "outputs": paths, "boundaries": rows},
-        )
-        if rows and not (as_json or quiet):
-            line = "{kind:<8}  {start:>7}  {end:>7}  {start_timecode:<14}  {end_timecode}"
-            for row in (dict(zip(_COLUMNS, _COLUMNS, strict=True)), *rows):
-                click.echo(line.format_map(row))
+    boundaries = video.find_boundaries(film, mask=mask, n_jobs=jobs)
+    rows = [_as_row(boundary) for boundary in boundaries]
+    if output is not None:
+        _write_table(output, rows)
+    if strip is not None:
+        _files.write_image(strip, shot_strip(film, boundaries, jobs))
+    summary = f"{film}: {len(rows)} {'boundary' if len(rows) == 1 else 'boundaries'}"
+    paths = {kind: str(path) for kind, path in written.items()}
+    report.result(
+        f"{summary} -> {', '.join(paths.values())}" if paths else summary,
+        {"input": str(film), "outputs": paths, "boundaries": rows},
+    )
+    if rows:
+        line = "{kind:<8}  {start:>7}  {end:>7}  {start_timecode:<14}  {end_timecode}"
+        for row in (dict(zip(_COLUMNS, _COLUMNS, strict=True)), *rows):
+            report.say(line.format_map(row))
 
 
 def _as_row(boundary: video.Boundary) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import click
 import markovmesh
 
 from .. import inputs, options, outputs
-from ..report import Report, run_reported
+from ..report import Report
 from ..safe_csv import write_csv
 
 
@@ -37,7 +37,7 @@ from ..safe_csv import write_csv
 )
 @click.option(
     "--table",
-    type=click.Path(path_type=Path, readable=False),
+    type=options.OUTPUT_FILE,
     metavar="FILE",
     help="Also write each pair's distance, as CSV.",
 )
@@ -46,8 +46,7 @@ from ..safe_csv import write_csv
 @options.overwrite
 @options.jobs
 @options.seed
-@options.as_json
-@options.quiet
+@options.reporting
 def command(
     images: tuple[Path, ...],
     asymmetric: bool,
@@ -56,8 +55,7 @@ def command(
     overwrite: bool,
     jobs: int | None,
     seed: int,
-    as_json: bool,
-    quiet: bool,
+    report: Report,
     **settings: Any,
 ) -> None:
     """Measure how unlike images are, whatever the camera's pan.
@@ -73,21 +71,20 @@ def command(
     if asymmetric and not is_pair:
         raise click.UsageError("--asymmetric needs exactly two files")
     settings |= {"mask": mask, "n_jobs": jobs, "random_state": seed}
-    with run_reported(as_json=as_json, quiet=quiet) as report:
-        files = list(images) if is_pair else inputs.find_images(images, report, mask=mask)
-        if table is not None:
-            outputs.prepare([table], [*files, *filter(None, [mask])], overwrite=overwrite)
-        if is_pair:
-            value = markovmesh.distance(*map(_subject, files), symmetric=not asymmetric, **settings)
-            pairs = [(files[0], files[1], value)]
-        else:
-            pairs = _every_pair(files, settings, report)
-        rows = [{"a": str(a), "b": str(b), "distance": value} for a, b, value in pairs]
-        for row in rows:
-            names = "" if is_pair else f"  {row['a']}  {row['b']}"
-            report.result(f"{row['distance']:.6g}{names}", row)
-        if table is not None:
-            write_csv(table, rows)
+    files = list(images) if is_pair else inputs.find_images(images, report, mask=mask)
+    if table is not None:
+        outputs.prepare([table], [*files, *filter(None, [mask])], overwrite=overwrite)
+    if is_pair:
+        value = markovmesh.distance(*map(_subject, files), symmetric=not asymmetric, **settings)
+        pairs = [(files[0], files[1], value)]
+    else:
+        pairs = _every_pair(files, settings, report)
+    rows = [{"a": str(a), "b": str(b), "distance": value} for a, b, value in pairs]
+    for row in rows:
+        names = "" if is_pair else f"  {row['a']}  {row['b']}"
+        report.result(f"{row['distance']:.6g}{names}", row)
+    if table is not None:
+        write_csv(table, rows)
 
 
 def _subject(path: Path) -> Any:

@@ -9,7 +9,7 @@ import click
 
 from ..._semantic import Scores
 from .. import labelled, options
-from ..report import run_reported
+from ..report import Report
 
 
 @click.command("evaluate")
@@ -20,7 +20,7 @@ from ..report import run_reported
 @options.stack
 @options.channel_axis
 @options.jobs
-@options.as_json
+@options.reporting
 def command(
     model: Path,
     images: tuple[Path, ...],
@@ -29,7 +29,7 @@ def command(
     stack: bool,
     channel_axis: int | str | None,
     jobs: int | None,
-    as_json: bool,
+    report: Report,
 ) -> None:
     """Score a model that `train` wrote, on images and masks that are given as to `train`.
 
@@ -39,13 +39,12 @@ def command(
     \b
       markovmesh evaluate model.npz val/photos/ val/masks/
     """
-    with run_reported(as_json=as_json, quiet=False) as report:
-        segmenter = labelled.load(model, jobs)
-        found = labelled.find(images, masks, stack, channel_axis, report)
-        scores = segmenter.evaluate(found.images, found.masks, spatial=spatial)
-        report.record["results"].append({"images": len(found.masks), **_details(scores)})
-    if not as_json:
-        click.echo(_tables(scores))
+    segmenter = labelled.load(model, jobs)
+    found = labelled.find(images, masks, stack, channel_axis, report)
+    scores = segmenter.evaluate(found.images, found.masks, spatial=spatial)
+    report.record["results"].append({"images": len(found.masks), **_details(scores)})
+    for line in _tables(scores).splitlines():
+        report.say(line)
 
 
 def _details(scores: Scores) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ..._search.reader import FEATURES
 from ..._search.shared_mesh import TRAINING_IMAGES
 from .. import options, outputs
 from ..folder_index import NAME, Scan, load_index, shown
-from ..report import Report, run_reported
+from ..report import Report
 
 #: A mesh that was trained on few images is worth replacing once there are this many times more.
 _OUTGROWN = 10
@@ -33,8 +33,7 @@ _OUTGROWN = 10
 @click.option("--rebuild", is_flag=True, help="Start afresh, and train the shared model again.")
 @options.jobs
 @options.seed
-@options.as_json
-@options.quiet
+@options.reporting
 def command(
     folder: Path,
     output: Path | None,
@@ -42,8 +41,7 @@ def command(
     rebuild: bool,
     jobs: int | None,
     seed: int,
-    as_json: bool,
-    quiet: bool,
+    report: Report,
 ) -> None:
     """Index the images in a folder and its subfolders, for search.
 
@@ -54,16 +52,15 @@ def command(
       markovmesh search beach.jpg --index photos/
     """
     path = output or folder / NAME
-    with run_reported(as_json=as_json, quiet=quiet) as report:
-        old = _existing(path)
-        if old is None or rebuild:
-            kept = "appearance" if old is None else old.features
-            index = ImageIndex(features=features or kept, random_state=seed)
-        elif features in (None, old.features):
-            index = old
-        else:
-            raise ValueError(f"{path} was made with --features {old.features}; give --rebuild")
-        _update(index, path, Scan.of(folder, path, report), jobs, report)
+    old = _existing(path)
+    if old is None or rebuild:
+        kept = "appearance" if old is None else old.features
+        index = ImageIndex(features=features or kept, random_state=seed)
+    elif features in (None, old.features):
+        index = old
+    else:
+        raise ValueError(f"{path} was made with --features {old.features}; give --rebuild")
+    _update(index, path, Scan.of(folder, path, report), jobs, report)
 
 
 def _existing(path: Path) -> ImageIndex | None:

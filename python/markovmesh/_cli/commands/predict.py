@@ -1,92 +1,124 @@
-"""`markovmesh predict`: label images with a trained model."""
+"""`markovmesh predict`: label images with a saved model."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 
-from markovmesh import SemanticSegmenter
+import markovmesh
 
-from ... import _files, _pictures
+from ... import _files, _pictures, _threads
 from .. import batch, inputs, labelled, options, outputs, segment_outputs
-from ..report import run_reported
+from ..labelling import Opened, StateWriter, Written, announce, work_through
+from ..report import Report
 from ..segment_outputs import Destinations, Product
-
-# Kept as text, since a Path forgets the final slash that asks for a folder.
-_PATH = click.Path(readable=False)
 
 
 @click.command("predict")
 @labelled.model_file
 @options.images
+@options.label_output
+@options.label_format
 @click.option(
-    "-o", "--output", type=_PATH, help="The labels.  [default: NAME_labels beside each image]"
+    "--overlay", type=options.FILE_OR_FOLDER, help="Also write the labels drawn over the image."
 )
 @click.option(
-    "--format",
-    "label_format",
-    type=click.Choice(["png", "tif", "nii.gz"]),
-    help="Of label files that are named for you.  [default: one that suits the image]",
+    "--probabilities", type=options.FILE_OR_FOLDER, help="Also write a channel for each label."
 )
-@click.option("--overlay", type=_PATH, help="Also write the classes drawn over the image.")
-@click.option("--probabilities", type=_PATH, help="Also write a channel for each class.")
+@options.label_table
+@options.first_label
 @labelled.no_spatial
 @options.stack
 @options.mask
 @options.channel_axis
 @options.overwrite
 @options.jobs
-@options.as_json
-@options.quiet
+@options.reporting
 def command(
     model: Path,
     images: tuple[Path, ...],
     output: str | None,
     label_format: str | None,
+    table: Path | None,
+    first_label: int,
     spatial: bool,
     stack: bool,
     mask: Path | None,
     channel_axis: int | str | None,
     overwrite: bool,
     jobs: int | None,
-    as_json: bool,
-    quiet: bool,
+    report: Report,
     **extras: str | None,
 ) -> None:
-    """Label images with a model that `train` wrote.
+    """Label images with a model that `train` or `segment --save-model` wrote.
 
-    The labels have the values or the colours of the training masks. IMAGES are files or folders.
-    Each PATH is a file for one image, or a folder for any number.
+    After `train`, the labels have the values or the colours of the training masks. IMAGES are
+    files or folders. Each PATH is a file for one image, or a folder for any number.
 
     \b
       markovmesh predict model.npz photos/ --output results/
     """
-    with run_reported(as_json=as_json, quiet=quiet) as report:
-        segmenter = labelled.load(model, jobs)
+    loaded = markovmesh.load(model)
+    asked = {Product(name): given for name, given in extras.items() if given is not None}
+    given = {"--table": table, "--first-label": first_label, "--no-spatial": not spatial}
+    _check_options(loaded, model, given | {"--probabilities": Product.PROBABILITIES in asked})
+    # Files have their channels last, whatever the arrays that the model was fitted to had.
+    loaded.set_params(n_jobs=None, channel_axis="auto")
+    has_classes = hasattr(loaded, "classes_")
+    with _threads.limit(jobs):
         files = inputs.find_images(images, report, mask=mask)
-        groups = [tuple(files)] if stack and files else [(file,) for file in files]
-        sources = [inputs.Source(paths, channel_axis) for paths in groups]
+        sources = inputs.sources_of(files, stack, channel_axis, defer=not has_classes)
         items = batch.survey(sources, mask, report)
-        asked = {Product(name): given for name, given in extras.items() if given is not None}
         plan = segment_outputs.plan(items, sources, {Product.LABELS: output, **asked}, label_format)
         written = [path for destinations in plan.values() for path in destinations.values()]
-        outputs.prepare(written, filter(None, [model, mask, *files]), overwrite=overwrite)
-        for item in report.each(items, "labelling"):
-            name, paths = item.source.name, {k.value: str(v) for k, v in plan[item].items()}
-            with report.attempting(name):
-                _label(item, segmenter, plan[item], spatial)
-                details = {"input": name, "outputs": paths, "shape": item.shape}
-                report.result(f"{name} -> {', '.join(paths.values())}", details)
+        outputs.prepare(
+            [*written, *filter(None, [table])],
+            filter(None, [model, mask, *files]),
+            overwrite=overwrite,
+        )
+        if has_classes:
+            for done in work_through(items, partial(_write_classes, loaded, plan, spatial), report):
+                announce(done, plan[done.item], report)
+        else:
+            # As in `segment`, a grey image joins colour ones as three equal channels.
+            if loaded.n_channels_ == 3:
+                plan = {
+                    replace(item, channels=3) if item.channels == 1 else item: paths
+                    for item, paths in plan.items()
+                }
+            writer = StateWriter(plan, first_label, table, report)
+            writer.run(list(plan), lambda some: writer.write_all(loaded, [*map(Opened.of, some)]))
 
 
-def _label(item: batch.Item, model: SemanticSegmenter, paths: Destinations, spatial: bool) -> None:
-    image = item.read()
-    masked = item.masked(image)
+def _check_options(model: Any, path: Path, given: Mapping[str, object]) -> None:
+    kind = type(model).__name__
+    unsuited = {
+        "SemanticSegmenter": ("--table", "--first-label"),
+        "TreeHMM": ("--no-spatial",),
+        "MeshHMM": ("--no-spatial", "--probabilities"),
+    }
+    if kind not in unsuited:
+        raise ValueError(f"{path} holds an {kind}; give a model that `train` or `segment` wrote")
+    for option in filter(given.get, unsuited[kind]):
+        raise ValueError(f"{path} holds a {kind}, which has no {option}; leave that out")
+
+
+def _write_classes(
+    model: Any, plan: Mapping[batch.Item, Destinations], spatial: bool, items: Sequence[batch.Item]
+) -> list[Written]:
+    opened = [*map(Opened.of, items)]
     write = _files.write_image if model.classes_.ndim == 2 else _files.write_labels
-    write(paths[Product.LABELS], model.predict(masked, spatial=spatial), like=image)
-    if path := paths.get(Product.OVERLAY):
-        classes = np.append(model.state_classes_, -1).astype(np.int16)
-        labels = classes[model.predict_states(masked, spatial=spatial)]
-        segment_outputs.write_picture(path, _pictures.overlay(image.planes, labels), image)
-    if path := paths.get(Product.PROBABILITIES):
-        _files.write_image(path, model.predict_proba(masked, spatial=spatial), like=image)
+    predicted = model.predict([one.image for one in opened], spatial=spatial)
+    for (item, raster, image), labels in zip(opened, predicted, strict=True):
+        write(plan[item][Product.LABELS], labels, like=raster)
+        if path := plan[item].get(Product.OVERLAY):
+            classes = np.append(model.state_classes_, -1).astype(np.int16)
+            places = classes[model.predict_states(image, spatial=spatial)]
+            segment_outputs.write_picture(path, _pictures.overlay(raster.planes, places), raster)
+        if path := plan[item].get(Product.PROBABILITIES):
+            _files.write_image(path, model.predict_proba(image, spatial=spatial), like=raster)
+    return [Written(item, {}) for item in items]

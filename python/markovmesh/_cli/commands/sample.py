@@ -10,9 +10,7 @@ import markovmesh
 
 from ... import _files, _pictures
 from .. import options, outputs
-from ..report import run_reported
-
-_OUTPUT_FILE = click.Path(path_type=Path, readable=False)
+from ..report import Report
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -24,7 +22,9 @@ def _shape(text: str) -> tuple[int, ...]:
 
 @click.command("sample")
 @click.argument("model_path", metavar="MODEL", type=options.INPUT_PATH)
-@click.option("-o", "--output", type=_OUTPUT_FILE, required=True, metavar="FILE", help="The image.")
+@click.option(
+    "-o", "--output", type=options.OUTPUT_FILE, required=True, metavar="FILE", help="The image."
+)
 @click.option(
     "--size",
     "shape",
@@ -33,13 +33,12 @@ def _shape(text: str) -> tuple[int, ...]:
     metavar="ROWSxCOLS",
     help="With the depth first for a volume.  [default: 256x256]",
 )
-@click.option("--labels", type=_OUTPUT_FILE, metavar="FILE", help="Also write the states.")
+@click.option("--labels", type=options.OUTPUT_FILE, metavar="FILE", help="Also write the states.")
 @click.option("--mean-colour", "--mean-color", is_flag=True, help="One colour for each state.")
 @click.option("--published", is_flag=True, help="Draw a mesh's regions as the paper does.")
 @options.overwrite
 @options.seed
-@options.as_json
-@options.quiet
+@options.reporting
 def command(
     *,
     model_path: Path,
@@ -50,8 +49,7 @@ def command(
     published: bool,
     overwrite: bool,
     seed: int,
-    as_json: bool,
-    quiet: bool,
+    report: Report,
 ) -> None:
     """Draw a new image from a model that `segment --save-model` wrote.
 
@@ -59,34 +57,33 @@ def command(
       markovmesh segment rock.png --region-sizes --states 4 --save-model rock.npz
       markovmesh sample rock.npz --size 512x768 --output new_rock.png
     """
-    with run_reported(as_json=as_json, quiet=quiet) as report:
-        model = markovmesh.load(model_path)
-        kind = type(model).__name__
-        if not isinstance(model, markovmesh.MeshHMM | markovmesh.TreeHMM):
-            raise ValueError(f"{model_path} holds a {kind}; give a MeshHMM or a TreeHMM")
-        if published and not isinstance(model, markovmesh.MeshHMM):
-            raise ValueError(f"--published needs a MeshHMM, but {model_path} holds a {kind}")
-        written = {"image": output}
-        _files.checked_format(output, _files.IMAGE_FORMATS, "--output")
-        if labels is not None:
-            _files.checked_format(labels, _files.LABEL_FORMATS, "--labels")
-            written["labels"] = labels
-        for path in written.values():
-            _files.check_holds_shape(path, shape)
-        outputs.prepare(list(written.values()), [model_path], overwrite=overwrite)
+    model = markovmesh.load(model_path)
+    kind = type(model).__name__
+    if not isinstance(model, markovmesh.MeshHMM | markovmesh.TreeHMM):
+        raise ValueError(f"{model_path} holds a {kind}; give a MeshHMM or a TreeHMM")
+    if published and not isinstance(model, markovmesh.MeshHMM):
+        raise ValueError(f"--published needs a MeshHMM, but {model_path} holds a {kind}")
+    written = {"image": output}
+    _files.checked_format(output, _files.IMAGE_FORMATS, "--output")
+    if labels is not None:
+        _files.checked_format(labels, _files.LABEL_FORMATS, "--labels")
+        written["labels"] = labels
+    for path in written.values():
+        _files.check_holds_shape(path, shape)
+    outputs.prepare(list(written.values()), [model_path], overwrite=overwrite)
 
-        settings: dict[str, Any] = {"published": True} if published else {}
-        # Files have their channels last, whatever the arrays that the model was fitted to had.
-        model.set_params(channel_axis="auto")
-        drawn = model.sample(shape, random_state=seed, mean_colours=mean_colour, **settings)
-        _write_image(output, drawn.image.reshape(*shape, -1))
-        if labels is not None:
-            _files.write_labels(labels, drawn.labels)
-        paths = {name: str(path) for name, path in written.items()}
-        report.result(
-            f"{model_path} -> {', '.join(paths.values())}",
-            {"input": str(model_path), "outputs": paths, "shape": shape},
-        )
+    settings: dict[str, Any] = {"published": True} if published else {}
+    # Files have their channels last, whatever the arrays that the model was fitted to had.
+    model.set_params(channel_axis="auto")
+    drawn = model.sample(shape, random_state=seed, mean_colours=mean_colour, **settings)
+    _write_image(output, drawn.image.reshape(*shape, -1))
+    if labels is not None:
+        _files.write_labels(labels, drawn.labels)
+    paths = {name: str(path) for name, path in written.items()}
+    report.result(
+        f"{model_path} -> {', '.join(paths.values())}",
+        {"input": str(model_path), "outputs": paths, "shape": shape},
+    )
 
 
 def _write_image(path: Path, planes: NDArray[Any]) -> None:

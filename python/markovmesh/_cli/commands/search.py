@@ -7,7 +7,7 @@ import click
 from ... import _files
 from .. import options, outputs
 from ..folder_index import NAME, load_index, shown
-from ..report import run_reported
+from ..report import Report
 
 _MOST_ON_A_SHEET = 1000
 
@@ -32,7 +32,7 @@ _MOST_ON_A_SHEET = 1000
 )
 @click.option(
     "--sheet",
-    type=click.Path(path_type=Path, readable=False),
+    type=options.OUTPUT_FILE,
     metavar="FILE",
     help="Also write a contact sheet of the query and its matches.",
 )
@@ -40,8 +40,7 @@ _MOST_ON_A_SHEET = 1000
 @options.channel_axis
 @options.overwrite
 @options.jobs
-@options.as_json
-@options.quiet
+@options.reporting
 def command(
     image: Path,
     where: Path,
@@ -51,8 +50,7 @@ def command(
     channel_axis: int | str | None,
     overwrite: bool,
     jobs: int | None,
-    as_json: bool,
-    quiet: bool,
+    report: Report,
 ) -> None:
     """List the indexed images that look most like IMAGE, the nearest first.
 
@@ -62,27 +60,26 @@ def command(
     if sheet is not None and count > _MOST_ON_A_SHEET:
         raise click.UsageError(f"a sheet holds up to {_MOST_ON_A_SHEET} images; lower -k")
     path = where / NAME if where.is_dir() else where
-    with run_reported(as_json=as_json, quiet=quiet) as report:
-        if not path.exists():
-            raise ValueError(f"there is no index at {path}; make one with: markovmesh index FOLDER")
-        index = load_index(path).set_params(n_jobs=jobs, channel_axis=channel_axis)
-        locations = [entry.location for entry in index._entries]
-        if sheet is not None:
-            _files.checked_format(sheet, _files.IMAGE_FORMATS, "images")
-            # Only a file that exists can be overwritten, and a large collection is slow to check.
-            indexed = map(Path, filter(None, locations if sheet.exists() else []))
-            outputs.prepare(
-                [sheet], [image, path, *filter(None, [mask]), *indexed], overwrite=overwrite
-            )
-        indices, distances = index.query(image, count, mask=mask)
-        matches = [(str(image), f"query: {image.name}")]
-        for place, distance in zip(indices.tolist(), distances.tolist(), strict=True):
-            location = locations[place] or ""
-            name = shown(location) or f"image {place}"
-            details = {"index": place, "path": shown(location) or None, "distance": distance}
-            report.result(f"{distance:.4f}  {name}", details)
-            matches.append((location, f"{distance:.3f}  {Path(name).name}"))
-        if sheet is not None:
-            from ..contact_sheet import contact_sheet
+    if not path.exists():
+        raise ValueError(f"there is no index at {path}; make one with: markovmesh index FOLDER")
+    index = load_index(path).set_params(n_jobs=jobs, channel_axis=channel_axis)
+    locations = [entry.location for entry in index._entries]
+    if sheet is not None:
+        _files.checked_format(sheet, _files.IMAGE_FORMATS, "images")
+        # Only a file that exists can be overwritten, and a large collection is slow to check.
+        indexed = map(Path, filter(None, locations if sheet.exists() else []))
+        outputs.prepare(
+            [sheet], [image, path, *filter(None, [mask]), *indexed], overwrite=overwrite
+        )
+    indices, distances = index.query(image, count, mask=mask)
+    matches = [(str(image), f"query: {image.name}")]
+    for place, distance in zip(indices.tolist(), distances.tolist(), strict=True):
+        location = locations[place] or ""
+        name = shown(location) or f"image {place}"
+        details = {"index": place, "path": shown(location) or None, "distance": distance}
+        report.result(f"{distance:.4f}  {name}", details)
+        matches.append((location, f"{distance:.3f}  {Path(name).name}"))
+    if sheet is not None:
+        from ..contact_sheet import contact_sheet
 
-            _files.write_image(sheet, contact_sheet(matches, report))
+        _files.write_image(sheet, contact_sheet(matches, report))

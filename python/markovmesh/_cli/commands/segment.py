@@ -1,24 +1,20 @@
 """`markovmesh segment`: label images without training data."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import click
-import numpy as np
 from click.core import ParameterSource
 
 import markovmesh
 
-from ... import _files, _progress, _threads
-from ..._files import Raster, Windowed
-from ..._image import Image, as_image
-from ..._types import Array, Box
-from .. import batch, inputs, label_table, options, outputs, segment_outputs
-from ..report import Report, run_reported
-from ..safe_csv import write_csv
-from ..segment_outputs import Destinations, Product
+from ... import _threads
+from .. import batch, inputs, options, outputs, segment_outputs
+from ..labelling import Opened, StateWriter, Written
+from ..report import Report
+from ..segment_outputs import Product
 
 _FEATURES = ("pixels", "yuv", "lab", "luv", "dct", "texture")
 _TREE_ONLY = ("smoothness", "shading", "probabilities")
@@ -52,7 +48,6 @@ class _Request:
     overwrite: bool
     jobs: int | None
     seed: int
-    as_json: bool
 
     def new_model(self) -> Any:
         settings: dict[str, Any] = {
@@ -89,11 +84,6 @@ class _Request:
         return Path(self.save_model, "model.npz") if is_folder else Path(self.save_model)
 
 
-def _path_option(*names: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    # Kept as text, since a Path forgets the final slash that asks for a folder.
-    return click.option(*names, type=click.Path(readable=False), help=help)
-
-
 @click.command("segment")
 @options.images
 @click.option(
@@ -103,13 +93,8 @@ def _path_option(*names: str, help: str) -> Callable[[Callable[..., None]], Call
     metavar="N|auto",
     help="How many labels.  [default: auto; 10 for the mesh]",
 )
-@_path_option("-o", "--output", help="The labels.  [default: NAME_labels beside each image]")
-@click.option(
-    "--format",
-    "label_format",
-    type=click.Choice(["png", "tif", "nii.gz"]),
-    help="Of label files that are named for you.  [default: one that suits the image]",
-)
+@options.label_output
+@options.label_format
 @click.option(
     "--model",
     type=click.Choice(["tree", "mesh"]),
@@ -149,24 +134,33 @@ def _path_option(*names: str, help: str) -> Callable[[Callable[..., None]], Call
 @options.mask
 @options.channel_axis
 @options.first_label
-@_path_option("--mean-colour", "--mean-color", help="Also write each label in its mean colour.")
-@_path_option("--overlay", help="Also write the labels drawn over the image.")
-@_path_option("--ambiguity", help="Also write a picture with the doubtful pixels in grey.")
-@_path_option("--probabilities", help="Also write each label's probability, as a channel.")
 @click.option(
-    "--table",
-    type=click.Path(path_type=Path, readable=False),
-    metavar="FILE",
-    help="Also write each label's size and mean, as CSV.",
+    "--mean-colour",
+    "--mean-color",
+    type=options.FILE_OR_FOLDER,
+    help="Also write each label in its mean colour.",
 )
-@_path_option("--save-model", help="Also write the fitted model.")
+@click.option(
+    "--overlay", type=options.FILE_OR_FOLDER, help="Also write the labels drawn over the image."
+)
+@click.option(
+    "--ambiguity",
+    type=options.FILE_OR_FOLDER,
+    help="Also write a picture with the doubtful pixels in grey.",
+)
+@click.option(
+    "--probabilities",
+    type=options.FILE_OR_FOLDER,
+    help="Also write each label's probability, as a channel.",
+)
+@options.label_table
+@click.option("--save-model", type=options.FILE_OR_FOLDER, help="Also write the fitted model.")
 @options.overwrite
 @options.jobs
 @options.seed
-@options.as_json
-@options.quiet
+@options.reporting
 @click.pass_context
-def command(context: click.Context, /, quiet: bool, **arguments: Any) -> None:
+def command(context: click.Context, /, report: Report, **arguments: Any) -> None:
     """Divide images into regions, without training data.
 
     IMAGES are files or folders. They share one model, so that a label means the same in all of
@@ -187,7 +181,7 @@ def command(context: click.Context, /, quiet: bool, **arguments: Any) -> None:
         raise click.UsageError("--texture-scale needs --features texture")
     if request.model == "mesh":
         _refuse_tree_options(context, request)
-    with run_reported(as_json=request.as_json, quiet=quiet) as report, _threads.limit(request.jobs):
+    with _threads.limit(request.jobs):
         _segment(request, report)
 
 
@@ -202,12 +196,11 @@ def _refuse_tree_options(context: click.Context, request: _Request) -> None:
 
 def _segment(request: _Request, report: Report) -> None:
     files = inputs.find_images(request.images, report, mask=request.mask)
-    groups = [tuple(files)] if request.stack and files else [(file,) for file in files]
-    sources = [inputs.Source(paths, request.channel_axis, defer=True) for paths in groups]
+    sources = inputs.sources_of(files, request.stack, request.channel_axis, defer=True)
     items = batch.survey(sources, request.mask, report)
     items = (batch.without_empty if request.each else batch.sharing_a_model)(items, report)
     if not items:
-        return
+        return None
 
     plan = segment_outputs.plan(items, sources, request.products(), request.label_format)
     model_path = request.shared_model_path()
@@ -218,87 +211,20 @@ def _segment(request: _Request, report: Report) -> None:
         overwrite=request.overwrite,
     )
 
+    writer = StateWriter(plan, request.first_label, request.table, report)
+    if request.each:
+
+        def fit_each(some: Sequence[batch.Item]) -> list[Written]:
+            fitted = ((request.new_model().fit(one.image), one) for one in map(Opened.of, some))
+            return [writer.write_all(model, [one])[0] for model, one in fitted]
+
+        return writer.run(items, fit_each)
+
     # An open image remembers the passes made over it, which labelling would otherwise repeat.
-    lone = _Opened.of(items[0]) if len(items) == 1 else None
+    lone = [Opened.of(items[0])] if len(items) == 1 else []
     to_fit = [batch.OnDemand(item) for item in items if item.peak is not None]
-    shared = None if request.each else request.new_model().fit(lone.image if lone else to_fit)
-    if shared is not None and model_path is not None:
-        shared.save(model_path)
+    model = request.new_model().fit(lone[0].image if lone else to_fit)
+    if model_path is not None:
+        model.save(model_path)
         report.record["model"] = str(model_path)
-    rows = []
-    for item in report.each(items, "segmenting"):
-        with report.attempting(item.source.name):
-            opened = lone or _Opened.of(item)
-            model = request.new_model().fit(opened.image) if shared is None else shared
-            sizes = _label(item, opened, model, plan[item], request, report)
-            rows += [label_table.as_csv_row(item.source.name, row) for row in sizes]
-    if request.table is not None and rows:
-        write_csv(request.table, rows)
-        report.record["table"] = str(request.table)
-
-
-class _Opened(NamedTuple):
-    raster: Raster
-    image: Image  #: the same, with the mask
-
-    @classmethod
-    def of(cls, item: batch.Item) -> Self:
-        raster = item.read()
-        return cls(raster, as_image(item.masked(raster)))
-
-
-def _labels_on_demand(model: Any, image: Image, tally: label_table.Tally | None) -> Windowed:
-    """Labels that are computed, and counted, as the writer asks for each window."""
-
-    def label(window: Box) -> Array:
-        with _progress.reporting(None):
-            labels: Array = model.predict(image.limited_to(window))
-        if tally:
-            tally.add(window, labels)
-        return labels
-
-    shape = image.user_shape
-    return Windowed(shape, np.dtype(np.int16), label, shape, len(shape), "labelling")
-
-
-def _label(
-    item: batch.Item,
-    opened: _Opened,
-    model: Any,
-    destinations: Destinations,
-    request: _Request,
-    report: Report,
-) -> list[dict[str, Any]]:
-    """Write everything for one image, and return the sizes of its labels if they are wanted."""
-    states = int(model.n_states_)
-    tally = label_table.Tally(opened.raster, states) if request.table or request.as_json else None
-    labels: Any = _labels_on_demand(model, opened.image, tally)
-    has_pictures = not segment_outputs.PICTURES.isdisjoint(destinations)
-    if has_pictures:
-        labels = _files.in_memory(labels)
-    path = destinations[Product.LABELS]
-    _files.write_checked_labels(path, labels, states - 1, True, opened.raster, request.first_label)
-    if has_pictures:
-        raster = replace(opened.raster, values=_files.in_memory(opened.raster.values))
-        masked = item.masked(raster, defer=False)
-        segment_outputs.write_pictures(destinations, model, raster, masked, labels)
-    if Product.MODEL in destinations:
-        model.save(destinations[Product.MODEL])
-
-    name = item.source.name
-    if item.peak is None:
-        report.warning(f"{name} has no valid pixels, so all its labels are missing")
-    sizes = tally.rows(request.first_label) if tally else []
-    written = ", ".join(map(str, destinations.values()))
-    report.result(
-        f"{name}: {states} state{'s' * (states != 1)} -> {written}",
-        {
-            "input": name,
-            "outputs": {product.value: str(path) for product, path in destinations.items()},
-            "shape": item.shape,
-            "states": states,
-            "converged": bool(model.converged_),
-            "labels": sizes,
-        },
-    )
-    return sizes
+    return writer.run(items, lambda some: writer.write_all(model, lone or [*map(Opened.of, some)]))

@@ -9,7 +9,7 @@ import click
 from markovmesh import SemanticSegmenter
 
 from .. import labelled, options, outputs
-from ..report import run_reported
+from ..report import Report
 
 
 def _numbers(text: str) -> int | list[int]:
@@ -40,7 +40,7 @@ def _as_options(message: str) -> str:
 @click.option(
     "-o",
     "--output",
-    type=click.Path(readable=False),
+    type=options.FILE_OR_FOLDER,
     default="model.npz",
     show_default=True,
     help="The model file.",
@@ -69,8 +69,7 @@ def _as_options(message: str) -> str:
 @options.channel_axis
 @options.jobs
 @options.seed
-@options.as_json
-@options.quiet
+@options.reporting
 def command(
     images: tuple[Path, ...],
     masks: Path,
@@ -80,8 +79,7 @@ def command(
     channel_axis: int | str | None,
     jobs: int | None,
     seed: int,
-    as_json: bool,
-    quiet: bool,
+    report: Report,
     ignore_label: Any,
     **sizes: Any,
 ) -> None:
@@ -95,32 +93,31 @@ def command(
       markovmesh train cells.tif strokes.png --ignore-label 0
       markovmesh train band*.tif cover.tif --stack
     """
-    with run_reported(as_json=as_json, quiet=quiet) as report:
-        found = labelled.find(images, masks, stack, channel_axis, report)
-        is_folder = outputs.is_folder(output, "--output", images=1)
-        path = Path(output, "model.npz") if is_folder else Path(output)
-        if path.suffix.lower() != ".npz":
-            raise ValueError(f"--output {output} is not a model's name; end it in .npz")
-        outputs.prepare([path], found.files, overwrite=False)
-        given = {name: value for name, value in sizes.items() if value is not None}
-        make = SemanticSegmenter.published if published else SemanticSegmenter
-        model = make(ignore_label=ignore_label, n_jobs=jobs, random_state=seed, **given)
-        try:
-            model.fit(found.images, found.masks)
-        except ValueError as error:
-            raise ValueError(_as_options(str(error))) from error
-        model.set_params(n_jobs=None).save(path)
+    found = labelled.find(images, masks, stack, channel_axis, report)
+    is_folder = outputs.is_folder(output, "--output", images=1)
+    path = Path(output, "model.npz") if is_folder else Path(output)
+    if path.suffix.lower() != ".npz":
+        raise ValueError(f"--output {output} is not a model's name; end it in .npz")
+    outputs.prepare([path], found.files, overwrite=False)
+    given = {name: value for name, value in sizes.items() if value is not None}
+    make = SemanticSegmenter.published if published else SemanticSegmenter
+    model = make(ignore_label=ignore_label, n_jobs=jobs, random_state=seed, **given)
+    try:
+        model.fit(found.images, found.masks)
+    except ValueError as error:
+        raise ValueError(_as_options(str(error))) from error
+    model.set_params(n_jobs=None).save(path)
 
-        count, ignored = len(found.masks), model.ignore_label_
-        aside = "" if ignored is None else f", {labelled.class_name(ignored)} is unlabelled"
-        report.result(
-            f"{count} image{'s' * (count != 1)}, {len(model.classes_)} classes{aside} -> {path}",
-            {
-                "model": str(path),
-                "images": count,
-                "classes": model.classes_.tolist(),
-                "ignore_label": ignored,
-                "block_size": model.block_size_,
-                "emission_weight": model.emission_weight_,
-            },
-        )
+    count, ignored = len(found.masks), model.ignore_label_
+    aside = "" if ignored is None else f", {labelled.class_name(ignored)} is unlabelled"
+    report.result(
+        f"{count} image{'s' * (count != 1)}, {len(model.classes_)} classes{aside} -> {path}",
+        {
+            "model": str(path),
+            "images": count,
+            "classes": model.classes_.tolist(),
+            "ignore_label": ignored,
+            "block_size": model.block_size_,
+            "emission_weight": model.emission_weight_,
+        },
+    )

@@ -1,0 +1,137 @@
+"""Labels each image of a batch and writes its files: small ones together, large ones by windows."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .. import _files, _progress
+from .._files import Raster, Windowed
+from .._image import Image, as_image
+from .._parallel import attempt, map_batches
+from .._types import Array, Box
+from . import label_table, segment_outputs
+from .batch import Item
+from .report import BAD_INPUT, Report
+from .safe_csv import write_csv
+from .segment_outputs import Destinations, Product
+
+#: An image with no more values than this cannot keep the threads and the vectors busy alone.
+_SMALL = 1 << 20
+
+
+class Opened(NamedTuple):
+    item: Item
+    raster: Raster
+    image: Image  #: the same, with the mask
+
+    @classmethod
+    def of(cls, item: Item) -> Self:
+        raster = item.read()
+        return cls(item, raster, as_image(item.masked(raster)))
+
+
+class Written(NamedTuple):
+    item: Item
+    details: dict[str, Any]
+
+
+Work = Callable[[Sequence[Item]], list[Written]]
+
+
+def work_through(items: Sequence[Item], work: Work, report: Report) -> Iterator[Written]:
+    """What `work` wrote for each item, in order. Items that fail are reported."""
+
+    def guarded(batch: Sequence[Item]) -> list[Written | Exception]:
+        if not isinstance(written := attempt(work, batch, BAD_INPUT), Exception):
+            return [*written]
+        # One bad image must not cost the others their results.
+        return [written] if len(batch) == 1 else [guarded([item])[0] for item in batch]
+
+    def outcomes() -> Iterator[Written | Exception]:
+        for is_small, run in groupby(items, lambda item: item.n_values <= _SMALL):
+            if is_small:
+                yield from map_batches(guarded, list(run))
+            else:
+                yield from (guarded([item])[0] for item in run)
+
+    return report.successes([item.source.name for item in items], outcomes(), "labelling")
+
+
+def announce(written: Written, paths: Destinations, report: Report, summary: str = "") -> None:
+    name, named = written.item.source.name, {kind.value: str(path) for kind, path in paths.items()}
+    if written.item.peak is None:
+        report.warning(f"{name} has no valid pixels, so all its labels are missing")
+    details = {"input": name, "outputs": named, "shape": written.item.shape, **written.details}
+    report.result(f"{name}{summary} -> {', '.join(named.values())}", details)
+
+
+@dataclass(frozen=True)
+class StateWriter:
+    """Writes the states of a mesh or a tree, and all that is made from them."""
+
+    plan: Mapping[Item, Destinations]
+    first_label: int
+    table: Path | None
+    report: Report
+
+    def run(self, items: Sequence[Item], work: Work) -> None:
+        rows = []
+        for written in work_through(items, work, self.report):
+            item, states = written.item, written.details["states"]
+            announce(
+                written, self.plan[item], self.report, f": {states} state{'s' * (states != 1)}"
+            )
+            rows += [
+                label_table.as_csv_row(item.source.name, row) for row in written.details["labels"]
+            ]
+        if self.table is not None and rows:
+            write_csv(self.table, rows)
+            self.report.record["table"] = str(self.table)
+
+    def write_all(self, model: Any, batch: Sequence[Opened]) -> list[Written]:
+        if len(batch) == 1:
+            return [self._write(model, batch[0], None)]
+        labels = model.predict([opened.image for opened in batch])
+        return list(map(partial(self._write, model), batch, labels))
+
+    def _write(self, model: Any, opened: Opened, known: Array | None) -> Written:
+        item, raster, states = opened.item, opened.raster, int(model.n_states_)
+        paths = self.plan[item]
+        tally = label_table.Tally(raster, states) if self.table or self.report.as_json else None
+
+        def label(window: Box) -> Array:
+            """Labels are computed, and counted, as the file's writer asks for each window."""
+            with _progress.reporting(None):
+                part: Array = (
+                    model.predict(opened.image.limited_to(window))
+                    if known is None
+                    else known[window]
+                )
+            if tally:
+                tally.add(window, part)
+            return part
+
+        shape = item.shape
+        labels: Any = Windowed(shape, np.dtype(np.int16), label, shape, len(shape), "labelling")
+        has_pictures = not segment_outputs.PICTURES.isdisjoint(paths)
+        if has_pictures:
+            labels = _files.in_memory(labels)
+        _files.write_checked_labels(
+            paths[Product.LABELS], labels, states - 1, True, raster, self.first_label
+        )
+        if has_pictures:
+            raster = replace(raster, values=_files.in_memory(raster.values))
+            segment_outputs.write_pictures(
+                paths, model, raster, item.masked(raster, defer=False), labels
+            )
+        if Product.MODEL in paths:
+            model.save(paths[Product.MODEL])
+        sizes = tally.rows(self.first_label) if tally else []
+        return Written(
+            item, {"states": states, "converged": bool(model.converged_), "labels": sizes}
+        )
