@@ -304,3 +304,36 @@ def test_nifti_with_a_mask(segment):
     assert_array_equal(written.get_fdata(), (truth + 1) * inside)
     assert_array_equal(written.affine, affine)
     assert nibabel.load("out/t1_probabilities.nii.gz").shape == (*truth.shape, 3)
+
+
+@pytest.mark.parametrize("model", ["tree", "mesh"])
+def test_predict_applies_a_model_that_segment_saved(segment, model, capsys):
+    segment(f"a.png -n 3 --model {model} --save-model m.npz -o first.png")
+    for seed in range(5):
+        save(f"new/{seed}.png", noisy(3, truth=np.roll(TRUTH, 5 * seed, 1), seed=seed))
+    save("new/grey.png", noisy())
+    save("new/wide.tif", noisy().astype(np.uint16) * 256)
+    status = main(
+        ["predict", "m.npz", "new", "-o", "out", "--first-label", "1", "--table", "t.csv"]
+    )
+    # One image on another scale fails alone.
+    assert status == 1
+    assert capsys.readouterr().err.count("error: new/wide.tif") == 1
+    for seed in range(5):
+        assert_array_equal(labels_in(f"out/{seed}_labels.png"), np.roll(TRUTH, 5 * seed, 1) + 1)
+    assert_array_equal(labels_in("out/grey_labels.png"), TRUTH + 1)
+    assert len(table("t.csv")) == 6 * 3
+    assert main(["predict", "m.npz", "new", "--no-spatial"]) == 1
+    assert "has no --no-spatial" in capsys.readouterr().err
+
+
+def test_a_batch_of_small_files_is_labelled_as_in_python_on_any_threads(segment):
+    rng = np.random.default_rng(0)
+    for at in range(21):
+        save(f"many/{at}.png", (noisy(3) + rng.integers(0, 60, (40, 48, 3), np.uint8))[at % 3 :])
+    expected = mm.segment([f"many/{at}.png" for at in range(21)], 3)
+    for jobs in (1, 3):
+        lines = segment(f"many -n 3 -j {jobs} -o out").out.splitlines()
+        assert [Path(line.split(":")[0]).stem for line in lines] == [*map(str, range(21))]
+        for at, labels in enumerate(expected):
+            assert_array_equal(labels_in(f"out/{at}_labels.png"), labels)

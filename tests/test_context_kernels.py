@@ -149,3 +149,47 @@ def test_network():
     assert_allclose(found, powers / powers.sum(axis=-1, keepdims=True), **CLOSE)
     with pytest.raises(ValueError, match="weights has shape"):
         _native.Network(centre, spread, layers[::-1])
+
+
+def test_training_takes_the_steps_of_adam():
+    rng = np.random.default_rng(0)
+    values, classes = rng.normal(size=(90, 7)).astype(np.float32), rng.integers(0, 3, 90, np.uint32)
+    order, gains = rng.integers(0, 90, 3 * 256, np.uint32), rng.random(5, np.float32)
+    noise = rng.normal(size=(len(order), 5)).astype(np.float32)
+    trainer = _native.Trainer(5, 11, 3, 0)
+    layers = [a.astype(float) for a in trainer.learn(values, classes, order[:0], gains, noise[:0])]
+    means, squares = [0, 0], [0, 0]
+    for step, places in enumerate(np.split(np.arange(len(order)), 3), 1):
+        inputs = np.c_[values[order[places], :5] * gains + noise[places], np.ones(256)]
+        hidden = np.c_[np.maximum(inputs @ layers[0], 0), np.ones(256)]
+        powers = np.exp(hidden @ layers[1])
+        errors = powers / powers.sum(axis=1, keepdims=True) - np.eye(3)[classes[order[places]]]
+        back = (errors @ layers[1].T * (hidden > 0))[:, :-1]
+        for k, gradient in enumerate([inputs.T @ back, hidden.T @ errors]):
+            slope = (gradient + 1e-3 * layers[k]) / 256
+            means[k], squares[k] = (
+                0.9 * means[k] + 0.1 * slope,
+                0.999 * squares[k] + 0.001 * slope**2,
+            )
+            rate = 3e-3 * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
+            layers[k] = layers[k] - rate * means[k] / (squares[k] ** 0.5 + 1e-8)
+    for found, expected in zip(
+        trainer.learn(values, classes, order, gains, noise), layers, strict=True
+    ):
+        assert_allclose(found, expected, atol=1e-5)
+    with pytest.raises(ValueError, match="a row is 90"):
+        trainer.learn(values, classes, order * 0 + 90, gains, noise)
+
+
+def test_relevance_is_that_of_scikit_learns_extra_trees():
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    values = np.random.default_rng(0).normal(size=(800, 10)).astype(np.float32)
+    classes = (values[:, 0] > 0) + 2 * (values[:, 1] * values[:, 2] > 0)
+    trees = ExtraTreesClassifier(200, max_features=0.3, random_state=0).fit(values, classes)
+    found = np.mean(
+        [_native.relevance(values.T.copy(), classes.tolist(), seed) for seed in range(8)], 0
+    )
+    # Two draws of about 200 trees each differ by this much.
+    assert_allclose(found, trees.feature_importances_, atol=0.015)
+    assert not _native.relevance(np.ones((3, 800), np.float32), classes.tolist(), 0).any()

@@ -1,9 +1,8 @@
-//! Texture, wide context and edges, and the network that reads them.
+//! Texture, wide context and edges.
 
 use markovmesh::features::{self, Layer, Stack, Texture, Upsampler};
-use markovmesh::ndarray::Array1;
-use markovmesh::{Runtime, Shape, Sites, network, regions};
-use numpy::{IntoPyArray, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use markovmesh::{Runtime, Shape, Sites, regions};
+use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
@@ -49,9 +48,9 @@ fn wide_blur<'py>(
 }
 
 /// Cells, their origin and their step.
-type LayersIn<'py> = Vec<(SitesIn<'py>, [f64; 3], [f64; 3])>;
+pub type LayersIn<'py> = Vec<(SitesIn<'py>, [f64; 3], [f64; 3])>;
 
-fn stack<'a>(layers: &'a LayersIn) -> PyResult<Stack<'a>> {
+pub fn stack<'a>(layers: &'a LayersIn) -> PyResult<Stack<'a>> {
     let layers = layers.iter().map(|(cells, origin, step)| {
         Ok(Layer { cells: sites(cells)?, origin: *origin, step: *step })
     });
@@ -66,38 +65,6 @@ fn gather<'py>(
 ) -> PyResult<Bound<'py, PyArray2<f32>>> {
     let (stack, sites) = (stack(&layers)?, sites.as_array());
     Ok(run(py, |runtime| stack.gather(runtime, sites))?.into_pyarray(py))
-}
-
-#[pyclass(frozen, module = "markovmesh._native")]
-struct Network(network::Network);
-
-#[pymethods]
-impl Network {
-    #[new]
-    fn new(
-        centre: PyReadonlyArray1<f32>,
-        spread: PyReadonlyArray1<f32>,
-        layers: Vec<(PyReadonlyArray2<f32>, PyReadonlyArray1<f32>)>,
-    ) -> PyResult<Self> {
-        let owned =
-            |array: &PyReadonlyArray1<f32>| Array1::from_iter(array.as_array().iter().copied());
-        let layers =
-            layers.iter().map(|(weights, biases)| (weights.as_array().to_owned(), owned(biases)));
-        network::Network::new(owned(&centre), owned(&spread), layers.collect())
-            .map(Self)
-            .map_err(raise)
-    }
-
-    fn classify<'py>(
-        &self,
-        py: Python<'py>,
-        grids: Vec<(LayersIn, Shape)>,
-    ) -> PyResult<Vec<SitesOut<'py>>> {
-        let grids = grids.iter().map(|(layers, shape)| Ok((stack(layers)?, *shape)));
-        map_images(py, &grids.collect::<PyResult<Vec<_>>>()?, |runtime, (stack, shape)| {
-            self.0.classify(runtime, stack, *shape)
-        })
-    }
 }
 
 #[pyfunction]
@@ -181,7 +148,6 @@ fn upsample_probabilities<'py>(
 }
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add_class::<Network>()?;
     module.add_function(wrap_pyfunction!(texture, module)?)?;
     module.add_function(wrap_pyfunction!(block_means, module)?)?;
     module.add_function(wrap_pyfunction!(halve, module)?)?;

@@ -7,6 +7,7 @@ mod estimates;
 mod features;
 mod kmeans;
 mod mesh;
+mod network;
 mod outlines;
 mod search;
 mod threads;
@@ -25,6 +26,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     features::register(module)?;
     kmeans::register(module)?;
     mesh::register(module)?;
+    network::register(module)?;
     search::register(module)?;
     outlines::register(module)?;
     tree::register(module)?;

@@ -1,5 +1,6 @@
 """GeoTIFF, through rasterio."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from ._windowed import Windowed, in_memory, windows_of
 
 _CACHE_BYTES = 2**26
 _UNIT_SYMBOLS = {"metre": "m", "meter": "m", "foot": "ft", "US survey foot": "ftUS"}
+_filters_lock = threading.Lock()
 
 
 def _rasterio() -> ModuleType:
@@ -36,12 +38,19 @@ def _opened(path: Path, mode: str, **profile: Any) -> Iterator[Any]:
     if mode == "w":
         # Written tiles wait in the cache, which would otherwise take a share of all memory.
         settings["GDAL_CACHEMAX"] = _CACHE_BYTES
-    with warnings.catch_warnings(), rasterio.Env(**settings):
-        # A scene placed by control points has no transform, and alpha is applied here.
-        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-        warnings.simplefilter("ignore", rasterio.errors.NodataShadowWarning)
-        with rasterio.open(path.absolute(), mode, driver="GTiff", **profile) as dataset:
+    with rasterio.Env(**settings):
+        # A scene that is placed by control points has no transform.
+        with _ignoring(rasterio.errors.NotGeoreferencedWarning):
+            dataset = rasterio.open(path.absolute(), mode, driver="GTiff", **profile)
+        with dataset:
             yield dataset
+
+
+@contextmanager
+def _ignoring(category: type[Warning]) -> Iterator[None]:
+    # All threads share the filters, so only one at a time may change them.
+    with _filters_lock, warnings.catch_warnings(action="ignore", category=category):
+        yield
 
 
 def decode(path: Path, *, defer: bool = False) -> Stored:
@@ -80,7 +89,9 @@ def _read_window(path: Path, bands: list[int], box: Box) -> NDArray[Any]:
         values = np.empty((*extents(box), len(bands)), dataset.dtypes[0])
         dataset.read(bands, out=np.moveaxis(values, -1, 0), window=window)
         if any(flag.name != "all_valid" for flags in dataset.mask_flag_enums for flag in flags):
-            missing = np.moveaxis(dataset.read_masks(bands, window=window), 0, -1) == 0
+            # Alpha is applied below, so no-data does not hide it.
+            with _ignoring(_rasterio().errors.NodataShadowWarning):
+                missing = np.moveaxis(dataset.read_masks(bands, window=window), 0, -1) == 0
             if dataset.nodata is not None:
                 # GDAL's mask leaves the no-data value out when the file also has an internal mask.
                 missing |= values == np.float64(dataset.nodata)

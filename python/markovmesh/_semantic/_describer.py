@@ -14,7 +14,6 @@ from .._scaling import Scaling
 from .._signature import Signature
 from .._types import Array, Box, Shape, Sites
 from ._examples import Survey
-from ._learners import one_thread
 
 FEATURES = ("texture", "luv-dct", "pixels")
 MAX_SIDE = 32
@@ -234,8 +233,7 @@ def _principal_components(glance: Pixels) -> Scaling:
     (scaled,) = scaling.apply([glance])
     points = np.nan_to_num(scaled[0, 0]).clip(-8, 8).astype(np.float64)
     points -= points.mean(axis=0)
-    with one_thread():
-        variances, axes = np.linalg.eigh(points.T @ points / len(points))
+    variances, axes = np.linalg.eigh(points.T @ points / len(points))
     basis = axes[:, ::-1][:, :_MOST_COMPONENTS]
     basis = basis * np.where(basis.sum(axis=0) < 0, -1, 1) * max(variances[-1], 1) ** 0.5
     if len(basis) == 1:

@@ -1,7 +1,5 @@
 """Classifiers of single sites: a small network, or any of scikit-learn's."""
 
-import warnings
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -16,15 +14,10 @@ if TYPE_CHECKING:
 
 #: Standardised features are cut off here, as in the extension.
 _WILDEST = 8.0
-#: Rows handed to the library at a time.
+#: Rows that are drawn, and learned, at a time.
 _ROUND = 8192
-
-
-def one_thread() -> AbstractContextManager[Any]:
-    """Keeps other libraries' sums in one order. Their products here are too small to share out."""
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(1)  # type: ignore[no-any-return]
+#: Noise is drawn for this many rows more than a round has, and each round takes a stretch of it.
+_SPARE_NOISE = 1024
 
 
 class Classifier(Protocol):
@@ -104,61 +97,37 @@ class NetworkLearner:
         seed: int,
         gains: Sites | None = None,
     ) -> None:
-        """`gains` multiply the features before `noise` is added."""
-        from sklearn.neural_network import MLPClassifier
-
+        """`gains` multiply the first features, the only ones it sees, before `noise` is added."""
         self._rows, self._rng = rows, np.random.Generator(np.random.PCG64(seed))
         self._rounds = int(np.clip(8 * len(rows.values), 12 * _ROUND, most_draws)) // _ROUND
-        self._library = MLPClassifier(
-            (hidden,),
-            alpha=1e-3,
-            batch_size=256,
-            learning_rate_init=3e-3,
-            shuffle=False,
-            random_state=seed % 2**32,
-        )
-        shape = (_ROUND + 1024, rows.values.shape[1])
+        self._gains = np.ones(rows.values.shape[1], np.float32) if gains is None else gains
+        self._trainer = _native.Trainer(len(self._gains), hidden, len(rows.shares), seed)
+        shape = (_ROUND + _SPARE_NOISE, len(self._gains))
         self._noise = self._rng.standard_normal(shape, np.float32) * np.float32(noise)
         self._done = 0
-        self._gains = gains
 
     def learn(self, usable: Mask, until: float) -> Network:
         """Go on with the `usable` rows, up to the share `until` of all the work."""
-        rows, places = self._rows, np.flatnonzero(usable)
-        odds = np.cumsum(rows.odds(rows.states[places]))
+        rows, places, rng = self._rows, np.flatnonzero(usable).astype(np.uint32), self._rng
+        odds, states = np.cumsum(rows.odds(rows.states[places])), rows.states.astype(np.uint32)
         average: list[Sites] = []
         rounds = range(self._done, max(self._done + 1, round(until * self._rounds)))
-        with one_thread(), warnings.catch_warnings():
-            # The library answers Ctrl-C with this warning, and would carry on.
-            warnings.filterwarnings("error", "Training interrupted by user")
-            for self._done in rounds:
-                drawn = places[np.searchsorted(odds, np.sort(self._rng.random(_ROUND)) * odds[-1])]
-                weights = self._step(self._rng.permutation(drawn))
-                share = np.float32(3 / (self._done - rounds.start + 3))
-                pairs = zip(average or weights, weights, strict=True)
-                average = [mean + share * (new - mean) for mean, new in pairs]
-                _progress.report("training", self._done + 1, self._rounds)
-        if self._gains is not None:
-            average[0] *= self._gains[:, None]
-        if len(rows.shares) == 2:
-            # For two classes the library has one output, which is the second's lead on the first.
-            average[1::2] = [np.concatenate([0 * part, part], axis=-1) for part in average[1::2]]
-        return Network(rows.centre, rows.spread, *average)
-
-    def _step(self, drawn: Array) -> list[Sites]:
-        values = self._rows.values[drawn]
-        if self._gains is not None:
-            values *= self._gains
-        values += self._noise[self._rng.integers(1024) :][:_ROUND]
-        try:
-            self._library.partial_fit(
-                values, self._rows.states[drawn], classes=np.arange(len(self._rows.shares))
+        for self._done in rounds:
+            drawn = places[np.searchsorted(odds, np.sort(rng.random(_ROUND)) * odds[-1])]
+            noise = self._noise[rng.integers(_SPARE_NOISE) :][:_ROUND]
+            layers = self._trainer.learn(
+                rows.values, states, rng.permutation(drawn), self._gains, noise
             )
-        except UserWarning as warning:
-            if isinstance(warning.__context__, KeyboardInterrupt):
-                raise warning.__context__ from None
-            raise
-        return [*self._library.coefs_, *self._library.intercepts_]
+            share = np.float32(3 / (self._done - rounds.start + 3))
+            average = [
+                mean + share * (new - mean)
+                for mean, new in zip(average or layers, layers, strict=True)
+            ]
+            _progress.report("training", self._done + 1, self._rounds)
+        hidden, output = average
+        unseen = len(rows.centre) - len(self._gains)
+        weights = np.pad(hidden[:-1] * self._gains[:, None], [(0, unseen), (0, 0)])
+        return Network(rows.centre, rows.spread, weights, output[:-1], hidden[-1], output[-1])
 
 
 class FrugalLearner:
@@ -188,13 +157,13 @@ class FrugalLearner:
 
 def _relevance(rows: Rows, width: int, seed: int) -> Sites:
     """How much randomised trees use each of the first `width` features; their mean square is 1."""
-    from sklearn.ensemble import ExtraTreesClassifier
-
     odds = np.cumsum(rows.odds(rows.states))
     some = np.unique(np.searchsorted(odds, np.linspace(0, odds[-1], 1500, endpoint=False)))
-    trees = ExtraTreesClassifier(24, max_features=0.3, random_state=seed % 2**32)
-    use = trees.fit(rows.values[some, :width], rows.states[some]).feature_importances_ + 1e-9
-    return np.pad(use / np.sqrt(np.mean(use**2)), (0, len(rows.centre) - width)).astype(np.float32)
+    use = (
+        _native.relevance(rows.values[some, :width].T.copy(), rows.states[some].tolist(), seed)
+        + 1e-9
+    )
+    return np.asarray(use / np.sqrt(np.mean(use**2)), np.float32)
 
 
 @dataclass(frozen=True)

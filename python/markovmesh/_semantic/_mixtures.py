@@ -1,7 +1,6 @@
 """The system of Jiten and Merialdo, section 4: Gaussian mixtures, and Viterbi on single trees."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,11 +16,12 @@ from .._types import Array, Floats, Labels, Shape, Sites
 from ._describer import Describer, dense
 from ._examples import Examples, Survey
 from ._labeller import Output, by_class
-from ._learners import one_thread
 
 _COMPONENTS_PER_STATE = 3
 #: A class's first mixture is fitted to no more blocks than this.
 _MOST_POINTS = 4000
+#: A class's first mixture is only a start, so it is not run to convergence.
+_MIXTURE_ITERATIONS = 5
 _RULED_OUT = np.float32("-inf")
 
 
@@ -162,25 +162,28 @@ def _annotated_blocks(
 
 
 def _class_mixture(
-    points: Floats, states: int, floor: float, seed: int
+    points: Sites, states: int, floor: float, seed: int
 ) -> tuple[Floats, Floats, Floats]:
     """One class's states: weights (states, components), and shared means and variances."""
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.mixture import GaussianMixture
-
     count = _COMPONENTS_PER_STATE * states
-    points = points[:: 1 + len(points) // _MOST_POINTS]
-    points = np.tile(np.nan_to_num(points), (-(-count // len(points)), 1))
-    with one_thread(), warnings.catch_warnings():
-        # This is only a start, and a small class has fewer different blocks than components.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        mixture = GaussianMixture(
-            count, covariance_type="diag", reg_covar=floor, max_iter=30, random_state=seed % 2**32
-        ).fit(points)
-        groups = KMeans(states, n_init=3, random_state=seed % 2**32).fit_predict(mixture.means_)
-    weights = mixture.weights_ * (1 + (groups == np.arange(states)[:, None]))
-    return weights / weights.sum(axis=1, keepdims=True), mixture.means_, mixture.covariances_
+    points = np.nan_to_num(points[:: 1 + len(points) // _MOST_POINTS])
+    # A small class has fewer different blocks than components.
+    centres = _native.kmeans_fit(points, count, 1, seed)
+    centres = centres[np.arange(count) % len(centres)].astype(np.float64)
+    sites, floors = [points[None, None]], np.full(points.shape[1], floor)
+    parts = Gaussians.around(centres, full=False)
+    moments = parts.native.moments(sites, _native.kmeans_assign(sites, centres.astype(np.float32)))
+    parts, sizes = parts.updated(moments, floors), parts.sizes(moments) + 1e-3
+    mixture = Gaussians(
+        normalised(sizes[None]), parts.centres.swapaxes(0, 1), parts.covariances.swapaxes(0, 1)
+    )
+    one_state = [np.zeros((1, 1, len(points)), np.int16)]
+    for _ in range(_MIXTURE_ITERATIONS):
+        mixture = mixture.updated(mixture.native.moments(sites, one_state), floors)
+    means = np.ascontiguousarray(mixture.centres[None], np.float32)
+    (groups,) = _native.kmeans_assign([means], _native.kmeans_fit(means[0, 0], states, 3, seed))
+    weights = mixture.weights * (1 + (groups.ravel() == np.arange(states)[:, None]))
+    return normalised(weights), mixture.centres[0], mixture.covariances[0, ..., 0]
 
 
 def _first_emissions(
@@ -191,9 +194,7 @@ def _first_emissions(
     weights, centres, variances = [], [], []
     for label, count in enumerate(states.tolist()):
         points = [sites[labels == label] for sites, labels in zip(images, annotations, strict=True)]
-        own, means, spreads = _class_mixture(
-            np.concatenate(points, dtype=np.float64), count, floor, seed
-        )
+        own, means, spreads = _class_mixture(np.concatenate(points), count, floor, seed)
         padded = np.arange(most) % len(means)
         weights.append(np.pad(own, [(0, 0), (0, most - len(means))]))
         centres += [means[padded]] * count

@@ -1,10 +1,16 @@
 //! A small feed-forward network that turns each site's features into class probabilities.
 
+mod relevance;
+mod training;
+
 use fearless_simd::{dispatch, prelude::*};
 use fearless_simd_macros::simd;
 use ndarray::linalg::general_mat_mul;
 use ndarray::{Array1, Array2};
 use rayon::prelude::*;
+
+pub use relevance::relevance;
+pub use training::{Layers, Lesson, Trainer};
 
 use crate::error::{check_finite, check_positive, check_shape};
 use crate::features::{Features, Stack, features};
