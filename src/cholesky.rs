@@ -1,6 +1,6 @@
-//! Factorisation of small covariance matrices.
+//! Factorisation of small positive definite matrices.
 
-use ndarray::ArrayView2;
+use ndarray::{Array1, ArrayView1, ArrayView2};
 
 use crate::{Error, Result};
 
@@ -12,6 +12,21 @@ pub(crate) fn checked_root(variance: f64) -> Result<f64> {
     Err(Error::Value { name: "a variance", value: variance, allowed })
 }
 
+/// The lower Cholesky factor of the `kept` rows and columns.
+fn factor(matrix: ArrayView2<f64>, kept: &[usize]) -> Result<Vec<f64>> {
+    let size = kept.len();
+    let mut lower = vec![0.0; size * size];
+    for i in 0..size {
+        for j in 0..=i {
+            let known: f64 = (0..j).map(|k| lower[i * size + k] * lower[j * size + k]).sum();
+            let rest = matrix[[kept[i], kept[j]]] - known;
+            lower[i * size + j] =
+                if i == j { checked_root(rest)? } else { rest / lower[j * size + j] };
+        }
+    }
+    Ok(lower)
+}
+
 /// Writes the inverse of the lower Cholesky factor of the `kept` channels, and returns the log of
 /// the factor's determinant.
 pub(crate) fn inverse_cholesky(
@@ -20,15 +35,9 @@ pub(crate) fn inverse_cholesky(
     out: &mut [f32],
 ) -> Result<f64> {
     let size = kept.len();
-    let (mut lower, mut inverse) = (vec![0.0; size * size], vec![0.0; size * size]);
+    let (lower, mut inverse) = (factor(covariance, kept)?, vec![0.0; size * size]);
     let mut log_scale = 0.0;
     for i in 0..size {
-        for j in 0..=i {
-            let known: f64 = (0..j).map(|k| lower[i * size + k] * lower[j * size + k]).sum();
-            let rest = covariance[[kept[i], kept[j]]] - known;
-            lower[i * size + j] =
-                if i == j { checked_root(rest)? } else { rest / lower[j * size + j] };
-        }
         let pivot = lower[i * size + i];
         log_scale += pivot.ln();
         for j in 0..=i {
@@ -38,4 +47,19 @@ pub(crate) fn inverse_cholesky(
         }
     }
     Ok(log_scale)
+}
+
+/// The `x` for which `matrix * x` is `target`. Only the lower triangle is read.
+pub(crate) fn solve(matrix: ArrayView2<f64>, target: ArrayView1<f64>) -> Result<Array1<f64>> {
+    let size = target.len();
+    let (lower, mut x) = (factor(matrix, &Vec::from_iter(0..size))?, target.to_owned());
+    for i in 0..size {
+        x[i] =
+            (x[i] - (0..i).map(|k| lower[i * size + k] * x[k]).sum::<f64>()) / lower[i * size + i];
+    }
+    for i in (0..size).rev() {
+        x[i] = (x[i] - (i + 1..size).map(|k| lower[k * size + i] * x[k]).sum::<f64>())
+            / lower[i * size + i];
+    }
+    Ok(x)
 }

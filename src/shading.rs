@@ -1,9 +1,9 @@
 //! What sites say about a smooth field that moves every state's mean.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3, Axis};
 
 use crate::Result;
-use crate::cholesky::inverse_cholesky;
+use crate::cholesky::solve;
 use crate::error::{check_positive, check_shape, check_values};
 
 /// A site this many squared deviations off the old field is an outlier.
@@ -38,15 +38,12 @@ impl Shaded<'_> {
     /// The inverse covariance times the loading: what a site's values say about the field.
     fn direction(&self, state: usize) -> Result<Array1<f64>> {
         let (loading, covariance) =
-            (self.loadings.row(state), self.covariances.index_axis(ndarray::Axis(0), state));
-        let channels = loading.len();
+            (self.loadings.row(state), self.covariances.index_axis(Axis(0), state));
         if covariance.ncols() == 1 {
-            return Ok(&loading / &covariance.column(0));
+            Ok(&loading / &covariance.column(0))
+        } else {
+            solve(covariance, loading)
         }
-        let mut root = vec![0.0; channels * channels];
-        inverse_cholesky(covariance, &Vec::from_iter(0..channels), &mut root)?;
-        let root = Array2::from_shape_fn([channels; 2], |(i, j)| f64::from(root[i * channels + j]));
-        Ok(root.t().dot(&root.dot(&loading)))
     }
 
     /// `[2, site]`: a pull and a weight. The likeliest field lies nearest to their ratio, by least
@@ -56,13 +53,7 @@ impl Shaded<'_> {
     /// share a covariance. So a state is trusted by how closely its sites follow the old field.
     pub fn pulls(&self, sites: Witnesses) -> Result<Array2<f32>> {
         let ((states, channels), count) = (self.means.dim(), sites.values.ncols());
-        check_positive("the size of means", self.means.len())?;
-        check_shape("loadings", self.loadings.shape(), self.means.shape())?;
-        let width = self.covariances.dim().2 as f64;
-        check_values("a covariance's width", [width], "1 or the channels", |w| {
-            w == 1.0 || w == channels as f64
-        })?;
-        check_shape("covariances", &self.covariances.shape()[..2], self.means.shape())?;
+        self.check()?;
         check_shape("the values", sites.values.shape(), &[channels, count])?;
         check_shape("the posteriors", sites.posteriors.shape(), &[count, states])?;
         check_shape("the field", &[sites.field.map_or(count, |field| field.len())], &[count])?;
@@ -89,4 +80,86 @@ impl Shaded<'_> {
         }
         Ok(out)
     }
+
+    /// New `[means, loadings]`, from the `moments` that gave these Gaussians their means.
+    ///
+    /// A loading is a constant plus a multiple of the state's brightness, which covers added light
+    /// and gain alike, whatever the data's black level.
+    pub fn reloaded(&self, moments: ArrayView3<f64>) -> Result<[Array2<f64>; 2]> {
+        self.check()?;
+        let (states, channels) = self.means.dim();
+        check_shape("the moments", moments.shape(), &[states, channels, moments.dim().2.max(6)])?;
+        // Each state's own regression of its residuals on the field, and how much that says.
+        let (mut alone, mut weights) =
+            (self.loadings.to_owned(), Array2::zeros([states, channels]));
+        let mut mean_field = weights.clone();
+        for ((k, c), loading) in alone.indexed_iter_mut() {
+            let [count, r, _, f, ff, fr] = std::array::from_fn(|at| moments[[k, c, at]]);
+            mean_field[[k, c]] = f / (count + 1e-3);
+            let leverage = (ff - f * mean_field[[k, c]]).max(0.0) + 1e-3;
+            *loading += (fr - r * mean_field[[k, c]]) / leverage;
+            weights[[k, c]] = leverage / self.covariances[[k, c, c % self.covariances.dim().2]];
+        }
+        let mean = |values: ArrayView2<f64>| {
+            (&weights * &values).sum_axis(Axis(0)) / weights.sum_axis(Axis(0))
+        };
+        let (shared, brightness) = (mean(alone.view()), &self.means - &mean(self.means));
+        let weighted = &weights * &brightness;
+        let gain = (&weighted * &alone).sum() / ((&weighted * &brightness).sum() + 1.0);
+        // Light moves no state the other way, so the gain stops where some state would stand still.
+        let reach = brightness.dot(&shared) * (gain / (shared.dot(&shared) + 1e-12));
+        let loadings = brightness * (gain / reach.fold(1.0, |most: f64, &x| most.max(-x))) + shared;
+        Ok([&self.means - &((&loadings - &self.loadings) * mean_field), loadings])
+    }
+
+    fn check(&self) -> Result<()> {
+        check_positive("the size of means", self.means.len())?;
+        check_shape("loadings", self.loadings.shape(), self.means.shape())?;
+        let (states, channels) = self.means.dim();
+        let width = if self.covariances.dim().2 == 1 { 1 } else { channels };
+        check_shape("covariances", self.covariances.shape(), &[states, channels, width])
+    }
+}
+
+/// For each image, the sum of `terms[cell, term]` that suits its sites' `pulls` best.
+///
+/// `pulls` are as from [`Shaded::pulls`], `cells[site]` is each site's cell and `images[cell]` each
+/// cell's image. Each term is held back by its `stiffness` times the image's whole weight.
+pub fn fit_fields(
+    terms: ArrayView2<f64>,
+    images: &[u32],
+    cells: &[u32],
+    pulls: ArrayView2<f32>,
+    stiffness: &[f64],
+) -> Result<Array2<f64>> {
+    let n = stiffness.len();
+    check_shape("the terms", terms.shape(), &[images.len(), n])?;
+    check_shape("the pulls", pulls.shape(), &[2, cells.len()])?;
+    let last = cells.iter().max().map(|&cell| f64::from(cell));
+    check_values("a cell", last, "among the terms' rows", |cell| cell < images.len() as f64)?;
+    let mut sums = vec![[0.0; 2]; images.len()];
+    for (&cell, (&pull, &weight)) in cells.iter().zip(pulls.row(0).iter().zip(pulls.row(1))) {
+        let [pulls, weights] = sums[cell as usize];
+        sums[cell as usize] = [pulls + f64::from(pull), weights + f64::from(weight)];
+    }
+    let count = images.iter().max().map_or(0, |&last| last as usize + 1);
+    let mut equations = vec![(Array2::zeros([n, n]), Array1::zeros(n), 0.0); count];
+    for ((terms, &image), [pull, weight]) in terms.rows().into_iter().zip(images).zip(sums) {
+        let (normal, target, total) = &mut equations[image as usize];
+        let (terms, normal) = (terms.to_vec(), normal.as_slice_mut().expect("standard layout"));
+        for (i, row) in normal.chunks_exact_mut(n).enumerate() {
+            row[..=i]
+                .iter_mut()
+                .zip(&terms)
+                .for_each(|(sum, term)| *sum += weight * terms[i] * term);
+            target[i] += pull * terms[i];
+        }
+        *total += weight;
+    }
+    let mut fields = Array2::zeros([count, n]);
+    for (mut field, (mut normal, target, total)) in fields.rows_mut().into_iter().zip(equations) {
+        (0..n).for_each(|i| normal[[i, i]] += stiffness[i] * total + 1e-12);
+        field.assign(&solve(normal.view(), target.view())?);
+    }
+    Ok(fields)
 }

@@ -1,11 +1,13 @@
 """The kernels behind training, each beside the same sums in plain NumPy."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from markovmesh import _native
 from markovmesh._emissions import Gaussians
+from markovmesh._shading import with_new_loadings
 from markovmesh._tree_transitions import TreeTransitions
 from scipy.special import xlogy
 
@@ -83,7 +85,7 @@ def test_field_pulls(full, has_field):
         expected += [chances * pulls, chances * strength]
     covariances = matrices if full else np.diagonal(matrices, 0, 1, 2)[..., None]
     found = _native.field_pulls(
-        means, loadings, covariances, values, posteriors, field if has_field else None
+        (means, loadings, covariances), values, posteriors, field if has_field else None
     )
     assert np.allclose(found, expected, atol=1e-4)
 
@@ -207,3 +209,29 @@ def test_the_survey_of_a_wide_image_gives_each_tiles_range():
     assert (counts == 40).all()
     assert (ranges[..., 0] == blocks.max(axis=(2, 5)).min(axis=(1, 2))).all()
     assert (ranges[..., 1] == blocks.min(axis=(2, 5)).max(axis=(1, 2))).all()
+
+
+def test_fields_are_weighted_ridge_regressions():
+    rng = np.random.default_rng(0)
+    terms, images = rng.normal(size=(40, 5)), np.repeat(np.uint32([0, 1]), 20)
+    cells, stiffness = rng.integers(0, 40, 300, np.uint32), rng.random(5) / 10
+    pulls = rng.random((2, 300), np.float32)
+    for image, found in enumerate(_native.fit_fields(terms, images, cells, pulls, stiffness)):
+        own = images[cells] == image
+        rows, (targets, weights) = terms[cells[own]], pulls[:, own].astype(float)
+        normal = (rows.T * weights) @ rows + np.diag(stiffness * weights.sum())
+        assert np.allclose(found, np.linalg.solve(normal, targets @ rows))
+
+
+def test_loadings_recover_added_light_and_gain():
+    rng = np.random.default_rng(0)
+    means = np.array([[1.0, 2], [3, 3], [6, 4]])
+    loadings, labels = [0.3, 0.1] + 0.05 * means, rng.integers(0, 3, (1, 100, 100), np.int16)
+    field = rng.normal(0.5, 1, (*labels.shape, 1))
+    values = means[labels] + field * loadings[labels] + rng.normal(0, 0.05, (*labels.shape, 2))
+    model = replace(Gaussians.around(means, full=True), loadings=np.zeros((3, 1, 2)))
+    for _ in range(4):
+        moments = model.native.moments([np.float32(np.concatenate([values, field], -1))], [labels])
+        model = with_new_loadings(model.updated(moments, np.zeros(2)), moments)
+    assert np.allclose(model.loadings[:, 0], loadings, atol=0.005)
+    assert np.allclose(model.means, means, atol=0.005)

@@ -72,6 +72,8 @@ class Gaussians(HasNative):
     @property
     def means(self) -> Floats:
         """(states, channels)"""
+        if self.weights.shape[1] == 1:
+            return self.centres[:, 0]
         return np.asarray(np.einsum("km,kmc->kc", self.weights, self.centres))
 
     @property

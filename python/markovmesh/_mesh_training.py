@@ -11,7 +11,7 @@ from ._slabs import Window
 from ._texture import TextureFeatures
 from ._texture_training import first_labels
 from ._training import Outcome, Parameters, train
-from ._types import Labels, Sites
+from ._types import Floats, Labels, Sites
 
 #: `tol` is for this many sites. Fewer cannot fix the parameters so finely.
 FULL_SAMPLE = 65536
@@ -57,7 +57,7 @@ def train_mesh(
 ) -> tuple[Encoder, Outcome[MeshParameters]]:
     if not recipe.random_start:
         encoder, sample = encoder.rescaled(encoder.scaling.without_repeats(sample.points), sample)
-    patches, start, refine, tol = _start(recipe, encoder, sample)
+    patches, start, tol = _start(recipe, encoder, sample)
     floor, states = encoder.scaling.floor, recipe.states
     if recipe.family != "diagonal":
         labels, centres = label(start, patches, recipe.refine), start.emissions.means
@@ -65,54 +65,81 @@ def train_mesh(
             recipe.family, recipe.components, centres, patches, labels, floor
         )
         start = Parameters(emissions, MeshTransitions.counted(labels, states))
-    surprises = 0.0 if recipe.region_sizes == "published" else _SURPRISES
-    if recipe.region_sizes:
-        sizes = _native.measure_sizes(label(start, patches, recipe.refine), states)
-        start = replace(start, transitions=start.transitions.with_sizes(sizes, surprises))
-
-    def step(old: MeshParameters, iteration: int) -> tuple[MeshParameters, float]:
-        moments, triples, sizes, log_prob = old.transitions.native.tally(
-            old.emissions.native, patches, tiled=is_tiled(old, recipe.refine), refine=refine
-        )
-        emissions = old.emissions.updated(moments, floor)
-        transitions = MeshTransitions.from_counts(triples).with_sizes(sizes, surprises)
-        return Parameters(emissions, transitions), log_prob / len(sample.points)
-
-    min_gain = None if recipe.random_start else tol
-    # Sizes are measured anew each time, which can lower the score for a while.
-    patience = 3 if recipe.region_sizes else 1
-    outcome = train(
-        start, step, max_iter=recipe.max_iter, tol=tol, min_gain=min_gain, patience=patience
+    learner = _Learner(recipe, patches, len(sample.points), floor, tol)
+    # The plain mesh learns as well from unrefined labels, but under noise sizes need whole regions.
+    refine = recipe.refine and (
+        recipe.random_start or bool(recipe.region_sizes and _mesh_start.blur_passes(sample.points))
     )
-    if recipe.region_sizes:
+    run = learner.run_with_sizes if recipe.region_sizes else learner.run
+    return encoder, run(start, refine=refine)
+
+
+@dataclass(frozen=True)
+class _Learner:
+    recipe: Recipe
+    patches: list[Sites]
+    sites: int
+    floor: Floats
+    tol: float
+
+    @property
+    def _surprises(self) -> float:
+        return 0.0 if self.recipe.region_sizes == "published" else _SURPRISES
+
+    def run(self, start: MeshParameters, *, refine: bool) -> Outcome[MeshParameters]:
+        def step(old: MeshParameters, _: int) -> tuple[MeshParameters, float]:
+            moments, triples, sizes, log_prob = old.transitions.native.tally(
+                old.emissions.native,
+                self.patches,
+                tiled=is_tiled(old, self.recipe.refine),
+                refine=refine,
+            )
+            emissions = old.emissions.updated(moments, self.floor)
+            transitions = MeshTransitions.from_counts(triples).with_sizes(sizes, self._surprises)
+            return Parameters(emissions, transitions), log_prob / self.sites
+
+        min_gain = None if self.recipe.random_start else self.tol
+        # Sizes are measured anew each time, which can lower the score for a while.
+        patience = 1 if start.transitions.size_means is None else 3
+        return train(
+            start,
+            step,
+            max_iter=self.recipe.max_iter,
+            tol=self.tol,
+            min_gain=min_gain,
+            patience=patience,
+        )
+
+    def run_with_sizes(self, start: MeshParameters, *, refine: bool) -> Outcome[MeshParameters]:
+        recipe = self.recipe
+        sizes = _native.measure_sizes(label(start, self.patches, recipe.refine), recipe.states)
+        start = replace(start, transitions=start.transitions.with_sizes(sizes, self._surprises))
+        outcome = self.run(start, refine=refine)
         final = outcome.parameters
-        outlines = Outlines.fit(label(final, patches, recipe.refine), states)
+        outlines = Outlines.fit(label(final, self.patches, recipe.refine), recipe.states)
         final = replace(final, transitions=replace(final.transitions, outlines=outlines))
-        outcome = replace(outcome, parameters=final)
-    return encoder, outcome
+        return replace(outcome, parameters=final)
 
 
 def _start(
     recipe: Recipe, encoder: Encoder, sample: Sample
-) -> tuple[list[Sites], MeshParameters, bool, float]:
-    """The patches to train on, the first parameters, whether to refine, and the tolerance."""
+) -> tuple[list[Sites], MeshParameters, float]:
+    """The patches to train on, the first parameters, and the tolerance."""
     patches, points, floor = sample.sites, sample.points, encoder.scaling.floor
     if recipe.random_start:
         start = _mesh_start.random_start(points, recipe.states, recipe.seed)
-        return patches, start, recipe.refine, recipe.tol
+        return patches, start, recipe.tol
     if isinstance(encoder.features, TextureFeatures):
         labels = first_labels(encoder, sample, recipe.states, recipe.seed)
         start = _mesh_start.labelled_start(patches, labels, recipe.states, floor)
-        return patches, start, recipe.refine, recipe.tol
+        return patches, start, recipe.tol
     if recipe.refine and not recipe.region_sizes and len(patches) == 1:
         patches = _strips(patches[0])
     passes = _mesh_start.blur_passes(points)
     patches, start = _mesh_start.tuned_start(
         patches, points, recipe.states, passes, floor, recipe.seed
     )
-    widening = min(max(FULL_SAMPLE / len(points), 1), _MOST_WIDENING) ** (0.5 if passes else 1)
-    # Without noise the estimates settle at once, and refinement hardly moves them.
-    return patches, start, recipe.refine and passes > 0, recipe.tol * widening
+    return patches, start, recipe.tol * min(max(FULL_SAMPLE / len(points), 1), _MOST_WIDENING)
 
 
 def _strips(patch: Sites) -> list[Sites]:

@@ -17,6 +17,8 @@ _Windows = Sequence[tuple[Shape, Shape]] | None
 _Layers = Sequence[tuple[Sites, Sequence[float], Sequence[float]]]
 #: For each image, its blocks' probabilities and its pixels.
 _Guided = Sequence[tuple[Sites, Sites]]
+#: Means, loadings and covariances.
+_Shaded = tuple[Floats, Floats, Floats]
 #: Labels, their log-probability, and their ambiguity if it was asked for.
 _Decoding = tuple[Labels, float, Any]
 
@@ -59,13 +61,16 @@ def estimate_gaussians(
 ) -> tuple[Floats, Floats, Floats]: ...
 def merge_states(moments: Floats, triples: Floats, floor: Floats, wanted: int) -> list[int]: ...
 def field_pulls(
-    means: Floats,
-    loadings: Floats,
-    covariances: Floats,
-    values: Sites,
-    posteriors: Sites,
-    field: Sites | None,
+    gaussians: _Shaded, values: Sites, posteriors: Sites, field: Sites | None
 ) -> Sites: ...
+def reload(gaussians: _Shaded, moments: Floats) -> list[Floats]: ...
+def fit_fields(
+    terms: Floats,
+    images: NDArray[np.uint32],
+    cells: NDArray[np.uint32],
+    pulls: Sites,
+    stiffness: Floats,
+) -> Floats: ...
 def sign_agreement(patches: Sequence[Sites], labels: Sequence[Labels]) -> list[float]: ...
 def residual_power(patches: Sequence[Sites], labels: Sequence[Labels]) -> list[float]: ...
 def relevance(values: Sites, classes: Sequence[int], seed: int) -> Floats: ...

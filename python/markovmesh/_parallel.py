@@ -71,8 +71,11 @@ def map_batches(
 
 def read_ahead(read: Callable[[T], R], items: Sequence[T], paths: Iterable[object]) -> Iterator[R]:
     """`map(read, items)`, on threads if they are several small files."""
-    threads = thread_count(_MOST_READERS)
-    if min(len(items), threads) > 1 and all(map(_is_small_file, paths)):
+    if (
+        len(items) > 1
+        and (threads := thread_count(_MOST_READERS)) > 1
+        and all(map(_is_small_file, paths))
+    ):
         return in_threads(read, items, threads)
     return map(read, items)
 

@@ -1,8 +1,7 @@
 """Uneven light: a smooth field that moves every state's mean.
 
 State k has the mean `centre[k] + loading[k] * field(site)`. The field is a polynomial of low
-degree, one for each image. The loadings are a constant plus a multiple of the state's brightness,
-which covers added light and gain alike, whatever the data's black level.
+degree, one for each image.
 """
 
 import itertools
@@ -81,8 +80,7 @@ class FieldFitter:
         sizes = [len(own) for own in centres]
         firsts = np.cumsum([0, *sizes]).tolist()
         self._cell = np.concatenate([a + b for a, b in zip(firsts, cells, strict=False)])
-        self._image = np.repeat(images, sizes)
-        self._spans = np.searchsorted(self._image, range(self._count + 1)).tolist()
+        self._image = np.repeat(images, sizes).astype(np.uint32)
         places = np.concatenate(centres)
         places += np.repeat([[span.start for span in patch.box] for patch in patches], sizes, 0)
         extents = np.repeat([patch.grid for patch in patches], sizes, 0)
@@ -90,12 +88,14 @@ class FieldFitter:
         for axis, degrees in enumerate(_degrees(is_volume).T):
             if degrees.any():
                 self._terms *= _legendre(places[:, axis], extents[:, axis])[:, degrees]
-        self._degrees = _degrees(is_volume).sum(axis=1)
+        orders = _degrees(is_volume).sum(axis=1)
+        pliant = 1e-4 * orders**2 + 1e-6
+        self._stiffness = {False: pliant, True: np.where(orders > 2, 1e3, pliant)}
         self._shares = np.bincount(self._cell, sheet.present) / sheet.size
         complete = ~np.isnan(np.einsum("sc->s", sheet.values))
         used = np.flatnonzero(complete if 2 * complete.sum() > sheet.size else sheet.present)
         self._used = thinned(used, _POINTS)
-        self._used_cell = self._cell[self._used]
+        self._used_cell = self._cell[self._used].astype(np.uint32)
         self._values = np.nan_to_num(
             sheet.values.take(self._used, axis=0).T.copy()
         )  #: (channels, used)
@@ -115,25 +115,18 @@ class FieldFitter:
         self._shaded[:, -1] = self.at_sites(fields)
         return self._patches
 
-    def _solve(self, pulls: Array, weights: Array, *, stiff: bool) -> Floats:
-        """The fields that come nearest to `pulls / weights`; `stiff` ones are quadratic."""
-        cells = self._used_cell
-        pulls, weights = (np.bincount(cells, part, len(self._terms)) for part in (pulls, weights))
-        stiffness = np.where(stiff & (self._degrees > 2), 1e3, 1e-4 * self._degrees**2 + 1e-6)
-        fields = np.empty((self._count, self._terms.shape[1]))
-        for image, own in enumerate(map(slice, self._spans, self._spans[1:])):
-            terms = self._terms[own]
-            normal = (terms.T * weights[own]) @ terms
-            ridge = stiffness * weights[own].sum() + 1e-12
-            fields[image] = np.linalg.solve(normal + np.diag(ridge), pulls[own] @ terms)
-        return fields
+    def _solve(self, pulls: Sites, *, stiff: bool) -> Floats:
+        """The fields that come nearest to `pulls[0] / pulls[1]`; `stiff` ones are quadratic."""
+        return _native.fit_fields(
+            self._terms, self._image, self._used_cell, pulls, self._stiffness[stiff]
+        )
 
     def background(self) -> tuple[Floats, Floats]:
         """Fields that follow the commonest class, and each channel's loading on them."""
         values = self._values.T.astype(np.float64)
         brightness, weights = values.mean(axis=1), np.ones(len(values))
         for _ in range(6):
-            fields = self._solve(weights * brightness, weights, stiff=True)
+            fields = self._solve(np.array([weights * brightness, weights], np.float32), stiff=True)
             field = self._at_cells(fields)[self._used_cell]
             errors = np.abs(brightness - field)
             weights = 1 / (1 + (errors / (1.5 * np.median(errors[::7]) + 1e-6)) ** 2) ** 2
@@ -145,19 +138,13 @@ class FieldFitter:
 
     def refit(self, emissions: Gaussians, posteriors: Sites, *, stiff: bool) -> Floats:
         """New fields for these emissions, given each site's posterior (sites, states)."""
-        assert emissions.loadings is not None
         field = None
         if emissions.fields is not None:
             field = self._at_cells(emissions.fields).astype(np.float32).take(self._used_cell)
-        pulls, weights = _native.field_pulls(
-            emissions.centres[:, 0],
-            emissions.loadings[:, 0],
-            emissions.covariances[:, 0],
-            self._values,
-            posteriors.take(self._used, axis=0),
-            field,
+        chances = posteriors.take(self._used, axis=0)
+        return self._solve(
+            _native.field_pulls(_arrays(emissions), self._values, chances, field), stiff=stiff
         )
-        return self._solve(pulls, weights, stiff=stiff)
 
     def mean_square(self, fields: Floats) -> float:
         return float(self._at_cells(fields) ** 2 @ self._shares)
@@ -189,23 +176,12 @@ def _cells(shape: Shape) -> tuple[Array, Floats]:
     return cells, np.transpose(sums) / np.bincount(cells)[:, None]
 
 
+def _arrays(emissions: Gaussians) -> tuple[Floats, Floats, Floats]:
+    assert emissions.loadings is not None
+    return emissions.centres[:, 0], emissions.loadings[:, 0], emissions.covariances[:, 0]
+
+
 def with_new_loadings(emissions: Gaussians, moments: Floats) -> Gaussians:
     """Re-estimate the loadings from the moments that gave these emissions their centres."""
-    assert emissions.loadings is not None
-    moments = moments.reshape(*emissions.centres.shape, -1)
-    counts, r, _, f, ff, fr = (moments[..., index] for index in range(6))
-    counts = counts + 1e-3
-    leverage = np.maximum(ff - f**2 / counts, 0) + 1e-3
-    alone = emissions.loadings + (fr - f * r / counts) / leverage
-    weights = leverage / emissions.deviations**2
-
-    def mean(values: Floats) -> Floats:
-        return np.asarray((weights * values).sum(axis=(0, 1)) / weights.sum(axis=(0, 1)))
-
-    shared, brightness = mean(alone), emissions.centres - mean(emissions.centres)
-    gain = (weights * brightness * alone).sum() / ((weights * brightness**2).sum() + 1.0)
-    # Light moves no state the other way, so the gain stops where some state would stand still.
-    reach = (gain * brightness * shared).sum(axis=-1) / ((shared**2).sum() + 1e-12)
-    loadings = shared + gain * brightness / max(1.0, -reach.min())
-    centres = emissions.centres - (loadings - emissions.loadings) * f / counts
-    return replace(emissions, centres=centres, loadings=loadings)
+    centres, loadings = _native.reload(_arrays(emissions), moments)
+    return replace(emissions, centres=centres[:, None], loadings=loadings[:, None])

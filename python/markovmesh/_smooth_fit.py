@@ -113,7 +113,7 @@ class Fitter:
                 pairs = self.sheet.bridged_pairs(labels, len(pairs[0]))
             if calibrate:
                 model = self._recalibrate(model, self.sheet.join(posteriors))
-            transitions = replace(TreeTransitions.counted(pairs), weight=old.transitions.weight)
+            transitions = TreeTransitions.counted(pairs, weight=old.transitions.weight)
             model = replace(model, transitions=transitions)
             change = np.abs(transitions.frequencies - old.transitions.frequencies).max()
             if change < 5e-4 and abs(model.temperature / old.temperature - 1) < 0.01:

@@ -120,16 +120,15 @@ class Learner:
             old.emissions.native, self.patches(old), posteriors=is_scattered or bool(shaded(old))
         )
         if is_scattered:
-            pairs = self.sheet.bridged_pairs(
-                self.sheet.join(posteriors).argmax(axis=1), len(pairs[0])
-            )
+            labels = self.sheet.join(posteriors).argmax(axis=1)
+            pairs = self.sheet.bridged_pairs(labels, len(pairs[0]))
         emissions = old.emissions.updated(moments, self.floor)
         if isinstance(emissions, Gaussians) and emissions.fields is not None and self.fitter:
             emissions = _shading.with_new_loadings(emissions, moments)
             fields = self.fitter.refit(emissions, self.sheet.join(posteriors), stiff=stiff)
             emissions = self.fitter.standardised(replace(emissions, fields=fields))
-        transitions = TreeTransitions.counted(pairs, old.emissions.sizes(moments))
-        transitions = replace(transitions, weight=old.transitions.weight)
+        sizes = old.emissions.sizes(moments)
+        transitions = TreeTransitions.counted(pairs, sizes, old.transitions.weight)
         return Parameters(emissions, transitions), log_likelihood / self.sheet.size
 
     def run_viterbi(

@@ -28,7 +28,7 @@ class TreeTransitions:
         return cls(tables[[0, -2, -1]], _checks.distributions("start", start, (n,)))
 
     @classmethod
-    def counted(cls, pairs: Floats, sizes: Floats | None = None) -> Self:
+    def counted(cls, pairs: Floats, sizes: Floats | None = None, weight: float = 1.0) -> Self:
         """From `pairs[axis, earlier, later]`, lightly smoothed.
 
         `sizes` counts each state's sites, which matters when few of them have neighbours. An axis
@@ -36,9 +36,8 @@ class TreeTransitions:
         """
         sizes = pairs.sum(axis=(0, 1)) + pairs.sum(axis=(0, 2)) if sizes is None else sizes
         shares = normalised(sizes + 1e-3)
-        is_seen = pairs.sum(axis=(1, 2), keepdims=True) > 0
-        pairs = np.where(is_seen, pairs, pairs.sum(axis=0))
-        return cls(normalised(pairs + 0.5 * shares + 1e-4), shares)
+        pairs = np.where(pairs.any(axis=(1, 2), keepdims=True), pairs, pairs.sum(axis=0))
+        return cls(normalised(pairs + (0.5 * shares + 1e-4)), shares, weight)
 
     @classmethod
     def of_labels(cls, labels: list[Labels], states: int) -> Self:

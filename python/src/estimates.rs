@@ -3,7 +3,7 @@
 use markovmesh::emissions::Estimate;
 use markovmesh::ndarray::ArrayView3;
 use markovmesh::residuals::{self, Power};
-use markovmesh::shading::{Shaded, Witnesses};
+use markovmesh::shading::{self, Shaded, Witnesses};
 use markovmesh::{Label, Sites, mesh};
 use numpy::{
     IntoPyArray, PyArray2, PyArray3, PyArray4, PyReadonlyArray1, PyReadonlyArray2,
@@ -51,23 +51,50 @@ fn merge_states(
     run(py, |runtime| mesh::merge_states(runtime, moments, triples, floor, wanted))
 }
 
-#[pyfunction]
-fn field_pulls<'py>(
-    means: PyReadonlyArray2<'py, f64>,
-    loadings: PyReadonlyArray2<f64>,
-    covariances: PyReadonlyArray3<f64>,
-    values: PyReadonlyArray2<f32>,
-    posteriors: PyReadonlyArray2<f32>,
-    field: Option<PyReadonlyArray1<f32>>,
-) -> PyResult<Bound<'py, PyArray2<f32>>> {
-    let shaded = Shaded {
+/// Means, loadings and covariances.
+type ShadedIn<'py> =
+    (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, f64>, PyReadonlyArray3<'py, f64>);
+
+fn shaded<'a>((means, loadings, covariances): &'a ShadedIn) -> Shaded<'a> {
+    Shaded {
         means: means.as_array(),
         loadings: loadings.as_array(),
         covariances: covariances.as_array(),
-    };
+    }
+}
+
+#[pyfunction]
+fn field_pulls<'py>(
+    gaussians: ShadedIn,
+    values: PyReadonlyArray2<'py, f32>,
+    posteriors: PyReadonlyArray2<f32>,
+    field: Option<PyReadonlyArray1<f32>>,
+) -> PyResult<Bound<'py, PyArray2<f32>>> {
     let field = field.as_ref().map(|field| field.as_array());
     let sites = Witnesses { values: values.as_array(), posteriors: posteriors.as_array(), field };
-    Ok(shaded.pulls(sites).map_err(raise)?.into_pyarray(means.py()))
+    Ok(shaded(&gaussians).pulls(sites).map_err(raise)?.into_pyarray(values.py()))
+}
+
+#[pyfunction]
+fn reload<'py>(
+    gaussians: ShadedIn,
+    moments: PyReadonlyArray3<'py, f64>,
+) -> PyResult<[Bound<'py, PyArray2<f64>>; 2]> {
+    let arrays = shaded(&gaussians).reloaded(moments.as_array()).map_err(raise)?;
+    Ok(arrays.map(|array| array.into_pyarray(moments.py())))
+}
+
+#[pyfunction]
+fn fit_fields<'py>(
+    terms: PyReadonlyArray2<'py, f64>,
+    images: PyReadonlyArray1<u32>,
+    cells: PyReadonlyArray1<u32>,
+    pulls: PyReadonlyArray2<f32>,
+    stiffness: PyReadonlyArray1<f64>,
+) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    let (images, cells, stiffness) = (images.as_slice()?, cells.as_slice()?, stiffness.as_slice()?);
+    let fields = shading::fit_fields(terms.as_array(), images, cells, pulls.as_array(), stiffness);
+    Ok(fields.map_err(raise)?.into_pyarray(terms.py()))
 }
 
 /// Adds up, in their order, what `measure` finds in each patch.
@@ -101,6 +128,8 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(estimate_gaussians, module)?)?;
     module.add_function(wrap_pyfunction!(merge_states, module)?)?;
     module.add_function(wrap_pyfunction!(field_pulls, module)?)?;
+    module.add_function(wrap_pyfunction!(reload, module)?)?;
+    module.add_function(wrap_pyfunction!(fit_fields, module)?)?;
     module.add_function(wrap_pyfunction!(sign_agreement, module)?)?;
     module.add_function(wrap_pyfunction!(residual_power, module)?)
 }

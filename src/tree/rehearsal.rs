@@ -2,12 +2,12 @@
 
 use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
-use ndarray::Array2;
+use ndarray::{Array1, Array2};
 
 use super::Context;
 use super::context::{CUT_TERM, EVIDENCE_TERM, Surroundings, TERMS, offsets};
 use crate::Result;
-use crate::cholesky::inverse_cholesky;
+use crate::cholesky::solve;
 use crate::grid::volume;
 use crate::simd::{LANES, Lanes, splat};
 
@@ -138,18 +138,10 @@ impl Context {
                 f64::from(curvature[i][j]) * if i == j { 1.001 } else { 1.0 }
                     + RIDGE * f64::from(i == j)
             });
-            let mut root = [0.0; TERMS * TERMS];
-            inverse_cholesky(matrix.view(), &Vec::from_iter(0..TERMS), &mut root)?;
-            let slope = |t: usize| gradient[t] + RIDGE as f32 * (weights[t] - self.weights[t]);
-            let slope: [f32; TERMS] = std::array::from_fn(slope);
-            for row in root.as_chunks::<TERMS>().0 {
-                add_scaled(
-                    simd,
-                    &mut weights,
-                    row,
-                    -row.iter().zip(slope).map(|(a, b)| a * b).sum::<f32>(),
-                );
-            }
+            let slope =
+                |t: usize| f64::from(gradient[t]) + RIDGE * f64::from(weights[t] - self.weights[t]);
+            let step = solve(matrix.view(), Array1::from_shape_fn(TERMS, slope).view())?;
+            weights.iter_mut().zip(step).for_each(|(weight, step)| *weight -= step as f32);
         }
         Self::new(&weights, self.offsets.iter().any(|offset| offset[0] != 0))
     }
