@@ -235,3 +235,19 @@ def test_loadings_recover_added_light_and_gain():
         model = with_new_loadings(model.updated(moments, np.zeros(2)), moments)
     assert np.allclose(model.loadings[:, 0], loadings, atol=0.005)
     assert np.allclose(model.means, means, atol=0.005)
+
+
+def test_the_meshs_tables_are_frequencies_that_lean_on_each_neighbour():
+    def normalised(counts):
+        return counts / counts.sum(axis=-1, keepdims=True)
+
+    counts = np.random.default_rng(0).poisson(0.7, (5, 5, 4)).astype(float)
+    counts[1, 2] = 0
+    table, first_row, first_col, contexts, shares = _native.mesh_frequencies(counts)
+    assert np.allclose(shares, normalised(counts.sum(axis=(0, 1)) + 1e-3))
+    left, up = (normalised(counts.sum(axis)[:-1] + (shares + 0.0025) / 2) for axis in (1, 0))
+    guess = normalised(np.sqrt(left[:, None] * up))
+    assert np.allclose(table, normalised(counts[:-1, :-1] + guess / 2))
+    assert np.allclose(first_row, normalised(counts[:-1, -1] + left / 2))
+    assert np.allclose(first_col, normalised(counts[-1, :-1] + up / 2))
+    assert np.allclose(contexts, counts[:-1, :-1].sum(axis=-1) / counts[:-1, :-1].sum())

@@ -40,11 +40,7 @@ def labelled_start(
 
 def blur_passes(points: Sites) -> int:
     """How much blurring k-means needs to see through the noise: none for a clean photograph."""
-    near = _starts.noise_share(points)
-    if near > _NOISE_PER_PASS[0]:
-        # Steps in a texture grow with distance, and those of noise do not.
-        near = min(near, 2 * near - _starts.noise_share(points, 2))
-    return int(np.searchsorted(_NOISE_PER_PASS, near))
+    return int(np.searchsorted(_NOISE_PER_PASS, _starts.noise_share(points)))
 
 
 def tuned_start(

@@ -11,9 +11,6 @@ from ._outlines import Outlines
 from ._training import logs, normalised
 from ._types import Array, Floats, HasNative, Labels
 
-#: The weight, in sites, of the guess that fills each row of a table.
-_PSEUDO_COUNT = 0.5
-
 
 @dataclass(frozen=True)
 class MeshTransitions(HasNative):
@@ -72,25 +69,9 @@ class MeshTransitions(HasNative):
 
     @classmethod
     def from_counts(cls, counts: Floats) -> Self:
-        """Relative frequencies of `counts` [left, up, state], whose last neighbour is the border.
-
-        No entry is zero, because the decoder's votes can give any triple. A rare
-        pair of neighbours leans on what each of the two implies alone.
-        """
-        states, inner = counts.shape[-1], counts[:-1, :-1]
-        shares = normalised(counts.sum(axis=(0, 1)) + 1e-3)
-        prior = _PSEUDO_COUNT * (shares + 0.01 / states)
-        after_left = normalised(counts[:-1].sum(axis=1) + prior)
-        after_up = normalised(counts[:, :-1].sum(axis=0) + prior)
-        guess = normalised(np.sqrt(after_left)[:, None] * np.sqrt(after_up))
-        return cls(
-            normalised(inner + _PSEUDO_COUNT * guess),
-            shares,
-            normalised(counts[:-1, -1] + _PSEUDO_COUNT * after_left),
-            normalised(counts[-1, :-1] + _PSEUDO_COUNT * after_up),
-            inner.sum(axis=-1) / max(inner.sum(), 1),
-            shares,
-        )
+        """From `counts` [left, up, state], whose last neighbour is the border. No entry is zero."""
+        table, first_row, first_col, contexts, shares = _native.mesh_frequencies(counts)
+        return cls(table, shares, first_row, first_col, contexts, shares)
 
     def with_sizes(self, sizes: tuple[Floats, Floats] | None, surprises: float) -> Self:
         if sizes is None:

@@ -56,11 +56,17 @@ def without_spikes(
     return cleaned
 
 
-def noise_share(points: Sites, lag: int = 1) -> float:
-    """Roughly the share of the deviation that is noise, from steps between sites `lag` apart."""
-    first, second = with_next(points, 2048, lag)
-    steps = np.einsum("sc->s", np.fmax(np.abs(second - first), 0))
-    return float(np.partition(steps, len(steps) // 2)[len(steps) // 2] / points.shape[1])
+def noise_share(points: Sites) -> float:
+    """Roughly the share of the deviation that is noise, from steps between nearby sites."""
+
+    def step(lag: int) -> float:
+        first, second = with_next(points, 2048, lag)
+        sizes = np.einsum("sc->s", np.fmax(np.abs(second - first), 0))
+        return float(np.partition(sizes, len(sizes) // 2)[len(sizes) // 2] / points.shape[1])
+
+    # Steps in a texture grow with distance, and those of noise do not.
+    near = step(1)
+    return min(near, 2 * near - step(2))
 
 
 def emissions_from_labels(

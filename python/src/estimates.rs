@@ -1,12 +1,13 @@
 //! The steps of training that turn sums and residuals into parameters.
 
 use markovmesh::emissions::Estimate;
+use markovmesh::mesh::Frequencies;
 use markovmesh::ndarray::ArrayView3;
 use markovmesh::residuals::{self, Power};
 use markovmesh::shading::{self, Shaded, Witnesses};
 use markovmesh::{Label, Sites, mesh};
 use numpy::{
-    IntoPyArray, PyArray2, PyArray3, PyArray4, PyReadonlyArray1, PyReadonlyArray2,
+    IntoPyArray, PyArray2, PyArray3, PyArray4, PyArrayDyn, PyReadonlyArray1, PyReadonlyArray2,
     PyReadonlyArray3, PyReadonlyArray4,
 };
 use pyo3::prelude::*;
@@ -37,6 +38,23 @@ fn estimate_gaussians<'py>(
     )
     .map_err(raise)?;
     Ok((weights.into_pyarray(py), means.into_pyarray(py), covariances.into_pyarray(py)))
+}
+
+/// The table, the first row's and the first column's, the contexts and the shares.
+#[pyfunction]
+fn mesh_frequencies<'py>(
+    triples: PyReadonlyArray3<'py, f64>,
+) -> PyResult<[Bound<'py, PyArrayDyn<f64>>; 5]> {
+    let Frequencies { table, first_row, first_col, contexts, shares } =
+        Frequencies::new(triples.as_array()).map_err(raise)?;
+    let arrays = [
+        table.into_dyn(),
+        first_row.into_dyn(),
+        first_col.into_dyn(),
+        contexts.into_dyn(),
+        shares.into_dyn(),
+    ];
+    Ok(arrays.map(|array| array.into_pyarray(triples.py())))
 }
 
 #[pyfunction]
@@ -126,6 +144,7 @@ fn residual_power(py: Python, patches: Vec<SitesIn>, labels: Vec<LabelsIn>) -> P
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(estimate_gaussians, module)?)?;
+    module.add_function(wrap_pyfunction!(mesh_frequencies, module)?)?;
     module.add_function(wrap_pyfunction!(merge_states, module)?)?;
     module.add_function(wrap_pyfunction!(field_pulls, module)?)?;
     module.add_function(wrap_pyfunction!(reload, module)?)?;

@@ -3,6 +3,7 @@
 
 mod counts;
 mod decoder;
+mod estimate;
 mod merging;
 mod outlines;
 mod passes;
@@ -14,6 +15,7 @@ mod transitions;
 mod votes;
 
 pub use counts::{Tally, count_triples, tally};
+pub use estimate::Frequencies;
 pub use merging::merge_states;
 pub use outlines::Outlines;
 pub use passes::{Decoding, Plan, decode, viterbi};
