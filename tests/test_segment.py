@@ -4,7 +4,7 @@ import markovmesh as mm
 import numpy as np
 import pytest
 from scipy import ndimage
-from skimage import data, filters
+from skimage import data, filters, measure
 from synthetic import blobs, discs, noisy, overlap, smooth_noise, wrong
 
 TRUTH = blobs((128, 140), 3)
@@ -160,3 +160,27 @@ def test_a_lake_gets_the_state_that_would_halve_a_mottled_forest():
     )
     for seed in range(4):
         assert overlap(mm.segment(image, 3, random_state=seed) == 0, truth == 0) > 0.8
+
+
+def test_under_correlated_noise_boundaries_follow_the_large_steps(tmp_path):
+    truth = blobs((192, 192), 3, width=8)
+    image = truth + 0.4 * smooth_noise(truth.shape, 1, np.random.default_rng(1))
+    model = mm.TreeHMM(3).fit(image)
+    labels = model.predict(image)
+    # A graph cut at its best strength gets 1.8% wrong.
+    assert wrong(labels, truth) < 0.01
+    model.save(tmp_path / "model.npz")
+    assert (mm.load(tmp_path / "model.npz").predict(image) == labels).all()
+
+
+def test_blurred_edges_get_no_rim_of_a_middle_state():
+    truth = blobs((192, 192), 4, width=7)
+    assert (
+        wrong(mm.segment(noisy(ndimage.gaussian_filter(1.0 * truth, 0.7), 0.3), 4), truth) < 0.025
+    )
+
+
+def test_a_gradient_in_a_photograph_is_not_dithered():
+    labels = mm.segment(data.immunohistochemistry()[:300, :300], 3)
+    sizes = np.bincount(measure.label(labels + 1, connectivity=1).ravel())[1:]
+    assert np.count_nonzero(sizes <= 3) < 20

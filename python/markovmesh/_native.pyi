@@ -172,6 +172,7 @@ class Forest:
         answers: Sequence[Sites],
         *,
         cuts: Sequence[Sites] | None = None,
+        pull: float = 0.0,
     ) -> NDArray[np.float32]: ...
     def expect(
         self,

@@ -12,6 +12,7 @@ from ._types import Labels, Sites
 _SLACK = 0.05
 _LEAST_WEIGHT = 0.12
 _MOST_WEIGHT = 2.5
+_MOST_BLUR = 1.5
 
 
 def correlation(sheet: Sheet, residuals: Sites, labels: Labels) -> float:
@@ -21,6 +22,15 @@ def correlation(sheet: Sheet, residuals: Sites, labels: Labels) -> float:
     """
     agree, total = _native.sign_agreement(sheet.split(residuals), sheet.split(labels))
     return max(0.0, float(np.sin(np.pi / 2 * agree / (total + 150))))
+
+
+def edge_blur(sheet: Sheet, signal: Sites, residuals: Sites) -> tuple[float, Sites]:
+    """How soft the edges are, from 0 to about 1, and what a softness of 1 adds to the signal."""
+    change = sheet.join(_native.blur(sheet.split(signal), 1)) - signal
+    change[np.isnan(change)] = 0
+    overlap = np.einsum("sc,sc->", change, np.where(np.isnan(residuals), 0, residuals))
+    blur = overlap / (np.einsum("sc,sc->", change, change) + 1e-9)
+    return float(np.clip(blur, 0, _MOST_BLUR)), change
 
 
 def independent_share(correlation: float) -> float:
@@ -39,6 +49,8 @@ class Noise:
     share: float
     #: The user's wish for coarser regions is taken as that many times more noise.
     smoothness: float
+    #: Whether the edges between regions are.
+    is_sharp: bool = True
 
     @classmethod
     def measure(cls, sheet: Sheet, scores: Sites, labels: Labels, smoothness: float) -> "Noise":
@@ -55,14 +67,14 @@ class Noise:
         return self.correlation < 2 * _SLACK
 
     @property
+    def is_mottled(self) -> bool:
+        """Whether the noise is correlated, and is most of what the regions leave unexplained."""
+        return not self.is_white and self.weight * self.smoothness < 1
+
+    @property
     def is_as_modelled(self) -> bool:
         """Whether the emissions need no weight."""
         return self.is_white and self.smoothness == 1
-
-    @property
-    def scale(self) -> float:
-        """The noise's deviation over the emissions'."""
-        return float(((1 if self.is_white else self.share) * self.smoothness) ** 0.5)
 
     @property
     def weight(self) -> float:

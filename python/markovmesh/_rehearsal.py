@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import _native
-from ._noise import Noise
+from ._noise import Noise, edge_blur
 from ._sheet import Sheet
 from ._types import Array, Labels, Sites
 
 _LEAST_AGREEMENT = 0.7
+#: How much more the nearest sites count than the rehearsal found, if residuals are all structure.
+_PULL = 0.4
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,19 @@ class Stage:
     seed: int
 
     def redraw(self, sheet: Sheet, labels: Labels, louder: float) -> Sites:
-        return (
-            self._shuffled(labels)
-            if self.noise.is_as_modelled
-            else self._transplanted(sheet, labels, louder)
+        if self.noise.is_as_modelled and self.noise.is_sharp:
+            return self._shuffled(labels)
+        scores, deviations = self.standardised(labels)
+        noise = scores * deviations
+        # What blurred edges add to the residuals is no noise, and stays where it is.
+        blur, softening = edge_blur(sheet, self.values[:, : noise.shape[1]] - noise, noise)
+        noise -= np.float32(blur) * softening
+        fresh = _transplanted(sheet, noise / deviations) * deviations
+        drawn = self.values.copy()
+        drawn[:, : scores.shape[1]] += (
+            np.float32(louder * self.noise.smoothness**0.5) * fresh - noise
         )
+        return drawn
 
     def _shuffled(self, labels: Labels) -> Sites:
         """Each site takes the values of another with its label, whatever their distribution."""
@@ -41,15 +51,14 @@ class Stage:
         sources[np.argsort(labels, kind="stable")] = mixed[np.argsort(labels[mixed], kind="stable")]
         return self.values.take(sources, axis=0)
 
-    def _transplanted(self, sheet: Sheet, labels: Labels, louder: float) -> Sites:
-        """Each site takes the residual at its place in another patch, so they stay correlated."""
-        scores, deviations = self.standardised(labels)
-        shift = sum(map(math.prod, sheet.shapes[: len(sheet.shapes) // 2])) or len(scores) // 2
-        fresh = np.roll(scores, shift, axis=0)
-        fresh = np.where(np.isnan(fresh), np.roll(np.nan_to_num(scores), 97, axis=0), fresh)
-        drawn = self.values.copy()
-        drawn[:, : scores.shape[1]] += (fresh * self.noise.scale * louder - scores) * deviations
-        return drawn
+
+def _transplanted(sheet: Sheet, scores: Sites) -> Sites:
+    """Each site takes the scores at its place in another patch, so they stay correlated."""
+    shift = sum(map(math.prod, sheet.shapes[: len(sheet.shapes) // 2])) or len(scores) // 2
+    fresh = np.roll(scores, shift, axis=0)
+    if (gaps := np.isnan(fresh)).any():
+        fresh[gaps] = np.roll(np.nan_to_num(scores), 97, axis=0)[gaps]
+    return fresh
 
 
 def within_labels(values: Sites, labels: Labels) -> tuple[Sites, Sites]:
@@ -67,13 +76,15 @@ def rehearse(
     emissions: _native.Emissions,
     sheet: Sheet,
     stage: Stage,
-    cuts: list[Sites] | None = None,
+    cuts_of: Callable[[list[Sites]], list[Sites] | None] = lambda patches: None,
 ) -> Array | None:
     """The last step's weights. A first fit gives cleaner labels, on which the second is made.
 
     None means that the trees do better without it.
     """
     labeller, patches = forest, sheet.split(stage.values)
+    cuts = cuts_of(patches)
+    pull = _PULL * stage.noise.correlation if stage.noise.is_mottled else 0.0
 
     def label(forest: _native.Forest) -> Labels:
         return sheet.join([part for part, _ in forest.predict(emissions, patches, cuts=cuts)])
@@ -83,7 +94,7 @@ def rehearse(
         labels = label(labeller)
         answers = sheet.split(labels.astype(np.float32)[:, None])
         drawn = sheet.split(stage.redraw(sheet, labels, louder))
-        weights = forest.rehearse(emissions, drawn, answers, cuts=cuts)
+        weights = forest.rehearse(emissions, drawn, answers, cuts=cuts_of(drawn), pull=pull)
         labeller = forest.with_context(weights, sheet.is_volume)
     # Noise as loud as a great smoothness asks for can drown the answers, and the fit goes astray.
     if stage.noise.smoothness > 1:

@@ -168,5 +168,5 @@ class Fitter:
         forest = model.transitions.forest(4, self.seed)
         stage = _rehearsal.Stage(scores, noise, standardised, self.seed)
         cuts = model.cuts(self.boxes)
-        context = _rehearsal.rehearse(forest, self._emissions, self.sheet, stage, cuts)
+        context = _rehearsal.rehearse(forest, self._emissions, self.sheet, stage, lambda _: cuts)
         return replace(model, transitions=replace(model.transitions, context=context))

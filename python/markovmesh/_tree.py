@@ -296,7 +296,8 @@ class TreeHMM(HMM[TreeTransitions]):
     def _infer(self, images: Images, read: Reader | None) -> list[Array]:
         """What `read` makes of each image's probabilities, or with None its labels."""
         forest, emissions = self._forest(), self._model.parameters.emissions.native
-        features = self._model.encoder.features
+        features, transitions = self._model.encoder.features, self._model.parameters.transitions
+        is_volume = self._model.encoder.signature.ndim == 3
 
         def compute(slabs: list[Slab], encoded: list[Sites]) -> list[Array]:
             for at, slab in enumerate(slabs):
@@ -315,8 +316,9 @@ class TreeHMM(HMM[TreeTransitions]):
                 ]
             else:
                 windows = [slab.window for slab in slabs]
+                cuts = transitions.cuts(encoded, is_volume)
                 results = forest.predict(
-                    emissions, encoded, windows, probabilities=read is not None
+                    emissions, encoded, windows, cuts=cuts, probabilities=read is not None
                 )
             if read is None:
                 return [labels for labels, _ in results]
@@ -344,6 +346,7 @@ class TreeHMM(HMM[TreeTransitions]):
     def _restore_transitions(self, arrays: dict[str, Array]) -> TreeTransitions:
         transitions = _storage.restore(TreeTransitions, "transitions", arrays)
         TreeTransitions.given(transitions.tables, transitions.shares)
+        transitions.cuts([np.zeros((1, 1, 1, 1), np.float32)], is_volume=False)
         return transitions
 
     def _try_out(self) -> None:

@@ -1,58 +1,90 @@
 """Suits a trained tree HMM to the noise: the emission weight, the heavy tail and the last step."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from . import _rehearsal, _starts
+from . import _native, _rehearsal, _starts
 from ._emissions import Gaussians
-from ._noise import Noise
+from ._noise import Noise, edge_blur
+from ._sheet import Sheet
+from ._training import Parameters
 from ._tree_em import Learner, TreeParameters
 from ._types import Labels, Sites
 
 #: The model adapts to no more smoothness than this, or its states would melt into one.
 _MOST_ADAPTED = 4.0
+#: A step this many times the usual one is as likely an edge as not.
+_EDGE = 3.0
+#: Imperfect labels give this much blur even where edges are sharp.
+_SHARP = 0.12
 
 
 def settled(learner: Learner, parameters: TreeParameters, smoothness: float) -> TreeParameters:
     """Choose the emission weight, adapt the model to it, and fit the last step."""
     sheet = learner.sheet
-
-    def standardised(labels: Labels) -> tuple[Sites, Sites]:
-        variances = np.diagonal(parameters.emissions.spreads, 0, 1, 2)
-        deviations = np.sqrt(variances).astype(np.float32).take(labels, axis=0)
-        return learner.residuals(parameters, labels) / deviations, deviations
-
-    for _ in range(3):
-        labels = learner.label(parameters, 2)
-        noise = Noise.measure(
-            sheet, standardised(labels)[0], labels, min(smoothness, _MOST_ADAPTED)
-        )
-        if noise.is_as_modelled:
-            break
-        parameters = replace(
-            parameters, transitions=replace(parameters.transitions, weight=min(noise.weight, 1))
-        )
-        # Run to convergence, weighted EM would blur states that are near each other into one.
-        parameters = learner.run(parameters, 2, 0).parameters
-        if not noise.is_white:
-            parameters = replace(parameters, transitions=parameters.transitions.evened(0.7))
-
-    if smoothness > _MOST_ADAPTED:
-        noise = replace(noise, smoothness=smoothness)
-        parameters = replace(
-            parameters, transitions=replace(parameters.transitions, weight=noise.weight)
-        )
-    if isinstance(emissions := parameters.emissions, Gaussians):
+    parameters, noise = _adapted(learner, parameters, smoothness)
+    emissions, transitions = parameters.emissions, parameters.transitions
+    if isinstance(emissions, Gaussians):
         # The heavy tail comes only now: in the search it would let a small, distinct region pass
         # as outliers. Dividing by the weight keeps the most that one site can say for its state.
         level = _starts.outlier_level(emissions.means.shape[1]) / min(noise.weight, 1)
-        parameters = replace(parameters, emissions=replace(emissions, outlier_level=level))
+        emissions = replace(emissions, outlier_level=level)
+    if noise.is_mottled:
+        # Correlated noise changes little from site to site, so a large step is likely an edge.
+        contrast = _EDGE * smoothness * _usual_step(sheet) + 1e-6
+        transitions = replace(transitions, contrast=contrast)
+    values = sheet.join(learner.patches(parameters))
     stage = _rehearsal.Stage(
-        sheet.join(learner.patches(parameters)), noise, standardised, learner.seed
+        values, noise, partial(_standardised, learner, parameters), learner.seed
     )
-    forest = parameters.transitions.forest(4, learner.seed)
-    context = _rehearsal.rehearse(forest, parameters.emissions.native, sheet, stage)
-    # A weight above 1 is for sites on blurred edges, which the rehearsal does not have.
-    transitions = replace(parameters.transitions, weight=noise.weight, context=context)
-    return replace(parameters, transitions=transitions)
+    forest = transitions.forest(4, learner.seed)
+    cuts_of = partial(transitions.cuts, is_volume=sheet.is_volume)
+    context = _rehearsal.rehearse(forest, emissions.native, sheet, stage, cuts_of)
+    # A weight above 1 lets sites on blurred edges follow their own value.
+    return Parameters(emissions, replace(transitions, weight=noise.weight, context=context))
+
+
+def _adapted(
+    learner: Learner, parameters: TreeParameters, smoothness: float
+) -> tuple[TreeParameters, Noise]:
+    """The model after a little EM with weighted emissions, and what its residuals show."""
+
+    def weighted(weight: float) -> TreeParameters:
+        return replace(parameters, transitions=replace(parameters.transitions, weight=weight))
+
+    def evened() -> TreeParameters:
+        return replace(parameters, transitions=parameters.transitions.evened(0.7))
+
+    for _ in range(3):
+        labels = learner.label(parameters, 2)
+        scores, deviations = _standardised(learner, parameters, labels)
+        noise = Noise.measure(learner.sheet, scores, labels, min(smoothness, _MOST_ADAPTED))
+        if noise.is_as_modelled:
+            break
+        # Run to convergence, weighted EM would blur states that are near each other into one.
+        parameters = learner.run(weighted(min(noise.weight, 1)), 2, 0).parameters
+        parameters = parameters if noise.is_white else evened()
+    noise, residuals = replace(noise, smoothness=smoothness), scores * deviations
+    if (
+        noise.is_white
+        and edge_blur(learner.sheet, learner.sheet.values - residuals, residuals)[0] > _SHARP
+    ):
+        parameters, noise = evened(), replace(noise, is_sharp=False)
+    return weighted(noise.weight) if smoothness > _MOST_ADAPTED else parameters, noise
+
+
+def _standardised(
+    learner: Learner, parameters: TreeParameters, labels: Labels
+) -> tuple[Sites, Sites]:
+    """The residuals in deviations of their states, and those deviations."""
+    variances = np.diagonal(parameters.emissions.spreads, 0, 1, 2)
+    deviations = np.sqrt(variances).astype(np.float32).take(labels, axis=0)
+    return learner.residuals(parameters, labels) / deviations, deviations
+
+
+def _usual_step(sheet: Sheet) -> float:
+    steps = sheet.join(_native.edge_steps(sheet.patches, volume=sheet.is_volume))
+    known = steps[~np.isnan(steps)]
+    return float(known.mean(dtype=np.float64)) if known.size else 0.0

@@ -7,7 +7,10 @@ import numpy as np
 
 from . import _checks, _native
 from ._training import logs, normalised
-from ._types import Array, Floats, Labels
+from ._types import Array, Floats, Labels, Sites
+
+#: Even the largest step may be noise.
+_MOST_CUT = 0.9
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class TreeTransitions:
     weight: float = 1.0
     #: The weights of the last step, which looks all around a site.
     context: Array | None = None
+    #: If given, the step between neighbours at which a site is as likely to be cut off as not.
+    contrast: float | None = None
 
     @classmethod
     def given(cls, tables: Array, start: Array | None) -> Self:
@@ -66,6 +71,12 @@ class TreeTransitions:
         return replace(
             self, tables=self.tables[:, states][:, :, states], shares=self.shares[states]
         )
+
+    def cuts(self, images: list[Sites], is_volume: bool) -> list[Sites] | None:
+        """Each site's chance of being cut off from its predecessors, by the steps to them."""
+        if self.contrast is None:
+            return None
+        return _native.edge_cuts(images, self.contrast, _MOST_CUT, volume=is_volume)
 
     def tree(self) -> _native.Tree:
         """Exact inference on one tree at a time."""

@@ -163,18 +163,21 @@ impl Forest {
         Ok(Self { forest: self.forest.clone().with_context(context), ..*self })
     }
 
-    #[pyo3(signature = (emissions, patches, answers, *, cuts=None))]
+    #[pyo3(signature = (emissions, patches, answers, *, cuts=None, pull=0.0))]
     fn rehearse<'py>(
         &self,
         emissions: &Bound<'py, Emissions>,
         patches: Vec<SitesIn>,
         answers: Vec<SitesIn>,
         cuts: Option<Vec<SitesIn>>,
+        pull: f32,
     ) -> PyResult<Bound<'py, PyArray1<f32>>> {
         let (py, emissions) = (emissions.py(), &emissions.get().0);
         let (patches, answers) = (scenes(&patches, None, &cuts)?, all_sites(&answers)?);
         let context = run(py, |runtime| {
-            self.forest.rehearse(runtime, emissions, &patches, &answers, self.trees, self.random)
+            self.forest
+                .rehearse(runtime, emissions, &patches, &answers, self.trees, self.random)?
+                .steadied(pull)
         })?;
         Ok(PyArray1::from_slice(py, context.weights()))
     }

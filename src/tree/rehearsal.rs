@@ -31,6 +31,23 @@ impl Context {
         Self { offsets: offsets(is_volume), weights }
     }
 
+    /// The same step with `pull` more on the nearest sites, and no distrust of the evidence.
+    ///
+    /// Where the residuals are an image's structure rather than noise, a rehearsal can teach
+    /// weights that dither a gradient.
+    pub fn steadied(mut self, pull: f32) -> Result<Self> {
+        let prior = Self::prior(self.is_volume());
+        for term in 0..self.offsets.len() {
+            self.weights[term] += pull * prior.weights[term];
+        }
+        self.weights[EVIDENCE_TERM] = self.weights[EVIDENCE_TERM].max(pull);
+        Self::new(&self.weights, self.is_volume())
+    }
+
+    fn is_volume(&self) -> bool {
+        self.offsets.iter().any(|offset| offset[0] != 0)
+    }
+
     /// The sites of a rehearsal at which the trees were wrong or unsure, or near which they change
     /// their mind. `truth` holds each site's state. The rest teach the regression nothing. It stops
     /// at about `quota` of them, which lie all over the windows.
@@ -143,7 +160,7 @@ impl Context {
             let step = solve(matrix.view(), Array1::from_shape_fn(TERMS, slope).view())?;
             weights.iter_mut().zip(step).for_each(|(weight, step)| *weight -= step as f32);
         }
-        Self::new(&weights, self.offsets.iter().any(|offset| offset[0] != 0))
+        Self::new(&weights, self.is_volume())
     }
 }
 
