@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from markovmesh import _native
 from markovmesh._emissions import Gaussians
-from markovmesh._mesh_start import merge_states
+from markovmesh._mesh._first_guess import merge_states
 from numpy.testing import assert_allclose, assert_array_equal
 
 ROWS, COLS = np.indices((64, 96))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from markovmesh import _native
 from markovmesh._emissions import Gaussians
-from markovmesh._shading import with_new_loadings
-from markovmesh._tree_transitions import TreeTransitions
+from markovmesh._tree._shading import with_new_loadings
+from markovmesh._tree._transitions import TreeTransitions
 from scipy.special import xlogy
 
 

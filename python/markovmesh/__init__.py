@@ -8,14 +8,14 @@ from ._native import __version__
 if TYPE_CHECKING:
     from . import inference, plot, video
     from ._files import read_image, read_labels, write_labels
-    from ._mesh import MeshHMM
+    from ._mesh._estimator import MeshHMM
     from ._progress import progress
     from ._search import ImageClassifier, ImageIndex, distance, pairwise_distances
     from ._semantic import SemanticSegmenter
-    from ._smooth import smooth
+    from ._smooth._job import smooth
     from ._storage import load
     from ._training import ConvergenceWarning
-    from ._tree import TreeHMM, segment
+    from ._tree._estimator import TreeHMM, segment
 
 __all__ = [
     "ConvergenceWarning",
@@ -43,14 +43,14 @@ __all__ = [
 _SUBMODULES = ("inference", "plot", "video")
 _HOMES = {
     "_files": ("read_image", "read_labels", "write_labels"),
-    "_mesh": ("MeshHMM",),
+    "_mesh._estimator": ("MeshHMM",),
     "_progress": ("progress",),
     "_search": ("ImageClassifier", "ImageIndex", "distance", "pairwise_distances"),
     "_semantic": ("SemanticSegmenter",),
-    "_smooth": ("smooth",),
+    "_smooth._job": ("smooth",),
     "_storage": ("load",),
     "_training": ("ConvergenceWarning",),
-    "_tree": ("TreeHMM", "segment"),
+    "_tree._estimator": ("TreeHMM", "segment"),
 }
 
 if not TYPE_CHECKING:

@@ -2,18 +2,23 @@
 
 import inspect
 import os
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from . import _storage
 from ._types import Array
+
+F = TypeVar("F")
 
 
 class NotFittedError(ValueError, AttributeError):
     """An estimator was used before `fit`."""
 
 
-class Estimator:
+class Estimator(Generic[F]):
     """Parameters are the constructor's arguments; what `fit` learns ends in an underscore."""
+
+    #: All that `fit` learned. Fitted attributes are read from it.
+    _fitted: F
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -54,8 +59,14 @@ class Estimator:
         inputs = InputTags(three_d_array=True, allow_nan=True)
         return Tags(estimator_type=None, target_tags=TargetTags(required=False), input_tags=inputs)
 
-    def _not_fitted(self) -> NotFittedError:
-        return NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    @property
+    def _model(self) -> F:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+        return self._fitted
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to an `.npz` file, which `markovmesh.load` reads."""

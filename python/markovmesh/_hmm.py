@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,25 +17,18 @@ from ._features import Features, FeaturesLike, opener
 from ._files import check_size
 from ._fitted import Fitted, dark_to_bright
 from ._image import ChannelAxis, Image, ImageLike, Images, Pixels, is_dask
+from ._rendering import Draw, Painter
 from ._slabs import Slab, check_result_size, map_slabs
 from ._texture import MOST_SCALE, TextureFeatures
 from ._training import ConvergenceWarning, Outcome, Parameters, T
 from ._types import Array, Floats, Labels, Shape, Sites
 from .inference import Decoding
 
-_MOST_SAMPLED_SITES = 1 << 31
 #: With `max_sites="auto"`, training takes about this many values at most, but not fewer sites.
 _SAMPLE_VALUES, _FEWEST_SAMPLE_SITES = 1 << 20, 8192
 
 
-class Draw(NamedTuple):
-    """An image drawn from a model, and the states behind it."""
-
-    image: Array
-    labels: Labels
-
-
-class HMM(Estimator, Generic[T]):
+class HMM(Estimator[Fitted[T]]):
     """A hidden Markov model of images, whose spatial part is a `T`."""
 
     n_states: Any
@@ -51,7 +44,6 @@ class HMM(Estimator, Generic[T]):
     random_state: Any
 
     _families: tuple[str, ...] = FAMILIES
-    _fitted: Fitted[T]
 
     def _train(
         self, encoder: Encoder, sample: Sample, seed: int
@@ -231,34 +223,11 @@ class HMM(Estimator, Generic[T]):
         """
         if isinstance(labels, list | tuple) and labels and all(np.ndim(x) >= 2 for x in labels):
             return [self.render(one) for one in labels]
-        labels, model = np.asarray(labels), self._model
-        if (
-            labels.dtype.kind not in "iu"
-            or labels.min(initial=0) < -1
-            or labels.max(initial=0) >= self.n_states_
-        ):
-            raise ValueError(f"labels must be whole numbers from -1 to {self.n_states_ - 1}")
-        picture = self._as_pixels(model.colours).take(labels, axis=0)
-        if labels.min(initial=0) < 0:
-            missing = np.broadcast_to((labels < 0)[..., None], picture.shape)
-            picture = np.ma.MaskedArray(
-                np.where(missing, picture.dtype.type(0), picture), missing.copy()
-            )
-        return self._with_user_axes(picture)
+        return self._painter.mean_colours(labels)
 
-    def _as_pixels(self, values: Array) -> Array:
-        dtype = np.dtype(self._model.encoder.signature.dtype)
-        if dtype.kind in "iu":
-            values = np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return values.astype(np.float32 if dtype.kind == "b" else dtype)
-
-    def _with_user_axes(self, picture: Array) -> Array:
-        """From channels last to the arrangement in which the user gives images."""
-        if picture.shape[-1] == 1 and not self._model.encoder.signature.has_channel_axis:
-            return picture[..., 0]
-        if self.channel_axis is None or self.channel_axis == "auto":
-            return picture
-        return np.moveaxis(picture, -1, self.channel_axis)
+    @property
+    def _painter(self) -> Painter:
+        return Painter(self._model, self.channel_axis)
 
     def sample(self, shape: Shape, *, random_state: Any = 0, mean_colours: bool = False) -> Draw:
         """Draw `.labels` of any `shape`, and an `.image` from their emissions.
@@ -274,35 +243,10 @@ class HMM(Estimator, Generic[T]):
         random_state: Any,
         mean_colours: bool,
     ) -> Draw:
-        model = self._model
-        features, ndim = model.encoder.features, model.encoder.signature.ndim
-        if np.ndim(shape) != 1 or len(shape) != ndim:
-            raise ValueError(f"shape is {shape!r}, but this model draws images with {ndim} axes")
-        shape = tuple(
-            _checks.whole_number("each side of shape", n, 1, _MOST_SAMPLED_SITES) for n in shape
-        )
-        _checks.number(
-            "the number of sites in shape", np.prod(shape, dtype=float), 1, _MOST_SAMPLED_SITES
-        )
-        seed, grid = _checks.seed(random_state), (1, *shape)[-3:]
         with _threads.limit(self.n_jobs):
-            labels = sample_states(features.site_shape(grid), seed)
-        labels = features.expand(labels, grid).reshape(shape)
-        if mean_colours or features != Features():
-            return Draw(self.render(labels), labels)
-        drawn = model.parameters.emissions.draw(labels, np.random.Generator(np.random.PCG64(seed)))
-        return Draw(
-            self._with_user_axes(self._as_pixels(model.encoder.scaling.to_user(drawn))), labels
-        )
-
-    @property
-    def _model(self) -> Fitted[T]:
-        if "_fitted" not in vars(self):
-            raise self._not_fitted()
-        return self._fitted
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
+            return self._painter.draw(
+                sample_states, shape, _checks.seed(random_state), in_mean_colours=mean_colours
+            )
 
     @property
     def n_states_(self) -> int:

@@ -12,20 +12,6 @@ from ._features import Features
 from ._image import Image, Pixels
 from ._types import Array, Box, Shape
 
-__all__ = [
-    "Slab",
-    "boxes",
-    "check_result_size",
-    "context_margin",
-    "extents",
-    "grow",
-    "in_pixels",
-    "map_slabs",
-    "slab_shape",
-    "tile_multiple",
-    "within",
-]
-
 #: The most values that a slab, or a batch, holds at once.
 _VALUES = 1 << 24
 #: The most pixels of a result that is held in memory.

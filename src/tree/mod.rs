@@ -8,6 +8,7 @@ mod context;
 mod exact;
 mod forest;
 mod group;
+mod log_matrix;
 mod parents;
 mod passes;
 mod rehearsal;

@@ -55,7 +55,7 @@ class _Fitted:
     ridge: KernelRidge
 
 
-class ImageClassifier(Estimator):
+class ImageClassifier(Estimator[_Fitted]):
     """A scikit-learn classifier of whole images, which needs only a few of each class.
 
     Images are described by a mesh that they all share, by their texture, and by a left-right mesh
@@ -78,8 +78,6 @@ class ImageClassifier(Estimator):
     random_state
         The seed.
     """
-
-    _fitted: _Fitted
 
     def __init__(
         self,
@@ -160,15 +158,6 @@ class ImageClassifier(Estimator):
     def model_(self) -> str:
         """The kind of model that was taken: "orderless" or "left-right"."""
         return "left-right" if "parts" in self._model.blend.names else "orderless"
-
-    @property
-    def _model(self) -> _Fitted:
-        if not self.__sklearn_is_fitted__():
-            raise self._not_fitted()
-        return self._fitted
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags

@@ -17,8 +17,8 @@ from .._encoder import Encoder, Sample
 from .._features import Features, FeaturesLike
 from .._hmm import HMM
 from .._image import ChannelAxis, Image, ImageLike, as_image
-from .._mesh import MeshHMM
-from .._mesh_start import MeshParameters
+from .._mesh._estimator import MeshHMM
+from .._mesh._first_guess import MeshParameters
 from .._scaling import Scaling
 from .._signature import Signature
 from .._training import ConvergenceWarning, Outcome

@@ -46,7 +46,7 @@ class Entry(NamedTuple):
         return cls(path, os.path.abspath(path), stamp)  # noqa: PTH100 - pathlib is slow
 
 
-class ImageIndex(Estimator):
+class ImageIndex(Estimator[SharedMesh]):
     """Finds the images of a collection that look most like a query.
 
     One mesh is trained on the collection. Each image is then described by which of its states lie
@@ -68,7 +68,6 @@ class ImageIndex(Estimator):
         The seed.
     """
 
-    _shared: SharedMesh
     #: Batches of codes, which are joined when they are next needed.
     _batches: list[Code]
     _entries: list[Entry]
@@ -115,7 +114,7 @@ class ImageIndex(Estimator):
             sampled = map_batches(shared.codes, list(sample.values()), "indexing")
             codes = dict(zip(sample, sampled, strict=True))
             codes |= _encode(shared, items, unread, on_error)
-        self._shared, self._batches, self._entries = shared, [], []
+        self._fitted, self._batches, self._entries = shared, [], []
         return self._append(codes, entries)
 
     def add(
@@ -179,19 +178,9 @@ class ImageIndex(Estimator):
         """Each image's path as it was given, or None if it was not a file."""
         return [entry.path for entry in self._listed]
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_shared" in vars(self)
-
-    @property
-    def _model(self) -> SharedMesh:
-        if not self.__sklearn_is_fitted__():
-            raise self._not_fitted()
-        return self._shared
-
     @property
     def _listed(self) -> list[Entry]:
-        if not self.__sklearn_is_fitted__():
-            raise self._not_fitted()
+        _ = self._model  # Raises the error of an index that is not fitted.
         return self._entries
 
     @property
@@ -226,7 +215,7 @@ class ImageIndex(Estimator):
         (trial,) = shared.codes([np.zeros((1, 2, 2, len(shared.reader.floor)), np.float32)])
         if codes.dtype != np.int8 or codes.shape != (len(entries), len(trial)):
             raise ValueError(f"it has codes of shape {codes.shape} for {len(entries)} images")
-        self._shared, self._batches, self._entries = shared, [np.ascontiguousarray(codes)], entries
+        self._fitted, self._batches, self._entries = shared, [np.ascontiguousarray(codes)], entries
         self._home = str(arrays["home"].item())
 
 

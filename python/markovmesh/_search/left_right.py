@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _native
-from .._mesh_transitions import MeshTransitions
+from .._mesh._transitions import MeshTransitions
 from .._training import normalised
 from .._types import Floats, Labels, Sites
 from .shared_mesh import Mesh

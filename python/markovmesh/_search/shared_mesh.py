@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .. import _native, _storage
 from .._emissions import Gaussians
-from .._mesh_transitions import MeshTransitions
+from .._mesh._transitions import MeshTransitions
 from .._parallel import attempt
 from .._points import points_of
 from .._training import Parameters, train

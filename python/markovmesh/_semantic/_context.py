@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from .. import _checks, _native, _slabs, _storage
+from .. import _boxes, _checks, _native, _storage
 from .._types import Array, Sites
 from ._describer import Describer, Layer, Tile, start_of
 from ._examples import Survey
@@ -116,7 +116,7 @@ class Context:
         narrow = replace(self, blurs=self.blurs[:1])
         for tile in tiles:
             tile = replace(
-                tile, context=_slabs.grow(tile.core, narrow.margin(describer), tile.grid)
+                tile, context=_boxes.grow(tile.core, narrow.margin(describer), tile.grid)
             )
             (guess,) = self.guesses(narrow.describe(describer, [tile]))
             core, inner = (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from .. import _checks, _native, _slabs, _storage
+from .. import _boxes, _checks, _native, _slabs, _storage
 from .._features import RangedFeatures, UserFeatures, value_range
 from .._image import Image, Pixels
 from .._scaling import Scaling
@@ -72,7 +72,7 @@ class Tile:
     @property
     def inner(self) -> Box:
         """The core, counted from the start of the context."""
-        return _slabs.within(self.core, self.context)
+        return _boxes.within(self.core, self.context)
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,8 @@ class Describer:
         # A site's values are never all in memory at once.
         size = _slabs.slab_shape(grid, self._values_per_site(states) // 2, multiple)
         given = self._given(image) if callable(self.features) else None
-        cores = _slabs.boxes(grid, size)
-        return [Tile(image, grid, core, _slabs.grow(core, margin, grid), given) for core in cores]
+        cores = _boxes.boxes(grid, size)
+        return [Tile(image, grid, core, _boxes.grow(core, margin, grid), given) for core in cores]
 
     def _values_per_site(self, states: int) -> int:
         channels = min(self.signature.channels, _MOST_COMPONENTS)
@@ -145,7 +145,7 @@ class Describer:
         size = 0
         for tile, tag in tiles:
             batch.append((tile, tag))
-            size += math.prod(_slabs.extents(tile.context)) * self._values_per_site(states)
+            size += math.prod(_boxes.extents(tile.context)) * self._values_per_site(states)
             # A tile keeps its whole image alive.
             size += math.prod(tile.image.source.shape) // 4
             size += 0 if tile.given is None else tile.given.cells.size
@@ -156,7 +156,7 @@ class Describer:
             yield [tile for tile, _ in batch], [tag for _, tag in batch]
 
     def in_pixels(self, box: Box, image: Image) -> Box:
-        return _slabs.in_pixels(box, self.block, image.shape)
+        return _boxes.in_pixels(box, self.block, image.shape)
 
     def _given(self, image: Image) -> Layer:
         assert callable(self.features)

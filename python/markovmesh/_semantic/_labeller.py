@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from .. import _checks, _native, _progress, _slabs, _storage
+from .. import _boxes, _checks, _native, _progress, _storage
 from .._image import Image
-from .._tree_transitions import TreeTransitions
+from .._tree._transitions import TreeTransitions
 from .._types import Array, Box, Floats, Sites
 from ._context import Context, Scene
 from ._describer import Describer, Layer, Tile, start_of
@@ -32,7 +32,7 @@ def weigh(
 ) -> list[Evidence]:
     """The evidence in a box of each scene's context."""
     grids = [
-        ([layer.seen_from(start_of(box)) for layer in layers], _slabs.extents(box))
+        ([layer.seen_from(start_of(box)) for layer in layers], _boxes.extents(box))
         for _, layers, box in parts
     ]
     colours = _native.block_means([scene.guide for scene, *_ in parts], describer.block)
@@ -70,7 +70,7 @@ class Smoothing:
         results = transitions.forest(self.trees, self.seed, self.weight).predict(
             _native.Emissions.given(len(transitions.shares)),
             [part.scores for part in evidence],
-            None if boxes is None else [(start_of(box), _slabs.extents(box)) for box in boxes],
+            None if boxes is None else [(start_of(box), _boxes.extents(box)) for box in boxes],
             cuts=self.cuts(evidence, is_volume),
             probabilities=True,
         )
@@ -104,7 +104,7 @@ class Labeller:
             for tile, part in zip(
                 tiles, self._label(tiles, overviews, output, spatial), strict=True
             ):
-                if _slabs.extents(tile.core) == tile.grid:
+                if _boxes.extents(tile.core) == tile.grid:
                     yield part
                     continue
                 if not any(start_of(tile.core)):
@@ -129,10 +129,10 @@ class Labeller:
         describer = self.describer
         scenes = self.context.describe(describer, tiles)
         margin = 5 if describer.is_volume else 12
-        boxes = [_slabs.grow(tile.inner, margin, _slabs.extents(tile.context)) for tile in tiles]
+        boxes = [_boxes.grow(tile.inner, margin, _boxes.extents(tile.context)) for tile in tiles]
         parts = list(zip(scenes, self.context.layers(scenes, overviews), boxes, strict=True))
         evidence = weigh(self.classifier, describer, parts)
-        cores = [_slabs.within(tile.inner, box) for tile, box in zip(tiles, boxes, strict=True)]
+        cores = [_boxes.within(tile.inner, box) for tile, box in zip(tiles, boxes, strict=True)]
         if spatial:
             chances = self.smoothing.posteriors(
                 self.transitions, evidence, cores, describer.is_volume
@@ -146,7 +146,7 @@ class Labeller:
                 blocks if output == "states" else by_class(blocks, self.owners),
                 np.ascontiguousarray(
                     scene.guide[
-                        _slabs.in_pixels(scene.tile.inner, describer.block, scene.guide.shape[:3])
+                        _boxes.in_pixels(scene.tile.inner, describer.block, scene.guide.shape[:3])
                     ]
                 ),
             )

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from .. import _checks, _native, _progress, _slabs, _storage
+from .. import _boxes, _checks, _native, _progress, _storage
 from .._emissions import Gaussians
 from .._image import Image
 from .._training import normalised
-from .._tree_transitions import TreeTransitions
+from .._tree._transitions import TreeTransitions
 from .._types import Array, Floats, Labels, Shape, Sites
 from ._describer import Describer, dense
 from ._examples import Examples, Survey
@@ -31,7 +31,7 @@ def _blocks(describer: Describer, image: Image) -> Sites:
     whole = None
     for tile in describer.tiles(image, margin, 0):
         (layer,) = describer.own_features([tile], describer.guides([tile]))
-        part = dense([layer], _slabs.extents(tile.context))[tile.inner]
+        part = dense([layer], _boxes.extents(tile.context))[tile.inner]
         whole = np.empty((*tile.grid, part.shape[-1]), np.float32) if whole is None else whole
         whole[tile.core] = part
     assert whole is not None

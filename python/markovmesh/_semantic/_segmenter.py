@@ -12,7 +12,7 @@ from .. import _checks, _storage, _threads
 from .._estimator import Estimator
 from .._features import FeaturesLike
 from .._image import ChannelAxis, Image, ImageLike, Images
-from .._tree_transitions import TreeTransitions
+from .._tree._transitions import TreeTransitions
 from .._types import Array, Floats
 from ._describer import FEATURES, MAX_SIDE, Describer
 from ._examples import Example, Examples, Survey, listed
@@ -31,7 +31,7 @@ class _Fitted:
     labeller: Labeller | MixtureLabeller
 
 
-class SemanticSegmenter(Estimator):
+class SemanticSegmenter(Estimator[_Fitted]):
     """Learns classes from masks or brush strokes, and labels new images with them.
 
     Parameters
@@ -69,8 +69,6 @@ class SemanticSegmenter(Estimator):
     random_state
         The seed.
     """
-
-    _fitted: _Fitted
 
     def __init__(
         self,
@@ -288,15 +286,6 @@ class SemanticSegmenter(Estimator):
     def score(self, images: ImageLike, masks: ImageLike, *, mask: ImageLike | None = None) -> float:
         """The share of labelled pixels that `predict` gets right; `evaluate` gives more."""
         return self.evaluate(images, masks, mask=mask).pixel_accuracy
-
-    @property
-    def _model(self) -> _Fitted:
-        if "_fitted" not in vars(self):
-            raise self._not_fitted()
-        return self._fitted
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
 
     @property
     def classes_(self) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _native, _slabs
+from .. import _boxes, _native
 from .._types import Array, Box, Labels, Mask, Shape, Sites
 from ._context import Context, Scene
 from ._describer import Describer, Layer, Tile, start_of
@@ -141,7 +141,7 @@ class Teacher:
                 layers = context.layers(scenes, [overview for *_, overview in tags])
             parts = []
             for scene, seen, (place, labels, _) in zip(scenes, layers, tags, strict=True):
-                box = _slabs.in_pixels(scene.tile.inner, describer.block, scene.guide.shape[:3])
+                box = _boxes.in_pixels(scene.tile.inner, describer.block, scene.guide.shape[:3])
                 labels[np.isnan(scene.guide[box][..., 0])] = -1
                 parts.append(_Part(place, scene, seen, labels))
             yield parts
@@ -217,9 +217,9 @@ class Teacher:
         for parts in self._parts(context, "tuning", places):
             for place, scene, layers, labels in parts:
                 centres = _at_centres(labels, block)
-                for box in _slabs.boxes(centres.shape, size):
+                for box in _boxes.boxes(centres.shape, size):
                     draw = self._rng.random()
-                    if labels[_slabs.in_pixels(box, block, labels.shape)].max() < 0 or (
+                    if labels[_boxes.in_pixels(box, block, labels.shape)].max() < 0 or (
                         len(kept) == room and draw > kept[-1][0]
                     ):
                         continue

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _native
-from .._tree_transitions import TreeTransitions
+from .._tree._transitions import TreeTransitions
 from .._types import Array, Floats, Labels, Mask
 from ._labeller import Evidence, Smoothing, by_class
 from ._scores import Scores, confusion

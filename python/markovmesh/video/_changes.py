@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _native, _threads
 from .._image import ChannelAxis, ImageLike
-from .._tree_transitions import TreeTransitions
+from .._tree._transitions import TreeTransitions
 from .._types import Mask
 from . import _frames
 from ._frames import Film, Frame, Size

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _native, _noise
+from .. import _native
+from .._tree import _noise
 from .._types import Array, Floats, Mask
 from ._frames import Frame
 

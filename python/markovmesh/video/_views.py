@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _native, _starts, _threads
-from .._mesh_transitions import MeshTransitions
+from .._mesh._transitions import MeshTransitions
 from .._points import points_of
 from .._types import Sites
 from ._frames import Frame

@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from . import _native, _starts
-from ._points import points_of
+from .. import _native, _starts
+from .._points import points_of
+from .._types import Floats, Labels, Sites
 from ._sheet import Sheet
-from ._types import Floats, Labels, Sites
 
 Start = tuple[Sites, list[Labels]]
 

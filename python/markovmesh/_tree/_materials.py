@@ -10,16 +10,16 @@ from typing import Self
 
 import numpy as np
 
-from . import _native, _whitening
-from ._emissions import Gaussians
-from ._encoder import Encoder, Sample
-from ._points import points_of
+from .. import _native, _whitening
+from .._emissions import Gaussians
+from .._encoder import Encoder, Sample
+from .._points import points_of
+from .._texture import TextureFeatures
+from .._training import Outcome, Parameters
+from .._types import Floats, Labels, Sites
+from ._em import Learner, TreeParameters
+from ._recipe import Recipe, padded
 from ._sheet import Sheet
-from ._texture import TextureFeatures
-from ._training import Outcome, Parameters
-from ._tree_em import Learner, TreeParameters
-from ._tree_training import Recipe, padded
-from ._types import Floats, Labels, Sites
 
 #: Pooling makes neighbouring blocks repeat each other's evidence.
 _WEIGHT = 0.2

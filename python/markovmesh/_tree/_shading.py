@@ -10,12 +10,12 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from . import _native
-from ._emissions import Gaussians
-from ._patches import Patch
-from ._points import thinned
+from .. import _native
+from .._emissions import Gaussians
+from .._patches import Patch
+from .._points import thinned
+from .._types import Array, Box, Floats, Shape, Sites
 from ._sheet import Sheet
-from ._types import Array, Box, Floats, Shape, Sites
 
 _DEGREE = 4
 #: The field is constant along an axis with fewer sites than this.

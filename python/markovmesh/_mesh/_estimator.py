@@ -6,18 +6,19 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks, _native
-from ._encoder import Budget, Encoder, Sample
-from ._features import FeaturesLike
-from ._hmm import HMM, Draw
-from ._image import ChannelAxis, Image, Images
-from ._mesh_start import MeshParameters
-from ._mesh_training import FULL_SAMPLE, Recipe, is_tiled, label, train_mesh
-from ._mesh_transitions import MeshTransitions
-from ._slabs import Slab
-from ._texture import TextureFeatures
-from ._training import Outcome
-from ._types import Array, Floats, Labels, Shape, Sites
+from .. import _checks, _native
+from .._encoder import Budget, Encoder, Sample
+from .._features import FeaturesLike
+from .._hmm import HMM
+from .._image import ChannelAxis, Image, Images
+from .._rendering import Draw
+from .._slabs import Slab
+from .._texture import TextureFeatures
+from .._training import Outcome
+from .._types import Array, Floats, Labels, Shape, Sites
+from ._first_guess import MeshParameters
+from ._recipe import FULL_SAMPLE, Recipe, is_tiled, label, train_mesh
+from ._transitions import MeshTransitions
 
 #: Many small patches represent an image better than a few large ones.
 _PATCH_SITES = 256

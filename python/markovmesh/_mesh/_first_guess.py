@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from . import _native, _starts
-from ._emissions import Gaussians
-from ._mesh_transitions import MeshTransitions
-from ._points import points_of, thinned
-from ._training import Parameters
-from ._types import Floats, Labels, Sites
+from .. import _native, _starts
+from .._emissions import Gaussians
+from .._points import points_of, thinned
+from .._training import Parameters
+from .._types import Floats, Labels, Sites
+from ._transitions import MeshTransitions
 
 MeshParameters = Parameters[MeshTransitions]
 

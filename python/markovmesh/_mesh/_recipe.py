@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from . import _mesh_start, _native, _starts
-from ._encoder import Encoder, Sample
-from ._mesh_start import MeshParameters
-from ._mesh_transitions import MeshTransitions
+from .. import _native, _starts
+from .._encoder import Encoder, Sample
+from .._slabs import Window
+from .._texture import TextureFeatures
+from .._training import Outcome, Parameters, train
+from .._tree._materials import first_labels
+from .._types import Floats, Labels, Sites
+from . import _first_guess
+from ._first_guess import MeshParameters
 from ._outlines import Outlines
-from ._slabs import Window
-from ._texture import TextureFeatures
-from ._texture_training import first_labels
-from ._training import Outcome, Parameters, train
-from ._types import Floats, Labels, Sites
+from ._transitions import MeshTransitions
 
 #: `tol` is for this many sites. Fewer cannot fix the parameters so finely.
 FULL_SAMPLE = 65536
@@ -68,7 +69,7 @@ def train_mesh(
     learner = _Learner(recipe, patches, len(sample.points), floor, tol)
     # The plain mesh learns as well from unrefined labels, but under noise sizes need whole regions.
     refine = recipe.refine and (
-        recipe.random_start or bool(recipe.region_sizes and _mesh_start.blur_passes(sample.points))
+        recipe.random_start or bool(recipe.region_sizes and _first_guess.blur_passes(sample.points))
     )
     run = learner.run_with_sizes if recipe.region_sizes else learner.run
     return encoder, run(start, refine=refine)
@@ -127,16 +128,16 @@ def _start(
     """The patches to train on, the first parameters, and the tolerance."""
     patches, points, floor = sample.sites, sample.points, encoder.scaling.floor
     if recipe.random_start:
-        start = _mesh_start.random_start(points, recipe.states, recipe.seed)
+        start = _first_guess.random_start(points, recipe.states, recipe.seed)
         return patches, start, recipe.tol
     if isinstance(encoder.features, TextureFeatures):
         labels = first_labels(encoder, sample, recipe.states, recipe.seed)
-        start = _mesh_start.labelled_start(patches, labels, recipe.states, floor)
+        start = _first_guess.labelled_start(patches, labels, recipe.states, floor)
         return patches, start, recipe.tol
     if recipe.refine and not recipe.region_sizes and len(patches) == 1:
         patches = _strips(patches[0])
-    passes = _mesh_start.blur_passes(points)
-    patches, start = _mesh_start.tuned_start(
+    passes = _first_guess.blur_passes(points)
+    patches, start = _first_guess.tuned_start(
         patches, points, recipe.states, passes, floor, recipe.seed
     )
     return patches, start, recipe.tol * min(max(FULL_SAMPLE / len(points), 1), _MOST_WIDENING)

@@ -7,22 +7,24 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks, _native, _shading, _storage
-from ._emissions import FAMILIES
-from ._encoder import Budget, Encoder, Sample
-from ._features import FeaturesLike
-from ._hmm import HMM
-from ._image import ChannelAxis, Image, ImageLike, Images
-from ._patches import SAMPLE_SITES, take_patches
+from .. import _checks, _native, _storage
+from .._boxes import within
+from .._emissions import FAMILIES
+from .._encoder import Budget, Encoder, Sample
+from .._features import FeaturesLike
+from .._hmm import HMM
+from .._image import ChannelAxis, Image, ImageLike, Images
+from .._patches import SAMPLE_SITES, take_patches
+from .._slabs import Slab
+from .._texture import TextureFeatures
+from .._training import Outcome
+from .._types import Array, Floats, Labels, Shape, Sites
+from . import _shading
+from ._em import Learner, TreeParameters, shaded
+from ._materials import train_on_texture
+from ._recipe import Recipe, train_tree
 from ._sheet import Sheet
-from ._slabs import Slab, within
-from ._texture import TextureFeatures
-from ._texture_training import train_on_texture
-from ._training import Outcome
-from ._tree_em import Learner, TreeParameters, shaded
-from ._tree_training import Recipe, train_tree
-from ._tree_transitions import TreeTransitions
-from ._types import Array, Floats, Labels, Shape, Sites
+from ._transitions import TreeTransitions
 
 _MOST_TREES = 4096
 #: The features on which light acts as the shading model assumes.
@@ -163,7 +165,7 @@ class TreeHMM(HMM[TreeTransitions]):
         opened = self._open(image, mask)
         like = np.empty(model.colours.shape[1], dtype)
         parts = self._lazily(opened, partial(type(self)._infer, read=mean), like)
-        return opened.like_input([self._with_user_axes(part) for part in parts])
+        return opened.like_input([self._painter.with_user_axes(part) for part in parts])
 
     @property
     def transitions_(self) -> Floats:

@@ -10,13 +10,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from . import _native, _rehearsal
+from .. import _native
+from .._training import normalised
+from .._tree import _rehearsal
+from .._tree._noise import Noise
+from .._tree._sheet import Sheet
+from .._tree._transitions import TreeTransitions
+from .._types import Array, Box, Floats, Labels, Sites
 from ._guide import Guide
-from ._noise import Noise
-from ._sheet import Sheet
-from ._training import normalised
-from ._tree_transitions import TreeTransitions
-from ._types import Array, Box, Floats, Labels, Sites
 
 #: EM cannot leave a start at which every site is sure of itself, so cooler ones are tried too.
 _TEMPERATURES = (1.0, 0.3)

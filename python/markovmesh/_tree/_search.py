@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _noise, _progress
-from ._emissions import Gaussians
-from ._tree_em import Learner, TreeParameters
-from ._tree_moves import moved
-from ._types import Array, Labels, Sites
+from .. import _progress
+from .._emissions import Gaussians
+from .._types import Array, Labels, Sites
+from . import _noise
+from ._em import Learner, TreeParameters
+from ._moves import moved
 
 #: The most iterations that one trial gets; on a clean image it gets half.
 _TRIAL = 12

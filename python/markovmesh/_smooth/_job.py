@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks, _native, _threads
-from ._features import Features
+from .. import _checks, _native, _threads
+from .._features import Features
+from .._image import ChannelAxis, ImageLike, Pixels, as_image, one_each
+from .._patches import SAMPLE_SITES, take_patches
+from .._slabs import Slab, map_slabs
+from .._tree._sheet import Sheet
+from .._types import Array, Sites
+from ._fit import Fitter
 from ._guide import Guide
-from ._image import ChannelAxis, ImageLike, Pixels, as_image, one_each
-from ._patches import SAMPLE_SITES, take_patches
-from ._sheet import Sheet
-from ._slabs import Slab, map_slabs
-from ._smooth_fit import Fitter
-from ._types import Array, Sites
 
 _MOST_CLASSES = 256
 _TREES = 8

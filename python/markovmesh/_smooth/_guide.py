@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _native
-from ._image import ChannelAxis, Image, ImageLike, as_image
-from ._scaling import Scaling
-from ._sheet import Sheet
-from ._types import Box, Labels, Sites
+from .. import _native
+from .._image import ChannelAxis, Image, ImageLike, as_image
+from .._scaling import Scaling
+from .._tree._sheet import Sheet
+from .._types import Box, Labels, Sites
 
 #: The edge strengths that are tried, in typical steps of the image.
 _CONTRASTS = (2.5, 5.0, 10.0)

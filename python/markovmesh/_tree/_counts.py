@@ -10,13 +10,13 @@ from typing import Self
 
 import numpy as np
 
+from .._emissions import Histograms
+from .._points import thinned
+from .._training import Outcome, Parameters
+from .._types import Floats, Labels, Sites
 from . import _rehearsal
-from ._emissions import Histograms
+from ._em import Learner, TreeParameters, shaded
 from ._noise import Noise
-from ._points import thinned
-from ._training import Outcome, Parameters
-from ._tree_em import Learner, TreeParameters, shaded
-from ._types import Floats, Labels, Sites
 
 _MOST_LEVELS = 32
 #: A state narrower than this many steps is too coarsely sampled for a Gaussian.

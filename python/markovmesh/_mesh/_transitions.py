@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from . import _checks, _native, _storage
+from .. import _checks, _native, _storage
+from .._training import logs, normalised
+from .._types import Array, Floats, HasNative, Labels
 from ._outlines import Outlines
-from ._training import logs, normalised
-from ._types import Array, Floats, HasNative, Labels
 
 
 @dataclass(frozen=True)

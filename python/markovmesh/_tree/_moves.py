@@ -5,9 +5,9 @@ The likelihood hardly cares whether a state halves a forest or holds its lakes, 
 
 import numpy as np
 
-from . import _native
-from ._tree_em import Learner, TreeParameters
-from ._types import Labels
+from .. import _native
+from .._types import Labels
+from ._em import Learner, TreeParameters
 
 #: States fewer deviations apart than this overlap.
 _OVERLAP = 2.5

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from . import _checks, _native
-from ._training import logs, normalised
-from ._types import Array, Floats, Labels, Sites
+from .. import _checks, _native
+from .._training import logs, normalised
+from .._types import Array, Floats, Labels, Sites
 
 #: Even the largest step may be noise.
 _MOST_CUT = 0.9

@@ -5,15 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from . import _progress, _shading, _starts
-from ._emissions import Gaussians
-from ._patches import SAMPLE_SITES
+from .. import _progress, _starts
+from .._emissions import Gaussians
+from .._patches import SAMPLE_SITES
+from .._training import Outcome, Parameters, train
+from .._types import Array, Floats, Labels, Sites
+from . import _shading
+from ._clusters import Starts
 from ._shading import FieldFitter
 from ._sheet import Sheet
-from ._training import Outcome, Parameters, train
-from ._tree_starts import Starts
-from ._tree_transitions import TreeTransitions
-from ._types import Array, Floats, Labels, Sites
+from ._transitions import TreeTransitions
 
 TreeParameters = Parameters[TreeTransitions]
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import _native
+from .. import _native
+from .._types import Labels, Sites
 from ._sheet import Sheet
-from ._types import Labels, Sites
 
 #: Sampling and imperfect labels give this much correlation even under white noise.
 _SLACK = 0.05

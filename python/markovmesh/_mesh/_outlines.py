@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from . import _native
-from ._types import Array, Floats, Labels, Shape
+from .. import _native
+from .._types import Array, Floats, Labels, Shape
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _native, _starts, _tree_counts
-from ._encoder import Encoder, Sample
-from ._points import thinned
+from .. import _native, _starts
+from .._encoder import Encoder, Sample
+from .._points import thinned
+from .._training import Outcome, Parameters
+from .._types import Floats, Sites
+from . import _counts
+from ._em import Learner, TreeParameters
+from ._search import Candidate, Search
+from ._settling import settled
 from ._shading import FieldFitter
 from ._sheet import Sheet
-from ._training import Outcome, Parameters
-from ._tree_em import Learner, TreeParameters
-from ._tree_search import Candidate, Search
-from ._tree_settling import settled
-from ._types import Floats, Sites
 
 #: "auto" takes an image with no more values than this for one that is labelled already.
 _FEW_VALUES = 16
@@ -54,7 +55,7 @@ def train_tree(
     most = recipe.states or _FEW_VALUES
     encoder, sample = encoder.rescaled(encoder.scaling.reduced(sample.points, most), sample)
     steps, levels = (
-        _tree_counts.coarse_steps(sample.points),
+        _counts.coarse_steps(sample.points),
         _starts.few_values(sample.points, most),
     )
     if levels is not None and (recipe.states or _starts.are_regions(sample.points)):
@@ -91,10 +92,10 @@ def _denoised(
     is_free = recipe.family == "auto" and not (recipe.viterbi or recipe.shading)
     if steps is None or not is_free or recipe.states == 1:
         return None
-    rival = _tree_counts.denoising(learner, found, steps, recipe.max_iter, recipe.tol)
+    rival = _counts.denoising(learner, found, steps, recipe.max_iter, recipe.tol)
     if rival is None:
         return None
-    parameters = _tree_counts.settled(learner, rival.parameters, recipe.smoothness)
+    parameters = _counts.settled(learner, rival.parameters, recipe.smoothness)
     return replace(rival, parameters=padded(parameters, recipe.states))
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import _native
+from .. import _native
+from .._types import Array, Labels, Sites
 from ._noise import Noise, edge_blur
 from ._sheet import Sheet
-from ._types import Array, Labels, Sites
 
 _LEAST_AGREEMENT = 0.7
 #: How much more the nearest sites count than the rehearsal found, if residuals are all structure.

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ._points import present_rows
-from ._types import Array, Floats, Labels, Mask, Sites
+from .._points import present_rows
+from .._types import Array, Floats, Labels, Mask, Sites
 
 
 class Sheet:

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from . import _native, _rehearsal, _starts
-from ._emissions import Gaussians
+from .. import _native, _starts
+from .._emissions import Gaussians
+from .._training import Parameters
+from .._types import Labels, Sites
+from . import _rehearsal
+from ._em import Learner, TreeParameters
 from ._noise import Noise, edge_blur
 from ._sheet import Sheet
-from ._training import Parameters
-from ._tree_em import Learner, TreeParameters
-from ._types import Labels, Sites
 
 #: The model adapts to no more smoothness than this, or its states would melt into one.
 _MOST_ADAPTED = 4.0

@@ -1,0 +1,1 @@
+"""The Markov mesh. `_estimator` is its face, and `_recipe` the order of its training."""
