@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import warnings
 from pathlib import Path
 
@@ -231,7 +232,6 @@ def test_namesakes_get_their_own_outputs(segment):
         ("a.png --mask small.png", "small.png is 5 x 48"),
         ("a.png --mask absent.png", "absent.png"),
         ("a.png small.png --stack", "small.png is 5 x 48"),
-        ("a.png -n 100000", "n_states"),
     ],
 )
 def test_refusals_change_no_file(segment, arguments, message):
@@ -337,3 +337,37 @@ def test_a_batch_of_small_files_is_labelled_as_in_python_on_any_threads(segment)
         assert [Path(line.split(":")[0]).stem for line in lines] == [*map(str, range(21))]
         for at, labels in enumerate(expected):
             assert_array_equal(labels_in(f"out/{at}_labels.png"), labels)
+
+
+@pytest.mark.parametrize(
+    "option", ["-n 200", "--smoothness 0", "--smoothness nan", "--smoothness x"]
+)
+def test_an_option_out_of_range_is_a_usage_error(segment, option):
+    assert option.split()[0] in segment(f"a.png {option}", status=2).err
+
+
+def test_an_image_that_cannot_share_the_model_is_described_as_it_is(segment):
+    save("b.png", noisy(3))
+    save("deep.png", noisy().astype(np.uint16) * 256)
+    save("blank.tif", np.zeros(TRUTH.shape, np.float32))
+    (line,) = segment("a.png b.png deep.png blank.tif -n 3", status=1).err.splitlines()
+    assert "deep.png: it is a 1-channel uint16 image with values up to 5" in line
+
+
+def test_an_interrupt_stops_the_work_on_every_thread(segment, monkeypatch):
+    for at in range(12):
+        save(f"many/{at}.png", noisy(3, seed=at))
+    fit, has_begun = mm.TreeHMM.fit, threading.Event()
+
+    def slow_fit(model, image):
+        if image.name.endswith("0.png"):
+            has_begun.wait()
+            raise KeyboardInterrupt
+        has_begun.set()
+        for _ in range(500):
+            fit(model, image)
+        return model
+
+    monkeypatch.setattr(mm.TreeHMM, "fit", slow_fit)
+    segment("many --each -n 3 -j 2 -o out", status=130)
+    assert not list(Path("out").iterdir())

@@ -201,3 +201,13 @@ def test_the_diagonal_short_cut_equals_the_general_kernel(states, channels):
     assert_allclose(found[0], expected[0], atol=1e-3)
     assert_array_equal(found[1], expected[1])
     assert found[-1] == pytest.approx(expected[-1])
+
+
+@pytest.mark.parametrize("blank", [np.nan, 0])
+def test_blank_bands_among_many_cost_no_projection(blank):
+    rng = np.random.default_rng(0)
+    cube = rng.normal(3 * rng.random((3, 60))[TRUTH], 0.5)
+    cube[..., 20:30] = blank
+    model = mm.MeshHMM(3, channel_axis=-1)
+    assert len(np.unique(3 * model.fit_predict(cube) + TRUTH)) == 3
+    assert model._model.encoder.scaling.basis is None

@@ -184,3 +184,28 @@ def test_a_gradient_in_a_photograph_is_not_dithered():
     labels = mm.segment(data.immunohistochemistry()[:300, :300], 3)
     sizes = np.bincount(measure.label(labels + 1, connectivity=1).ravel())[1:]
     assert np.count_nonzero(sizes <= 3) < 20
+
+
+@pytest.mark.parametrize("name", ["text", "microaneurysms"])
+def test_the_darkest_parts_of_dark_objects_are_not_taken_for_outliers(name):
+    image = getattr(data, name)()
+    assert (mm.segment(image, 2)[image <= np.quantile(image, 0.002)] == 0).all()
+
+
+def test_hot_and_dead_pixels_take_their_neighbours_label():
+    faults = np.random.default_rng(0).choice([0, -30, 1000], TRUTH.shape, p=[0.998, 0.001, 0.001])
+    labels = mm.segment(noisy(TRUTH, 0.2) + faults, 3)
+    assert wrong(labels[faults != 0], TRUTH[faults != 0]) < 0.15
+
+
+def test_more_smoothness_always_gives_fewer_regions():
+    image = data.camera()[::2, ::2]
+    counts = [measure.label(mm.segment(image, 4, smoothness=s) + 1).max() for s in (0.3, 1, 4, 50)]
+    assert counts == sorted(counts, reverse=True)
+
+
+@pytest.mark.parametrize("make", [mm.TreeHMM, mm.MeshHMM])
+def test_values_too_small_to_scale_are_refused(make):
+    with pytest.raises(ValueError, match="too small"):
+        make(3).fit(noisy(TRUTH, 0.3) * 1e-300)
+    assert wrong(make(3).fit_predict(noisy(TRUTH, 0.2) * 1e-250), TRUTH) < 0.01

@@ -262,3 +262,22 @@ def test_damaged_files_are_refused(model, tmp_path, key, value):
 def test_bad_parameters_are_named(params):
     with pytest.raises(ValueError, match=next(iter(params))):
         mm.SemanticSegmenter(**params).fit(*scene())
+
+
+def test_one_short_stroke_for_each_class_goes_by_colour():
+    truth = (np.indices((128, 128)) // 16).sum(axis=0) % 3
+    image = truth + np.random.default_rng(0).normal(0, 0.1, truth.shape)
+    strokes = np.full(truth.shape, 255, np.uint8)
+    for label in range(3):
+        strokes[8, 16 * label + 2 : 16 * label + 14] = label
+    assert (mm.SemanticSegmenter().fit(image, strokes).predict(image) == truth).mean() > 0.97
+
+
+def test_the_published_recipe_refuses_an_empty_channel_and_bears_a_wild_pixel():
+    truth = (np.indices((128, 128)) // 32).sum(axis=0) % 3
+    image = 0.2 + 0.3 * truth[..., None] + np.random.default_rng(0).normal(0, 0.03, (128, 128, 3))
+    image[5, 5], image[50, 50] = -3.4e38, 3e38
+    assert mm.SemanticSegmenter.published(1).fit(image, truth).score(image, truth) > 0.95
+    image[..., 1] = np.nan
+    with pytest.raises(ValueError, match="all of its channels"):
+        mm.SemanticSegmenter.published().fit(image, truth)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from markovmesh import _native
 from markovmesh._emissions import Gaussians
+from markovmesh._starts import calmed
 from markovmesh._tree._shading import with_new_loadings
 from markovmesh._tree._transitions import TreeTransitions
 from scipy.special import xlogy
@@ -251,3 +252,32 @@ def test_the_meshs_tables_are_frequencies_that_lean_on_each_neighbour():
     assert np.allclose(first_row, normalised(counts[:-1, -1] + left / 2))
     assert np.allclose(first_col, normalised(counts[-1, :-1] + up / 2))
     assert np.allclose(contexts, counts[:-1, :-1].sum(axis=-1) / counts[:-1, :-1].sum())
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 1, 200), (1, 90, 1), (1, 9, 70), (3, 4, 30)])
+def test_spikes_stand_out_from_every_neighbour(shape):
+    rng = np.random.default_rng(0)
+    values = (rng.standard_cauchy((*shape, 2)) / 4).astype(np.float32)
+    values[rng.random(values.shape) < 0.1] = np.nan
+    limits, expected = [1.0, 2.0], values.copy()
+    for site, channel in itertools.product(np.ndindex(shape), range(2)):
+        others = [
+            values[b if a == site else a][channel] for a, b in adjacent(shape) if site in (a, b)
+        ]
+        if others := [other for other in others if other == other]:
+            calm = values[site][channel].clip(min(others), max(others))
+            if abs(values[site][channel] - calm) > limits[channel]:
+                expected[site][channel] = calm
+    np.testing.assert_array_equal(calmed([values], np.array(limits))[0], expected)
+
+
+def test_heavy_tails_limit_how_far_a_state_trails_the_best():
+    values = np.float32([0.1, 2.4, 9, 500]).reshape(1, 1, 4, 1)
+    model = Gaussians.around(np.array([[0.0], [5.0]]), full=False)
+    (plain,), (tailed,) = (
+        m.native.scores([values]) for m in (model, replace(model, outlier_level=-6))
+    )
+    lags = plain.max(axis=-1, keepdims=True) - plain
+    expected = np.minimum(lags, 6 + np.log1p(2 * lags))
+    # The logarithm there is a rough one.
+    assert np.allclose(plain.max(axis=-1, keepdims=True) - tailed, expected, atol=0.1)

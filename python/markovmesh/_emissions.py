@@ -31,7 +31,7 @@ class Gaussians(HasNative):
     grids: Array | None = None
     #: Whether all states share one covariance.
     pooled: bool = False
-    #: The log-density of the heavy tail that takes outliers, if there is one.
+    #: If given, heavy tails begin where a state trails the best by about minus this many nats.
     outlier_level: float | None = None
 
     @classmethod

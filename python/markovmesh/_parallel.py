@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
+from threading import Event
 from typing import TypeVar
 
 from . import _progress, _threads
@@ -40,7 +41,10 @@ def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iter
     """Each item's result, in order. Only a few are made ahead, and they report no progress."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
+    abandoned = Event()
+
     def quietly(item: T) -> R:
+        _threads.stop_when(abandoned)
         with _progress.reporting(None):
             return work(item)
 
@@ -54,6 +58,7 @@ def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iter
             while pending:
                 yield pending.popleft().result()
         finally:
+            abandoned.set()
             pool.shutdown(cancel_futures=True)
 
 

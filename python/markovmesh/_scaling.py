@@ -17,6 +17,7 @@ _ENOUGH_VALUES = 1 << 18
 #: In logarithms, nothing is darker than this share of the typical value.
 _DARKEST = 0.02
 _LARGEST = 1e150
+_FINEST_STEP = 1e-300
 _FEWEST_TO_COMPARE = 192
 
 
@@ -50,7 +51,12 @@ class Scaling:
                 f"the image holds values as large as {size:.3g}, whose squares overflow; scale it "
                 "down, or if they stand for no data, replace them with NaN"
             )
-        return cls(*_native.find_units(values, neighbours))
+        scaling = cls(*_native.find_units(values, neighbours))
+        if (step := scaling.step.min()) < _FINEST_STEP:
+            raise ValueError(
+                f"the image's values are too small to tell apart, at {step:.0e}; scale it up"
+            )
+        return scaling
 
     @property
     def spread(self) -> Floats:
@@ -114,7 +120,9 @@ class Scaling:
 
     def without_repeats(self, points: Sites) -> "Scaling":
         """Count equal channels once, as with grey that is stored in colour."""
-        if self.basis is not None or len(points) < _FEWEST_TO_COMPARE:
+        # Among many channels a few repeats do no harm, and the projection would be slow.
+        is_few = len(self.offset) <= _bands.MOST_CHANNELS
+        if self.basis is not None or len(points) < _FEWEST_TO_COMPARE or not is_few:
             return self
         # A few sites are usually enough to tell the channels apart.
         for values in (thinned(points, _FEWEST_TO_COMPARE), points):

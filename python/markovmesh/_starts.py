@@ -5,7 +5,7 @@ import numpy as np
 from . import _native
 from ._emissions import Emissions, Gaussians, Histograms
 from ._points import points_of, thinned, with_next
-from ._types import Floats, Labels, Sites
+from ._types import Array, Floats, Labels, Sites
 
 #: A lone value this many deviations beyond all its neighbours is a fault of the sensor.
 _SPIKE = 5.0
@@ -29,9 +29,14 @@ def are_regions(points: Sites) -> bool:
     return bool(repeats + 1 >= by_chance + 0.5 * (len(points) - by_chance))
 
 
-def outlier_level(channels: int) -> float:
-    """The log-density of the heavy tail: it takes over about 4.5 deviations from a state."""
-    return -4.0 - 2.0 * channels
+def calmed(images: list[Sites], limits: Array) -> list[Sites]:
+    """The images, less the values that stand out from all their neighbours by over `limits`."""
+    results = list(images)
+    for at, (places, values) in enumerate(_native.find_spikes(images, limits.tolist())):
+        if places:
+            results[at] = images[at].copy()
+            results[at].put(places, values)
+    return results
 
 
 def without_spikes(
@@ -41,18 +46,14 @@ def without_spikes(
     limits = np.float32(_SPIKE) * np.asarray(deviations, np.float32)
     if not (np.abs(points) > limits).any():
         return patches
-    suspects = [i for i, patch in enumerate(patches) if (np.abs(patch) > limits).any()]
-    cleaned = list(patches)
-    for i, calm in zip(suspects, _native.despeckle([patches[i] for i in suspects]), strict=True):
-        cleaned[i] = np.where(np.abs(patches[i] - calm) > limits, calm, patches[i])
+    cleaned = calmed(patches, np.broadcast_to(limits, points.shape[1]))
     points = points_of(cleaned)
     # Only a channel that has wild values left can have too few of them.
     if len(points) > 100 * _FEWEST and (wild := (np.abs(points) > limits).any(axis=0)).any():
         bounds = np.full((2, points.shape[1]), [[-np.inf], [np.inf]], np.float32)
         ordered = np.sort(np.nan_to_num(points.T[wild]), axis=1)
         bounds[:, wild] = ordered[:, [_FEWEST, -1 - _FEWEST]].T
-        for i in suspects:
-            cleaned[i] = cleaned[i].clip(*bounds)
+        cleaned = [patch.clip(*bounds) for patch in cleaned]
     return cleaned
 
 

@@ -5,12 +5,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
+from threading import Event
 
 _count = ContextVar("markovmesh_threads", default=0)
+_abandoned: ContextVar[Event | None] = ContextVar("markovmesh_abandoned", default=None)
+
+
+def stop_when(flag: Event) -> None:
+    """End this context's work at its next kernel once `flag` is set, as Ctrl-C would."""
+    _abandoned.set(flag)
 
 
 def count() -> int:
     """The current limit, where 0 means one thread per core."""
+    if (flag := _abandoned.get()) is not None and flag.is_set():
+        raise KeyboardInterrupt
     return _count.get()
 
 

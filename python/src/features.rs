@@ -131,6 +131,18 @@ fn despeckle<'py>(py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOu
     map_images(py, &all_sites(&images)?, |_, &sites| features::despeckle(sites))
 }
 
+/// For each image, the places of its spikes among its values, and their calm values.
+#[pyfunction]
+fn find_spikes(
+    py: Python,
+    images: Vec<SitesIn>,
+    limits: Vec<f32>,
+) -> PyResult<Vec<(Vec<usize>, Vec<f32>)>> {
+    let find = |sites| features::find_spikes(sites, &limits).map(|found| found.into_iter().unzip());
+    let images = all_sites(&images)?;
+    run(py, |_| images.into_par_iter().map(find).collect())
+}
+
 #[pyfunction]
 fn blur<'py>(py: Python<'py>, images: Vec<SitesIn>, passes: usize) -> PyResult<Vec<SitesOut<'py>>> {
     map_images(py, &all_sites(&images)?, |_, &sites| features::blur(sites, passes))
@@ -155,6 +167,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(convert_colour, module)?)?;
     module.add_function(wrap_pyfunction!(block_dct, module)?)?;
     module.add_function(wrap_pyfunction!(despeckle, module)?)?;
+    module.add_function(wrap_pyfunction!(find_spikes, module)?)?;
     module.add_function(wrap_pyfunction!(blur, module)?)?;
     module.add_function(wrap_pyfunction!(find_units, module)?)
 }

@@ -1,9 +1,13 @@
 //! Small neighbourhood filters that step over missing values.
 
 use super::{Features, features};
+use crate::error::check_shape;
 use crate::grid::strides;
 use crate::runtime::filled;
 use crate::{Result, Sites};
+
+/// Values that are checked for spikes together.
+const RUN: usize = 64;
 
 /// Calls `combine(place, neighbour)` on ranges of values, for both neighbours along `axis`.
 fn for_neighbours(sites: &Sites, axis: usize, mut combine: impl FnMut(usize, usize, usize)) {
@@ -62,4 +66,44 @@ pub fn blur(sites: Sites, passes: usize) -> Result<Features> {
         *sum = if value.is_nan() { f32::NAN } else { *sum / weight };
     }
     Ok(features(sites.shape, sites.channels, sums))
+}
+
+/// The values that lie beyond all their nearest neighbours by more than their channel's `limits`:
+/// each one's place among the values, and the nearest of those neighbours' values.
+pub fn find_spikes(sites: Sites, limits: &[f32]) -> Result<Vec<(usize, f32)>> {
+    let (values, channels) = (sites.values, sites.channels);
+    check_shape("the limits", &[limits.len()], &[channels])?;
+    let (steps, least) = (
+        strides(sites.shape).map(|stride| stride * channels),
+        limits.iter().copied().fold(f32::INFINITY, f32::min),
+    );
+    let calm = |place: usize| {
+        let (mut low, mut high) = (f32::INFINITY, f32::NEG_INFINITY);
+        for (step, extent) in steps.into_iter().zip(sites.shape) {
+            let at = place / step % extent;
+            let neighbours =
+                [(at > 0).then(|| place - step), (at + 1 < extent).then(|| place + step)];
+            for other in neighbours.into_iter().flatten() {
+                (low, high) = (low.min(values[other]), high.max(values[other]));
+            }
+        }
+        let nearest = (low <= high).then(|| values[place].clamp(low, high))?;
+        ((values[place] - nearest).abs() > limits[place % channels]).then_some((place, nearest))
+    };
+    let mut spikes = Vec::new();
+    for (row, line) in values.chunks_exact(steps[1]).enumerate() {
+        // Nearly every value is close to the one before it, or missing, and so is no spike.
+        let is_quiet =
+            |(before, value): (&f32, &f32)| value.is_nan() | ((value - before).abs() <= least);
+        let start = row * steps[1];
+        spikes.extend((start..start + channels).filter_map(calm));
+        for (run, part) in line[channels..].chunks(RUN).enumerate() {
+            let pairs = || line[run * RUN..].iter().zip(part);
+            if !pairs().fold(true, |all, pair| all & is_quiet(pair)) {
+                let loud = pairs().enumerate().filter(|&(_, pair)| !is_quiet(pair));
+                spikes.extend(loud.filter_map(|(at, _)| calm(start + channels + run * RUN + at)));
+            }
+        }
+    }
+    Ok(spikes)
 }

@@ -18,7 +18,7 @@ pub use appearance::appearance;
 pub use blocks::block_dct;
 pub use colour::{ColourSpace, convert_colour};
 pub use edges::{Upsampler, edge_cuts, edge_steps};
-pub use filters::{blur, despeckle};
+pub use filters::{blur, despeckle, find_spikes};
 pub use pixels::{Pixel, Pixels};
 pub use projection::Projection;
 pub use pyramid::{Layer, Stack, block_means, halve, wide_blur};

@@ -177,14 +177,18 @@ def sharing_a_model(items: Sequence[Item], report: Report) -> list[Item]:
     commonest, _ = kinds.most_common(1)[0]
     peak = max(item.peak or 0 for item in promoted if _kind(item) == commonest)
     sharing = []
-    for item in promoted:
-        is_on_scale = item.peak is None or peak / _SAME_SCALE <= item.peak <= peak * _SAME_SCALE
-        if _kind(item) == commonest or (_kind(item)[:2] == commonest[:2] and is_on_scale):
+    for item, stored in zip(promoted, items, strict=True):
+        is_on_scale = not item.peak or peak / _SAME_SCALE <= item.peak <= peak * _SAME_SCALE
+        has_same_axes = _kind(item)[:2] == commonest[:2]
+        if _kind(item) == commonest or (has_same_axes and is_on_scale):
             sharing.append(item)
         else:
+            own, usual = (
+                f" with values up to {top:g}" if has_same_axes else "" for top in (item.peak, peak)
+            )
             report.error(
-                f"it is {_describe(*_kind(item))} and cannot share a model with "
-                f"{_describe(*commonest)}; give --each, or segment it separately",
+                f"it is {_describe(*_kind(stored))}{own} and cannot share a model with "
+                f"{_describe(*commonest)}{usual}; give --each, or segment it separately",
                 item.source.name,
             )
     return sharing

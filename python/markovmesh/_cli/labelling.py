@@ -43,7 +43,9 @@ class Written(NamedTuple):
 Work = Callable[[Sequence[Item]], list[Written]]
 
 
-def work_through(items: Sequence[Item], work: Work, report: Report) -> Iterator[Written]:
+def work_through(
+    items: Sequence[Item], work: Work, report: Report, together: int = 8
+) -> Iterator[Written]:
     """What `work` wrote for each item, in order. Items that fail are reported."""
 
     def guarded(batch: Sequence[Item]) -> list[Written | Exception]:
@@ -55,7 +57,7 @@ def work_through(items: Sequence[Item], work: Work, report: Report) -> Iterator[
     def outcomes() -> Iterator[Written | Exception]:
         for is_small, run in groupby(items, lambda item: item.n_values <= _SMALL):
             if is_small:
-                yield from map_batches(guarded, list(run))
+                yield from map_batches(guarded, list(run), together)
             else:
                 yield from (guarded([item])[0] for item in run)
 
@@ -79,9 +81,9 @@ class StateWriter:
     table: Path | None
     report: Report
 
-    def run(self, items: Sequence[Item], work: Work) -> None:
+    def run(self, items: Sequence[Item], work: Work, together: int = 8) -> None:
         rows = []
-        for written in work_through(items, work, self.report):
+        for written in work_through(items, work, self.report, together):
             item, states = written.item, written.details["states"]
             announce(
                 written, self.plan[item], self.report, f": {states} state{'s' * (states != 1)}"

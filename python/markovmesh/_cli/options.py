@@ -10,16 +10,31 @@ import click
 from .report import run_reported
 
 
-def number_or(words: dict[str, str | None], *, minimum: int) -> Callable[[str], int | str | None]:
+def number_or(
+    words: dict[str, str | None], *, minimum: int, maximum: int
+) -> Callable[[str], int | str | None]:
     """An option's type: a whole number, or one of a few words that each stand for a value."""
 
     def convert(text: str) -> int | str | None:
         if text.lower() in words:
             return words[text.lower()]
-        if not text.removeprefix("-").isdecimal() or int(text) < minimum:
+        if not text.removeprefix("-").isdecimal() or not minimum <= int(text) <= maximum:
             choices = " or ".join(words)
-            raise click.BadParameter(f"{text} is not {choices} or a whole number from {minimum}")
+            raise click.BadParameter(
+                f"{text} is not {choices} or a whole number from {minimum} to {maximum}"
+            )
         return int(text)
+
+    return convert
+
+
+def number_from(low: float, high: float) -> Callable[[str], float]:
+    """An option's type. Unlike click's own range, it refuses NaN."""
+
+    def convert(text: str) -> float:
+        if not low <= float(text) <= high:
+            raise click.BadParameter(f"{text} is not a number from {low:g} to {high:g}")
+        return float(text)
 
     return convert
 
@@ -54,7 +69,7 @@ mask = click.option(
 )
 channel_axis = click.option(
     "--channel-axis",
-    type=number_or({"auto": "auto", "none": None}, minimum=-4),
+    type=number_or({"auto": "auto", "none": None}, minimum=-4, maximum=3),
     default="auto",
     metavar="AXIS|none",
     help="The axis of a .npy array, or of a stack of pages, that is channels; none for a volume.",

@@ -200,4 +200,6 @@ def _errors_naming(path: Path) -> Iterator[None]:
     except Exception as error:
         # rasterio's message only points to its cause.
         detail = " ".join(str(error.__cause__ or error).split()) or type(error).__name__
+        if not isinstance(error, ValueError | OSError):
+            detail = f"it may be damaged or truncated ({detail})"
         raise ValueError(f"{path} cannot be read: {detail}") from error

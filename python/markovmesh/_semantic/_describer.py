@@ -22,6 +22,8 @@ _CONTRAST = 20.0
 #: In those units, finer differences than this are not texture.
 _TEXTURE_FLOOR = 0.3
 _MOST_COMPONENTS = 24
+#: In units of white.
+_BRIGHTEST = 4.0
 #: The values that a batch of slabs holds at once.
 _BATCH = 1 << 25
 
@@ -182,7 +184,10 @@ class Describer:
                 [Pixels(np.broadcast_to(p.values, s), p.valid) for p, s in pairs]
             )
         rgb = self.scaling.unit_range(parts)
-        return _native.convert_colour(rgb, "luv" if self.features == "luv-dct" else "lab")
+        if self.features != "luv-dct":
+            return _native.convert_colour(rgb, "lab")
+        # The paper's features are not robust, so one wild pixel would set their scale.
+        return _native.convert_colour([part.clip(0, _BRIGHTEST) for part in rgb], "luv")
 
     def own_features(self, tiles: list[Tile], guides: list[Sites]) -> list[Layer]:
         """Each block's features, on the grid of the tile's context."""

@@ -18,6 +18,8 @@ _WILDEST = 8.0
 _ROUND = 8192
 #: Noise is drawn for this many rows more than a round has, and each round takes a stretch of it.
 _SPARE_NOISE = 1024
+#: How many times more colours count than other features, with under `_DAB` pixels of each class.
+_COLOUR_TRUST, _DAB = 100.0, 60.0
 
 
 class Classifier(Protocol):
@@ -135,13 +137,15 @@ class FrugalLearner:
 
     Features are scaled by their relevance and drowned in noise. A second network sees only each
     block's own `local` features, so it cannot go by what happens to lie near a stroke; the two
-    networks' scores are added.
+    networks' scores are added. `is_colour` marks the features that are mean colours.
     """
 
-    def __init__(self, rows: Rows, local: int, seed: int) -> None:
+    def __init__(self, rows: Rows, local: int, is_colour: Mask, area: float, seed: int) -> None:
+        # Within one dab nearly any feature is steady, but only the colour is likely to stay so.
+        trust = _COLOUR_TRUST / (1 + (area / len(rows.shares) / _DAB) ** 2)
         self._learners = [
-            NetworkLearner(rows, 64, 300_000, 0.5, seed, _relevance(rows, width, seed))
-            for width in (rows.values.shape[1], local)
+            NetworkLearner(rows, 64, 300_000, 0.5, seed, _relevance(rows, prior, seed))
+            for prior in (1 + trust * is_colour, 1 + trust * is_colour[:local])
         ]
 
     def learn(self, usable: Mask, until: float) -> Network:
@@ -155,14 +159,12 @@ class FrugalLearner:
         )
 
 
-def _relevance(rows: Rows, width: int, seed: int) -> Sites:
-    """How much randomised trees use each of the first `width` features; their mean square is 1."""
+def _relevance(rows: Rows, prior: Array, seed: int) -> Sites:
+    """How much randomised trees use the first features, times `prior`; the mean square is 1."""
     odds = np.cumsum(rows.odds(rows.states))
     some = np.unique(np.searchsorted(odds, np.linspace(0, odds[-1], 1500, endpoint=False)))
-    use = (
-        _native.relevance(rows.values[some, :width].T.copy(), rows.states[some].tolist(), seed)
-        + 1e-9
-    )
+    values, states = rows.values[some, : len(prior)].T.copy(), rows.states[some].tolist()
+    use = (_native.relevance(values, states, seed) + 1e-9) * prior
     return np.asarray(use / np.sqrt(np.mean(use**2)), np.float32)
 
 

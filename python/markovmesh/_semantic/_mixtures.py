@@ -146,6 +146,8 @@ def _annotated_blocks(
         fullest = list(map(max, fullest, found))
     if len(widths := {blocks.shape[-1] for blocks in images}) > 1:
         raise ValueError(f"features returned vectors of different lengths: {sorted(widths)}")
+    if not any(count for count, _, _ in fullest):
+        raise ValueError("no labelled pixel has all of its channels; check the images' no-data")
     # A class that wins no block is lent a copy of its best one, as an image of its own.
     won = np.unique(np.concatenate([np.unique(labels) for labels in annotations]))
     for label in np.setdiff1d(np.arange(count), won):

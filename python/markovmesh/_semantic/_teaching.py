@@ -64,7 +64,7 @@ class Teacher:
         # Between the classes' own shares, which are best for pixel accuracy, and equal ones.
         roots = np.sqrt(self.survey.sizes)
         self._shares = np.maximum(roots / roots.sum(), 0.05 / len(roots))
-        self._own_features = 0
+        self._own_features, self._is_colour = 0, np.empty(0, bool)
         self._pairs = np.zeros((3, len(roots), len(roots)))
 
     def train(self) -> Labeller:
@@ -81,7 +81,9 @@ class Teacher:
         elif self.survey.is_rich or (self.survey.area >= 1 << 16 and not self.survey.is_sparse):
             learner = NetworkLearner(rows, 128, 700_000, 0.1, self.seed)
         else:
-            learner = FrugalLearner(rows, self._own_features, self.seed)
+            learner = FrugalLearner(
+                rows, self._own_features, self._is_colour, self.survey.area, self.seed
+            )
 
         # A class that is only labelled in the held-out part cannot be spared.
         is_taught = np.bincount(rows.states[~sample.is_held_out], minlength=len(owners)) > 0
@@ -181,6 +183,11 @@ class Teacher:
                 )
                 is_held_out = self._is_held_out(place, sites + start_of(scene.tile.core))
                 self._own_features = layers[0].cells.shape[-1]
+                # At every blur, texture features begin with the mean colour.
+                colours = scene.guide.shape[-1] * (self.describer.features == "texture")
+                self._is_colour = np.concatenate(
+                    [np.arange(it.cells.shape[-1]) < colours for it in layers]
+                )
                 pieces.append(_Sample(values, labels.ravel()[drawn], is_held_out))
             if not for_guesser:
                 centres = [_at_centres(part.labels, block) for part in parts]

@@ -23,6 +23,7 @@ from . import _shading
 from ._em import Learner, TreeParameters, shaded
 from ._materials import train_on_texture
 from ._recipe import Recipe, train_tree
+from ._settling import without_hot_pixels
 from ._sheet import Sheet
 from ._transitions import TreeTransitions
 
@@ -280,7 +281,7 @@ class TreeHMM(HMM[TreeTransitions]):
         if not patches:
             return default
         sites = model.encoder.scaling.apply([patch.features for patch in patches])
-        sample = Sample(patches, [0] * len(patches), sites)
+        sample = Sample(patches, [0] * len(patches), without_hot_pixels(model.parameters, sites))
         return self._learner(model.encoder, sample, model.parameters, model.seed).light(
             model.parameters
         )
@@ -302,6 +303,7 @@ class TreeHMM(HMM[TreeTransitions]):
         is_volume = self._model.encoder.signature.ndim == 3
 
         def compute(slabs: list[Slab], encoded: list[Sites]) -> list[Array]:
+            encoded[:] = without_hot_pixels(self._model.parameters, encoded)
             for at, slab in enumerate(slabs):
                 encoded[at] = _shading.with_field(
                     encoded[at], self._field(slab.image), slab.image.shape, slab.context
@@ -338,8 +340,9 @@ class TreeHMM(HMM[TreeTransitions]):
 
     def _decode(self, image: Image, sites: Sites, *, ambiguity: bool) -> tuple[Labels, float, Any]:
         parameters = self._model.parameters
-        sites = _shading.with_field(sites, self._field(image), image.shape)
         tree, emissions = parameters.transitions.tree(), parameters.emissions.native
+        (sites,) = without_hot_pixels(parameters, [sites])
+        sites = _shading.with_field(sites, self._field(image), image.shape)
         return tree.decode(emissions, [sites], self._model.seed, ambiguity=ambiguity)[0]
 
     def _sample_states(self, shape: Shape, seed: int) -> Labels:

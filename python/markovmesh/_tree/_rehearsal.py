@@ -14,9 +14,11 @@ from .._types import Array, Labels, Sites
 from ._noise import Noise, edge_blur
 from ._sheet import Sheet
 
-_LEAST_AGREEMENT = 0.7
 #: How much more the nearest sites count than the rehearsal found, if residuals are all structure.
 _PULL = 0.4
+#: Noise as loud as a greater smoothness asks for would drown the answers. More pull stands in.
+_LOUDEST = 4.0
+_PULL_PER_DOUBLING = 0.3
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Stage:
         fresh = _transplanted(sheet, noise / deviations) * deviations
         drawn = self.values.copy()
         drawn[:, : scores.shape[1]] += (
-            np.float32(louder * self.noise.smoothness**0.5) * fresh - noise
+            np.float32(louder * min(self.noise.smoothness, _LOUDEST) ** 0.5) * fresh - noise
         )
         return drawn
 
@@ -77,14 +79,12 @@ def rehearse(
     sheet: Sheet,
     stage: Stage,
     cuts_of: Callable[[list[Sites]], list[Sites] | None] = lambda patches: None,
-) -> Array | None:
-    """The last step's weights. A first fit gives cleaner labels, on which the second is made.
-
-    None means that the trees do better without it.
-    """
+) -> Array:
+    """The last step's weights. A first fit gives cleaner labels, on which the second is made."""
     labeller, patches = forest, sheet.split(stage.values)
     cuts = cuts_of(patches)
     pull = _PULL * stage.noise.correlation if stage.noise.is_mottled else 0.0
+    pull += _PULL_PER_DOUBLING * max(math.log2(stage.noise.smoothness), 0)
 
     def label(forest: _native.Forest) -> Labels:
         return sheet.join([part for part, _ in forest.predict(emissions, patches, cuts=cuts)])
@@ -96,8 +96,4 @@ def rehearse(
         drawn = sheet.split(stage.redraw(sheet, labels, louder))
         weights = forest.rehearse(emissions, drawn, answers, cuts=cuts_of(drawn), pull=pull)
         labeller = forest.with_context(weights, sheet.is_volume)
-    # Noise as loud as a great smoothness asks for can drown the answers, and the fit goes astray.
-    if stage.noise.smoothness > 1:
-        agreement = (label(labeller) == label(forest))[sheet.present].mean()
-        return weights if agreement >= _LEAST_AGREEMENT else None
     return weights

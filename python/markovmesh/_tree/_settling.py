@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from .. import _native, _starts
+from .. import _native
 from .._emissions import Gaussians
+from .._starts import calmed
 from .._training import Parameters
 from .._types import Labels, Sites
 from . import _rehearsal
@@ -18,8 +19,19 @@ from ._sheet import Sheet
 _MOST_ADAPTED = 4.0
 #: A step this many times the usual one is as likely an edge as not.
 _EDGE = 3.0
+#: About the most nats that one site can say against a state.
+_TAIL, _TAIL_PER_CHANNEL = 4.0, 2.0
 #: Imperfect labels give this much blur even where edges are sharp.
 _SHARP = 0.12
+
+
+def without_hot_pixels(parameters: TreeParameters, images: list[Sites]) -> list[Sites]:
+    """A lone step that is wider than all of a settled model's states is a fault of the sensor."""
+    emissions = parameters.emissions
+    if not isinstance(emissions, Gaussians) or emissions.outlier_level is None:
+        return images
+    limits = np.ptp(emissions.means, axis=0) + 3 * emissions.deviations.max(axis=(0, 1))
+    return calmed(images, limits)
 
 
 def settled(learner: Learner, parameters: TreeParameters, smoothness: float) -> TreeParameters:
@@ -28,9 +40,9 @@ def settled(learner: Learner, parameters: TreeParameters, smoothness: float) -> 
     parameters, noise = _adapted(learner, parameters, smoothness)
     emissions, transitions = parameters.emissions, parameters.transitions
     if isinstance(emissions, Gaussians):
-        # The heavy tail comes only now: in the search it would let a small, distinct region pass
-        # as outliers. Dividing by the weight keeps the most that one site can say for its state.
-        level = _starts.outlier_level(emissions.means.shape[1]) / min(noise.weight, 1)
+        # Heavy tails come only now, since EM has no use for them. Dividing by the weight keeps the
+        # most that one site can say for its state.
+        level = -(_TAIL + _TAIL_PER_CHANNEL * emissions.means.shape[1]) / min(noise.weight, 1)
         emissions = replace(emissions, outlier_level=level)
     if noise.is_mottled:
         # Correlated noise changes little from site to site, so a large step is likely an edge.

@@ -27,8 +27,6 @@ pub(super) struct Chunk {
     /// `[channel, vector]`, zero where missing.
     pub deviations: Vec<[Lanes; CHUNK]>,
     pub log_density: [Lanes; CHUNK],
-    /// 0 for outliers and 1 otherwise.
-    pub inlier: [Lanes; CHUNK],
 }
 
 impl Chunk {
@@ -42,7 +40,6 @@ impl Chunk {
             partial: Vec::new(),
             deviations: vec![row; channels],
             log_density: row,
-            inlier: [Lanes([1.0; LANES]); CHUNK],
         }
     }
 }

@@ -49,7 +49,7 @@ impl Gaussians {
         }
     }
 
-    /// Fills in the chunk's deviations, log-densities and inliers under one component.
+    /// Fills in the chunk's deviations and log-densities under one component.
     #[simd]
     pub(super) fn evaluate<S: Simd>(&self, simd: S, component: usize, chunk: &mut Chunk) {
         self.deviate(simd, component, chunk);
@@ -95,15 +95,7 @@ impl Gaussians {
             }
             for n in 0..4 {
                 let distance = distances[n].min(FARTHEST);
-                let mut log_density = distance.mul_add(-0.5, peaks[n]);
-                if let Some(level) = self.outlier_level {
-                    let tail = splat(simd, level) - rough_ln(simd, distance + 1.0);
-                    let inlier =
-                        log_density.simd_ge(tail).select(splat(simd, 1.0), splat(simd, 0.0));
-                    chunk.inlier[first + n].store(inlier);
-                    log_density = log_density.max(tail);
-                }
-                chunk.log_density[first + n].store(log_density + log_weight);
+                chunk.log_density[first + n].store(distance.mul_add(-0.5, peaks[n]) + log_weight);
             }
         }
     }
@@ -147,6 +139,24 @@ impl Gaussians {
                     scores[v * states + state].store(total.load(simd) * present[v].load(simd));
                 }
             }
+            if let Some(level) = self.outlier_level {
+                for site in scores.chunks_exact_mut(states) {
+                    raise_tails(simd, site, level);
+                }
+            }
         }
+    }
+}
+
+#[inline(always)]
+fn raise_tails<S: Simd>(simd: S, site: &mut [Lanes], level: f32) {
+    let mut best = splat(simd, f32::MIN);
+    for score in site.iter() {
+        best = best.max(score.load(simd));
+    }
+    for score in site {
+        let lag = best - score.load(simd);
+        let tail = splat(simd, level) - rough_ln(simd, lag.mul_add(2.0, 1.0));
+        score.store(score.load(simd).max(best + tail));
     }
 }

@@ -35,8 +35,8 @@ pub struct GaussianParameters<'a> {
     pub covariances: ArrayView3<'a, f64>,
     /// `[component, channel]`: how far a mean moves per unit of the shading field.
     pub loadings: Option<ArrayView2<'a, f64>>,
-    /// With `d` the Mahalanobis distance, no log-density falls below about `outlier_level - ln(1 + d²)`.
-    /// Sites on that tail are outliers, and add nothing to the moments.
+    /// Heavy tails: a state that trails a site's best by `x` nats is given a lag of no more than
+    /// about `ln(1 + 2x) - outlier_level`. They leave the moments as they are.
     pub outlier_level: Option<f64>,
 }
 

@@ -21,7 +21,7 @@ impl Gaussians {
         let chunks = sites.chunks(CHUNK * self.columns()).zip(weights.chunks(CHUNK * states));
         for (sites, weights) in chunks {
             self.load(simd, sites, &mut chunk);
-            if self.components == 1 && self.outlier_level.is_none() && chunk.partial.is_empty() {
+            if self.components == 1 && chunk.partial.is_empty() {
                 match (channels, self.is_shaded()) {
                     (1, false) => self.add_plain::<S, 1, false>(simd, &chunk, weights, moments),
                     (1, true) => self.add_plain::<S, 1, true>(simd, &chunk, weights, moments),
@@ -101,14 +101,13 @@ impl Gaussians {
                 None
             };
             for component in state * self.components..(state + 1) * self.components {
-                if total.is_some() || self.outlier_level.is_some() {
+                if total.is_some() {
                     self.evaluate(simd, component, chunk);
                 } else {
                     self.deviate(simd, component, chunk);
                 }
                 for v in 0..chunk.len {
-                    let mut share =
-                        weights[v * states + state].load(simd) * chunk.inlier[v].load(simd);
+                    let mut share = weights[v * states + state].load(simd);
                     if let Some(total) = &total {
                         share *= exp(simd, chunk.log_density[v].load(simd) - total[v].load(simd));
                     }

@@ -8,6 +8,7 @@ import click
 
 import markovmesh
 
+from ..._native import MAX_STATES
 from .. import inputs, options, outputs
 from ..report import Report
 from ..safe_csv import write_csv
@@ -26,7 +27,7 @@ from ..safe_csv import write_csv
     "-n",
     "--states",
     "n_states",
-    type=click.IntRange(min=1),
+    type=click.IntRange(1, MAX_STATES),
     default=10,
     metavar="N",
     help="States of each image's model.  [default: 10]",

@@ -59,6 +59,9 @@ def command(
     After `train`, the labels have the values or the colours of the training masks. IMAGES are
     files or folders. Each PATH is a file for one image, or a folder for any number.
 
+    --no-spatial is for a model from `train`; --table and --first-label are for one from `segment`.
+    A mesh has no --probabilities.
+
     \b
       markovmesh predict model.npz photos/ --output results/
     """

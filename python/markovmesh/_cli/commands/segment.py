@@ -11,6 +11,8 @@ from click.core import ParameterSource
 import markovmesh
 
 from ... import _threads
+from ..._native import MAX_STATES
+from ..._texture import MOST_SCALE
 from .. import batch, inputs, options, outputs, segment_outputs
 from ..labelling import Opened, StateWriter, Written
 from ..report import Report
@@ -89,7 +91,7 @@ class _Request:
 @click.option(
     "-n",
     "--states",
-    type=options.number_or({"auto": "auto"}, minimum=1),
+    type=options.number_or({"auto": "auto"}, minimum=1, maximum=MAX_STATES),
     metavar="N|auto",
     help="How many labels.  [default: auto; 10 for the mesh]",
 )
@@ -111,17 +113,17 @@ class _Request:
 )
 @click.option(
     "--texture-scale",
-    type=options.number_or({"auto": "auto"}, minimum=1),
+    type=options.number_or({"auto": "auto"}, minimum=1, maximum=MOST_SCALE),
     default="auto",
     metavar="PIXELS|auto",
     help="The size of the texture's grain.  [default: auto]",
 )
 @click.option(
     "--smoothness",
-    type=click.FloatRange(min=0),
+    type=options.number_from(0.01, 100),
     default=1.0,
     metavar="X",
-    help="Above 1 for larger regions, below 1 for finer ones.  [default: 1]",
+    help="Up to 100 for larger regions, down to 0.01 for finer ones.  [default: 1]",
 )
 @click.option(
     "--no-shading", "shading", flag_value=False, default=True, help="Never correct uneven light."
@@ -214,11 +216,11 @@ def _segment(request: _Request, report: Report) -> None:
     writer = StateWriter(plan, request.first_label, request.table, report)
     if request.each:
 
-        def fit_each(some: Sequence[batch.Item]) -> list[Written]:
-            fitted = ((request.new_model().fit(one.image), one) for one in map(Opened.of, some))
-            return [writer.write_all(model, [one])[0] for model, one in fitted]
+        def fit_one(some: Sequence[batch.Item]) -> list[Written]:
+            (one,) = map(Opened.of, some)
+            return writer.write_all(request.new_model().fit(one.image), [one])
 
-        return writer.run(items, fit_each)
+        return writer.run(items, fit_one, together=1)
 
     # An open image remembers the passes made over it, which labelling would otherwise repeat.
     lone = [Opened.of(items[0])] if len(items) == 1 else []
