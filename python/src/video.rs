@@ -3,7 +3,7 @@
 use markovmesh::video::{self, Light};
 use markovmesh::{Label, Runtime};
 use numpy::{
-    IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
+    IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
 };
 use pyo3::prelude::*;
 
@@ -23,15 +23,18 @@ impl Thumbnail {
 
     #[new]
     fn new(frame: PyReadonlyArray3<f32>, level: f32) -> PyResult<Self> {
-        video::Thumbnail::new(&Runtime::default(), frame.as_array(), level).map(Self).map_err(raise)
+        let (py, frame) = (frame.py(), frame.as_array());
+        py.detach(|| video::Thumbnail::new(&Runtime::default(), frame, level))
+            .map(Self)
+            .map_err(raise)
     }
 
     fn sites<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray3<f32>> {
         self.0.sites().into_pyarray(py)
     }
 
-    fn tones<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f32>> {
-        PyArray1::from_slice(py, &self.0.tones())
+    fn tones(&self) -> [f32; 6] {
+        self.0.tones()
     }
 
     fn after<'py>(

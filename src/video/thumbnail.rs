@@ -62,6 +62,17 @@ fn vectors() -> impl Iterator<Item = usize> {
     (0..ROWS * COLS / LANES).map(|index| place(index * LANES / COLS, index * LANES % COLS))
 }
 
+#[inline(always)]
+fn second_difference<S: Simd>(
+    simd: S,
+    [before, middle, after]: [&[f32; COLS]; 3],
+    col: usize,
+) -> f32x8<S> {
+    let span = col..col + LANES;
+    f32x8::from_slice(simd, &before[span.clone()]) + f32x8::from_slice(simd, &after[span.clone()])
+        - f32x8::from_slice(simd, &middle[span]) * 2.0
+}
+
 impl Plane {
     fn filled(value: f32) -> Self {
         Self(vec![value; (ROWS + 2 * MARGIN) * STRIDE])
@@ -80,6 +91,13 @@ impl Plane {
     #[inline(always)]
     fn curvature<S: Simd>(&self, simd: S, at: usize, lag: usize) -> f32x8<S> {
         self.load(simd, at - lag) + self.load(simd, at + lag) - self.load(simd, at) * 2.0
+    }
+
+    /// A row's worth of values from `at` on, and those `lag` before and after.
+    #[inline(always)]
+    fn taps(&self, at: usize, lag: usize) -> [&[f32; COLS]; 3] {
+        let row = |at: usize| self.0[at..].first_chunk().expect("inside the margin");
+        [row(at - lag), row(at), row(at + lag)]
     }
 
     /// The cell whose first site is `at` times a cell of `other`, and that cell's own energy.
@@ -206,17 +224,20 @@ fn shared_energies<S: Simd>(
     let zero = splat(simd, 0.0);
     for (band, &(channel, lag)) in TAPS.iter().enumerate() {
         let (mut earlier, mut later, mut count) = (zero, zero, zero);
-        for at in vectors() {
-            let from = at.wrapping_add_signed(-down * STRIDE as isize - right);
-            if !(place(0, 0) - LANES..place(ROWS, 0)).contains(&from) {
-                continue;
+        let (old, new) = (&before.channels[channel], &now.channels[channel]);
+        let rows = down.max(0) as usize..(ROWS as isize + down.min(0)) as usize;
+        for row in rows {
+            let (at, from) =
+                (place(row, 0), place(row, 0).wrapping_add_signed(-down * STRIDE as isize - right));
+            let (old, new) = (old.taps(from, lag), new.taps(at, lag));
+            for col in (0..COLS / LANES).map(|vector| vector * LANES) {
+                let x = second_difference(simd, old, col);
+                let y = second_difference(simd, new, col);
+                let is_shared = (x + y).simd_eq(x + y);
+                earlier += is_shared.select(x * x, zero);
+                later += is_shared.select(y * y, zero);
+                count += is_shared.select(splat(simd, 1.0), zero);
             }
-            let x = before.channels[channel].curvature(simd, from, lag);
-            let y = now.channels[channel].curvature(simd, at, lag);
-            let is_shared = (x + y).simd_eq(x + y);
-            earlier += is_shared.select(x * x, zero);
-            later += is_shared.select(y * y, zero);
-            count += is_shared.select(splat(simd, 1.0), zero);
         }
         let count = count.reduce_sum().max(1.0);
         energies[0][band] = earlier.reduce_sum() / count;
@@ -235,18 +256,19 @@ impl Thumbnail {
         let is_lit = |row: usize, col: usize| pixels[row * COLS + col][1] > 6.0 * level;
         let rows = between_bars(ROWS, COLS, is_lit);
         let cols = between_bars(COLS, ROWS, |col, row| is_lit(row, col));
-        let mut channels = OPPONENT.map(|[red, green, blue]| {
-            let mut plane = Plane::filled(f32::NAN);
-            for row in rows.clone() {
-                let out = &mut plane.0[place(row, 0)..][cols.clone()];
-                for (out, pixel) in out.iter_mut().zip(&pixels[row * COLS..][cols.clone()]) {
-                    *out = red * pixel[0] + green * pixel[1] + blue * pixel[2];
+        let (mut channels, mut detail): ([Plane; 3], _) =
+            (from_fn(|_| Plane::filled(f32::NAN)), Plane::filled(0.0));
+        dispatch!(runtime.level, simd => {
+            for row in rows {
+                let pixels = &pixels[row * COLS..][cols.clone()];
+                for (plane, [red, green, blue]) in channels.iter_mut().zip(OPPONENT) {
+                    for (out, pixel) in plane.0[place(row, 0)..][cols.clone()].iter_mut().zip(pixels) {
+                        *out = red * pixel[0] + green * pixel[1] + blue * pixel[2];
+                    }
                 }
             }
-            plane
+            prepare(simd, &mut channels, &mut detail);
         });
-        let mut detail = Plane::filled(0.0);
-        dispatch!(runtime.level, simd => prepare(simd, &mut channels, &mut detail));
         Ok(Self { channels, detail, level })
     }
 

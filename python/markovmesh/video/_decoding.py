@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 _STATE_THEIR_LENGTH = {"mov", "matroska", "avi"}
 #: The seconds by which a whole file may fall short of its recorded length.
 _SLACK = 0.2
-#: A frame with fewer pixels is decoded sooner than it is handed between threads.
-_WORTH_THREADS = 100_000
 
 
 def pyav() -> Any:
@@ -62,8 +60,7 @@ def decode(
     with opened(path) as stream:
         container: InputContainer = stream.container  # type: ignore[assignment]
         stream.thread_type = "AUTO"
-        is_small = stream.width * stream.height < _WORTH_THREADS
-        stream.codec_context.thread_count = 1 if is_small else _threads.count()
+        stream.codec_context.thread_count = _threads.count()
         # AVI has no presentation times, and FFmpeg's guesses at them are late and out of order.
         is_avi = container.format.name == "avi"
         origin = None if is_avi else (container.start_time or 0) / 1e6

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_BURST = 32
+_BURST = 12
 
 
 def in_bursts(items: Iterator[T]) -> Iterator[T]:

@@ -4,6 +4,8 @@ The fine model says that a frame is an earlier one, moved. The coarse one is the
 mesh, which knows only which colours lie side by side, and so survives any motion.
 """
 
+import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -36,17 +38,20 @@ class Step(NamedTuple):
     speed: int
 
 
+_NO_STEP = Step(1.0, np.zeros((2, _native.Thumbnail.BANDS), np.float32), 0)
+
+
 class View:
     def __init__(self, index: int, frame: Frame) -> None:
         self.index, self.time = index, frame.time
         self.level: float = frame.level
         self.thumbnail = _native.Thumbnail(frame.pixels, frame.level)
         #: The means of brightness and two colour differences, then their deviations.
-        self.tones: list[float] = self.thumbnail.tones().tolist()
+        self.tones = self.thumbnail.tones()
         self.contrast: float = self.tones[3]
         self.is_blank = self.contrast < _BLANK * self.level
         #: From the last frame before this one that is not part of a flash.
-        self.step = Step(1.0, np.zeros((2, _native.Thumbnail.BANDS), np.float32), 0)
+        self.step = _NO_STEP
         self.jump = 0.0
         self.is_cut = False
 
@@ -67,8 +72,8 @@ class View:
 
     def tone_gap(self, other: "View") -> float:
         """How far apart the two frames' brightness, colour and contrast are, in levels."""
-        gaps = (abs(ours - theirs) for ours, theirs in zip(self.tones, other.tones, strict=True))
-        return sum(gaps) / max(self.level, other.level)
+        gaps: list[float] = list(map(operator.sub, self.tones, other.tones))
+        return math.fsum(map(math.fabs, gaps)) / max(self.level, other.level)
 
     def distance(self, other: "View") -> float:
         """How much worse each frame's mesh explains the other frame, in nats per site.
