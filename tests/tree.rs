@@ -229,12 +229,14 @@ fn the_last_step_agrees_with_plain_loops() {
         (-3..=3).flat_map(|y| (-3..=3).map(move |x| (y, x))).collect();
     offsets.retain(|&(y, x)| (y, x) > (0, 0) && y * y + x * x <= 10);
     offsets.sort_by_key(|(y, x)| y * y + x * x);
-    for runtime in runtimes() {
+    let cuts = narrow(&random_array([1, rows, cols, 2], Random::new(4), |x| x));
+    let cases = [None, Some(&cuts)].map(|cuts| runtimes().into_iter().map(move |r| (r, cuts)));
+    for (runtime, cuts) in cases.into_iter().flatten() {
         let predict = |forest: Forest| {
             let found = forest.predict(
                 &runtime,
                 &Emissions::Given(n),
-                &[scene(&values, None)],
+                &[scene(&values, cuts)],
                 2,
                 Random::new(0),
                 true,
@@ -250,13 +252,50 @@ fn the_last_step_agrees_with_plain_loops() {
                 let terms = offsets.iter().zip(&weights);
                 let around: f64 =
                     terms.map(|(&(y, x), &w)| f64::from(w) * (at(y, x) + at(-y, -x))).sum();
-                (around + 0.8 * problem.log_emissions[[0, row, col, k]]).exp()
+                // The cut between two neighbours is kept at the later one.
+                let mut across = 0.0;
+                for (y, x, axis) in [(-1, 0, 0), (1, 0, 0), (0, -1, 1), (0, 1, 1)] {
+                    let other = (near(row, y, rows), near(col, x, cols));
+                    if let Some(cuts) = cuts.filter(|_| other != (row, col)) {
+                        let cut = cuts[[0, row.max(other.0), col.max(other.1), axis]];
+                        across += f64::from(weights[22] * cut) * at(y, x);
+                    }
+                }
+                (around + across + 0.8 * problem.log_emissions[[0, row, col, k]]).exp()
             });
             chances = &odds / &odds.sum_axis(Axis(3)).insert_axis(Axis(3));
         }
         let found = predict(problem.forest().with_context(Context::new(&weights, false).unwrap()));
         assert_close(found.view(), &chances, 1e-4);
     }
+}
+
+#[test]
+fn a_rehearsal_improves_on_the_trees_in_scenes_that_it_has_not_seen() {
+    let (runtime, emissions) = (Runtime::default(), Emissions::Given(2));
+    let truth = Array4::from_shape_fn([1, 64, 64, 1], |(_, y, x, _)| ((y / 9 + x / 13) % 2) as f32);
+    let scores = |seed| {
+        let noise = random_array([1, 64, 64, 2], Random::new(seed), |x| 4.0 * x);
+        Array4::from_shape_fn(noise.dim(), |at @ (_, y, x, state)| {
+            noise[at] as f32 + 1.5 * f32::from(truth[[0, y, x, 0]] == state as f32)
+        })
+    };
+    let tables = Array3::from_shape_fn([3, 2, 2], |(_, a, b)| if a == b { 0.9f64 } else { 0.1 });
+    let forest =
+        Forest::new(tables.ln().view(), Array1::from_elem(2, 0.5).ln().view(), 1.0).unwrap();
+    let (seen, unseen) = (scores(0), scores(1));
+    let answers = [Sites::new(truth.view()).unwrap()];
+    let context = forest
+        .rehearse(&runtime, &emissions, &[scene(&seen, None)], &answers, 4, Random::new(0))
+        .unwrap();
+    let errors = |forest: Forest| {
+        let found =
+            forest.predict(&runtime, &emissions, &[scene(&unseen, None)], 4, Random::new(0), false);
+        let labels = found.unwrap().remove(0).labels;
+        labels.iter().zip(&truth).filter(|&(&label, &state)| f32::from(label) != state).count()
+    };
+    let (with, without) = (errors(forest.clone().with_context(context)), errors(forest));
+    assert!(5 * with < 4 * without, "{with} errors, against {without}");
 }
 
 #[test]

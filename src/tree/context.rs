@@ -62,7 +62,7 @@ impl Surroundings<'_> {
         ((along(0) * self.shape[1] + along(1)) * self.shape[2] + along(2)) * self.states
     }
 
-    /// The probability of `state` at the nearest neighbours, each times the chance of a cut to it.
+    /// Hands `take` the probabilities at each nearest neighbour, and the chance of a cut to it.
     #[inline(always)]
     pub(super) fn across_cuts<S: Simd>(
         &self,
@@ -70,10 +70,9 @@ impl Surroundings<'_> {
         chances: &[Lanes],
         at: Shape,
         site: usize,
-        state: usize,
-    ) -> f32x8<S> {
-        let mut sum = splat(simd, 0.0);
-        let Some(cuts) = self.cuts else { return sum };
+        mut take: impl FnMut(&[Lanes], f32x8<S>),
+    ) {
+        let Some(cuts) = self.cuts else { return };
         for (column, axis) in (3 - cuts.axes..3).enumerate() {
             let step = strides(self.shape)[axis];
             for (exists, other) in [
@@ -82,11 +81,10 @@ impl Surroundings<'_> {
             ] {
                 if exists {
                     let cut = cuts.chances[site.max(other) * cuts.axes + column].load(simd);
-                    sum = cut.mul_add(chances[other * self.states + state].load(simd), sum);
+                    take(&chances[other * self.states..][..self.states], cut);
                 }
             }
         }
-        sum
     }
 
     #[inline(always)]
@@ -131,6 +129,7 @@ impl Context {
     ) -> Result<()> {
         let (n, shape) = (around.states, around.shape);
         resize(spare, Lanes::ZERO, chances.len())?;
+        spare.copy_from_slice(chances);
         let reach: Shape = std::array::from_fn(|a| {
             self.offsets.iter().map(|o| o[a].unsigned_abs()).max().unwrap_or(0)
         });
@@ -139,18 +138,11 @@ impl Context {
         };
         let steps: Vec<isize> = self.offsets.iter().map(inner).collect();
         let mut places = vec![(0, 0); steps.len()];
-        let mut open = filled(Lanes::ZERO, around.present.len())?;
-        open.copy_from_slice(around.present);
-        for (open, site) in open.iter_mut().zip(chances.chunks_exact(n)) {
-            for chance in site {
-                open.store(
-                    chance.load(simd).simd_lt(SETTLED).select(open.load(simd), splat(simd, 0.0)),
-                );
-            }
-        }
+        let open = open_sites(simd, around, chances)?;
         for round in (0..ROUNDS).rev() {
-            spare.copy_from_slice(chances);
-            // Sites farther out than the remaining rounds reach can no longer matter.
+            // A round writes only open sites, and the others are the same in both arrays.
+            std::mem::swap(chances, spare);
+            // Sites farther out than the remaining rounds reach hardly matter any more.
             let span = |a: usize| {
                 let skip = margin[a].saturating_sub(round * reach[a].min(2));
                 skip..shape[a] - skip
@@ -158,7 +150,8 @@ impl Context {
             for (z, y) in span(0).flat_map(|z| span(1).map(move |y| (z, y))) {
                 for x in span(2) {
                     let (at, site) = ([z, y, x], (z * shape[1] + y) * shape[2] + x);
-                    if !open[site].load(simd).simd_gt(0.0).any_true() {
+                    let is_open = open[site].load(simd).simd_gt(0.0);
+                    if !is_open.any_true() {
                         continue;
                     }
                     if (0..3).all(|a| at[a] >= reach[a] && at[a] + reach[a] < shape[a]) {
@@ -174,36 +167,21 @@ impl Context {
                         }
                     }
                     let out = &mut chances[site * n..][..n];
-                    let mut first = 0;
-                    while first < n {
-                        first += match n - first {
-                            1 => self.weigh::<S, 1>(simd, spare, &places, first, out),
-                            2 => self.weigh::<S, 2>(simd, spare, &places, first, out),
-                            3 => self.weigh::<S, 3>(simd, spare, &places, first, out),
-                            _ => self.weigh::<S, 4>(simd, spare, &places, first, out),
-                        };
-                    }
-                    let mut top = splat(simd, f32::MIN);
-                    for (state, odds) in out.iter_mut().enumerate() {
-                        let mut sum = around
-                            .log_evidence(simd, site * n + state)
-                            .mul_add(self.weights[EVIDENCE_TERM], odds.load(simd));
-                        if around.cuts.is_some() {
-                            sum = around
-                                .across_cuts(simd, spare, at, site, state)
-                                .mul_add(self.weights[CUT_TERM], sum);
-                        }
-                        // No evidence at all is a constraint, which no context overrules.
-                        let is_possible = around.evidence[site * n + state].load(simd).simd_gt(0.0);
-                        odds.store(is_possible.select(sum, splat(simd, f32::MIN)));
-                        top = top.max(odds.load(simd));
-                    }
-                    let mut total = splat(simd, 0.0);
-                    for odds in out.iter_mut() {
-                        odds.store(exp_above(simd, odds.load(simd) - top, -60.0));
-                        total += odds.load(simd);
-                    }
-                    let (scale, is_open) = (total.recip(), open[site].load(simd).simd_gt(0.0));
+                    self.pulls(simd, spare, &places, out);
+                    around.across_cuts(
+                        simd,
+                        spare,
+                        at,
+                        site,
+                        #[inline(always)]
+                        |other, cut| {
+                            let weight = cut * self.weights[CUT_TERM];
+                            for (odds, chance) in out.iter_mut().zip(other) {
+                                odds.store(chance.load(simd).mul_add(weight, odds.load(simd)));
+                            }
+                        },
+                    );
+                    let scale = self.with_evidence(simd, around, site, out).recip();
                     for (odds, old) in out.iter_mut().zip(&spare[site * n..]) {
                         odds.store(is_open.select(odds.load(simd) * scale, old.load(simd)));
                     }
@@ -211,6 +189,54 @@ impl Context {
             }
         }
         Ok(())
+    }
+
+    /// Turns the neighbours' pulls on a site into odds, and returns their sum.
+    #[inline(always)]
+    fn with_evidence<S: Simd>(
+        &self,
+        simd: S,
+        around: Surroundings,
+        site: usize,
+        out: &mut [Lanes],
+    ) -> f32x8<S> {
+        let (mut top, mut total) = (splat(simd, f32::MIN), splat(simd, 0.0));
+        for (state, odds) in out.iter_mut().enumerate() {
+            let place = site * around.states + state;
+            let sum = around
+                .log_evidence(simd, place)
+                .mul_add(self.weights[EVIDENCE_TERM], odds.load(simd));
+            // No evidence at all is a constraint, which no context overrules.
+            let is_possible = around.evidence[place].load(simd).simd_gt(0.0);
+            odds.store(is_possible.select(sum, splat(simd, f32::MIN)));
+            top = top.max(odds.load(simd));
+        }
+        for odds in out {
+            odds.store(exp_above(simd, odds.load(simd) - top, -60.0));
+            total += odds.load(simd);
+        }
+        total
+    }
+
+    /// Writes each state's weighted sum over the pairs of `places`.
+    #[inline(always)]
+    fn pulls<S: Simd>(
+        &self,
+        simd: S,
+        chances: &[Lanes],
+        places: &[(usize, usize)],
+        out: &mut [Lanes],
+    ) {
+        let mut first = 0;
+        while first < out.len() {
+            first += match out.len() - first {
+                1 => self.weigh::<S, 1>(simd, chances, places, first, out),
+                2 => self.weigh::<S, 2>(simd, chances, places, first, out),
+                3 => self.weigh::<S, 3>(simd, chances, places, first, out),
+                4..8 => self.weigh::<S, 4>(simd, chances, places, first, out),
+                _ => self.weigh::<S, 8>(simd, chances, places, first, out),
+            };
+        }
     }
 
     /// Writes the neighbours' weighted sums for `N` states from `first` on, and returns `N`.
@@ -235,4 +261,20 @@ impl Context {
         }
         N
     }
+}
+
+/// `[site]`: 1 where there is an observation, and the trees are not sure of its state.
+#[inline(always)]
+fn open_sites<S: Simd>(simd: S, around: Surroundings, chances: &[Lanes]) -> Result<Vec<Lanes>> {
+    let mut open = filled(Lanes::ZERO, around.present.len())?;
+    for ((open, present), site) in
+        open.iter_mut().zip(around.present).zip(chances.chunks_exact(around.states))
+    {
+        let mut top = splat(simd, 0.0);
+        for chance in site {
+            top = top.max(chance.load(simd));
+        }
+        open.store(top.simd_lt(SETTLED).select(present.load(simd), splat(simd, 0.0)));
+    }
+    Ok(open)
 }

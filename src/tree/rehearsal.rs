@@ -81,8 +81,21 @@ impl Context {
                     );
                 }
             }
+            terms.iter_mut().for_each(|terms| terms[CUT_TERM] = Lanes::ZERO);
+            around.across_cuts(
+                simd,
+                chances,
+                at,
+                site,
+                #[inline(always)]
+                |other, cut| {
+                    for (terms, chance) in terms.iter_mut().zip(other) {
+                        terms[CUT_TERM]
+                            .store(chance.load(simd).mul_add(cut, terms[CUT_TERM].load(simd)));
+                    }
+                },
+            );
             for (state, terms) in terms.iter_mut().enumerate() {
-                terms[CUT_TERM].store(around.across_cuts(simd, chances, at, site, state));
                 terms[EVIDENCE_TERM].store(around.log_evidence(simd, site * n + state).max(-20.0));
                 let mut sum = splat(simd, 0.0);
                 for (term, &weight) in terms.iter().zip(&self.weights) {
