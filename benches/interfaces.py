@@ -1,5 +1,6 @@
 """Time and peak memory of each job, through Python and the command line, on unlike inputs."""
 
+import ctypes
 import shutil
 import subprocess
 import sys
@@ -53,11 +54,13 @@ def kmeans(image: NDArray, states: int) -> None:
 
 
 def peak_megabytes(work: Callable[[], object]) -> int:
-    """How far the work raises the resident size. It needs Linux."""
+    """How far the work raises the resident size. It needs Linux and glibc."""
 
     def read(field: str) -> int:
         return int(Path("/proc/self/status").read_text().split(field + ":")[1].split()[0])
 
+    # Memory that the allocator kept from earlier work would hide the rise.
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = read("VmRSS")
     work()
@@ -71,14 +74,81 @@ def images(folder: Path) -> None:
         repeats = 7 if image.size < 10**6 and states == 8 else 1
         segment = partial(mm.segment, image, states, channel_axis=-1)
         peak = peak_megabytes(segment)
-        jobs = [
+        works = [
             partial(kmeans, image, states),
             partial(mm.MeshHMM(states, channel_axis=-1).fit_predict, image)
             if image.ndim == 3
             else None,
             segment,
         ]
-        row(name, *(round(1000 * seconds(job, repeats)) if job else "" for job in jobs), peak)
+        row(name, *(round(1000 * seconds(job, repeats)) if job else "" for job in works), peak)
+
+
+def _peers() -> dict[str, Callable[..., object]]:
+    """What users would reach for: each takes the image, its probabilities and its strokes."""
+    from scipy import ndimage
+    from skimage.feature import multiscale_basic_features
+    from skimage.future import fit_segmenter, predict_segmenter
+    from sklearn.ensemble import RandomForestClassifier
+
+    def filters(image: NDArray) -> NDArray:
+        # The filters need more than one row, and three channels are enough for their time.
+        image = np.repeat(image, 3, axis=0) if len(image) == 1 else image
+        return multiscale_basic_features(image[..., :3], channel_axis=-1, sigma_max=4)
+
+    def forest(image: NDArray, _: NDArray, strokes: NDArray) -> None:
+        features = filters(image)[: len(image)]
+        trees = RandomForestClassifier(50, n_jobs=-1, random_state=0)
+        predict_segmenter(features, fit_segmenter(strokes + np.uint8(1), features, trees))
+
+    def histograms(image: NDArray, *_: NDArray) -> None:
+        for part in (image, image[:, ::-1]):
+            np.histogramdd(part.reshape(-1, part.shape[-1]), 8)
+
+    return {
+        "smooth": lambda _, chances, __: ndimage.gaussian_filter(
+            chances, 2, axes=range(chances.ndim - 1)
+        ),
+        "texture": lambda image, *_: kmeans(filters(image)[: len(image)], 8),
+        "strokes": forest,
+        "distance": histograms,
+    }
+
+
+def jobs(folder: Path) -> None:
+    """The other jobs, beside a blur of the probabilities, k-means on filters, a random forest on
+    filters, and colour histograms."""
+    ours: dict[str, Callable[..., object]] = {
+        "smooth": lambda _, chances, __: mm.smooth(chances),
+        "texture": lambda image, *_: mm.segment(image, 8, features="texture", channel_axis=-1),
+        "strokes": lambda image, _, strokes: (
+            mm.SemanticSegmenter(channel_axis=-1).fit(image, strokes).predict(image)
+        ),
+        "distance": lambda image, *_: mm.distance(image, image[:, ::-1], channel_axis=-1),
+    }
+    header("input: ours / the peer's ms (our peak, MB)", *ours)
+    peers, rng = _peers(), np.random.default_rng(0)
+    for name, make in list(inputs(folder).items())[:-1]:
+        if "states" in name:
+            continue
+        image, cells = make(), []
+        shade = image[..., 0].astype(np.float32)
+        levels = 3 * (shade - shade.min()) / np.ptp(shade)
+        odds = np.exp(-2 * np.square(levels[..., None] - np.arange(4, dtype=np.float32)))
+        is_painted = rng.random(shade.shape) < min(0.1, 5000 / shade.size)
+        strokes = np.where(is_painted, levels.round(), 255).astype(np.uint8)
+        given = image, odds / odds.sum(axis=-1, keepdims=True), strokes
+        for job, work in ours.items():
+            if job == "distance" and (image.ndim > 3 or image.shape[-1] > 3):
+                cells.append("")
+                continue
+            peak = peak_megabytes(partial(work, *given))
+            repeats = 3 if shade.size < 10**6 else 1
+            own, peer = (
+                1000 * seconds(partial(one, *given), repeats) for one in (work, peers[job])
+            )
+            cells.append(f"{own:.0f} / {peer:.0f} ({peak})")
+        row(name, *cells)
 
 
 def batches(folder: Path) -> None:
@@ -140,7 +210,7 @@ def commands(folder: Path) -> None:
             for at, image in enumerate(images):
                 mm.write_labels(own / f"{at}.png", image)
 
-        jobs = {
+        cases = {
             "segment one small file": (
                 ["segment", small[0], "-n", 8, "-o", out],
                 lambda: write([mm.segment(small[0], 8)]),
@@ -186,14 +256,14 @@ def commands(folder: Path) -> None:
                 lambda: write(mm.video.find_changes(still)),
             ),
         }
-        for title, (words, work) in jobs.items():
+        for title, (words, work) in cases.items():
             numpy = seconds(partial(run, "-c", "import numpy"), 7)
             whole, alone = seconds(partial(run, "-m", "markovmesh", *words)), seconds(work)
             peak = int(run("-c", _PEAK_OF_COMMAND, *words).split()[-2]) // 1024
             row(title, round(1000 * whole), round(1000 * alone), (whole - alone) / numpy, peak)
 
 
-PARTS = {part.__name__: part for part in (images, batches, start_up, commands)}
+PARTS = {part.__name__: part for part in (images, jobs, batches, start_up, commands)}
 
 if __name__ == "__main__":
     options = arguments(__doc__, PARTS)

@@ -1,0 +1,114 @@
+//! The kernels of semantic segmentation, search and video.
+
+use criterion::{Criterion, criterion_group, criterion_main};
+use markovmesh::features::{self, Layer, Stack, Texture};
+use markovmesh::ndarray::{Array, Array1, Array2, Dimension, ShapeBuilder};
+use markovmesh::network::{self, Lesson, Network, Trainer};
+use markovmesh::video::{Background, Light, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail};
+use markovmesh::{Random, Runtime, Sites, codes};
+
+const ROWS: usize = 360;
+const COLS: usize = 480;
+
+/// Uniform in 0 to 1.
+fn noise<D: Dimension>(shape: impl ShapeBuilder<Dim = D>, seed: u64) -> Array<f32, D> {
+    let mut values = Array::zeros(shape);
+    for (at, value) in values.iter_mut().enumerate() {
+        *value = Random::new(seed).uniform(at) as f32;
+    }
+    values
+}
+
+fn semantic(criterion: &mut Criterion) {
+    let (runtime, random) = (Runtime::default(), Random::new(0));
+    let (inputs, hidden, classes, examples) = (96, 128, 12, 16_384);
+    let mut group = criterion.benchmark_group("semantic");
+    group.sample_size(10);
+
+    let rgb = noise([1, ROWS, COLS, 3], 0);
+    let texture = Texture { block: [1, 4, 4], scales: 4, floor: 0.01, is_volume: false };
+    group.bench_function("texture", |b| {
+        b.iter(|| texture.measure(&runtime, Sites::new(rgb.view()).unwrap()).unwrap())
+    });
+
+    let cells = noise([1, ROWS / 8, COLS / 8, inputs], 1);
+    let stack = Stack::new(vec![Layer::halved(Sites::new(cells.view()).unwrap(), 1)]).unwrap();
+    let layer = |from, to| (noise([from, to], 2) - 0.5, Array1::zeros(to));
+    let layers = vec![layer(inputs, hidden), layer(hidden, classes)];
+    let network = Network::new(Array1::zeros(inputs), Array1::ones(inputs), layers).unwrap();
+    group.bench_function("classify", |b| {
+        b.iter(|| network.classify(&runtime, &stack, [1, ROWS / 4, COLS / 4]).unwrap())
+    });
+
+    let values = noise([examples, inputs], 3);
+    let answers = values.column(0).mapv(|value| (value * classes as f32) as u32);
+    let (order, gains) = (Vec::from_iter(0..examples as u32), vec![1.0; inputs]);
+    let jitter = 0.1 * noise([examples, inputs], 4);
+    let lesson = Lesson {
+        values: values.view(),
+        classes: answers.view(),
+        order: &order,
+        gains: &gains,
+        noise: jitter.view(),
+    };
+    let mut trainer = Trainer::new(inputs, hidden, classes, random).unwrap();
+    group.bench_function("an epoch", |b| b.iter(|| trainer.learn(&runtime, lesson).unwrap()));
+
+    let by_feature = values.t().as_standard_layout().into_owned();
+    let answers: Vec<u16> = answers.iter().map(|&class| class as u16).collect();
+    group.bench_function("relevance", |b| {
+        b.iter(|| network::relevance(&runtime, by_feature.view(), &answers, random).unwrap())
+    });
+}
+
+fn search(criterion: &mut Criterion) {
+    let (runtime, rgb) = (Runtime::default(), noise([1, 128, 192, 3], 0));
+    let mut group = criterion.benchmark_group("search");
+    group.sample_size(10);
+    group.bench_function("appearance", |b| {
+        b.iter(|| features::appearance(&runtime, rgb.clone(), true).unwrap())
+    });
+    let bytes = |count| noise([count, 1024], 1).mapv(|value| (254.0 * value - 127.0) as i8);
+    let (stored, query) = (bytes(100_000), bytes(1));
+    group.bench_function("a query of 100,000", |b| {
+        b.iter(|| codes::cosine_distances(&runtime, stored.view(), query.view()).unwrap())
+    });
+}
+
+fn video(criterion: &mut Criterion) {
+    let (runtime, level) = (Runtime::default(), 1.0 / 255.0);
+    let mut group = criterion.benchmark_group("video");
+    group.sample_size(10);
+
+    let [first, second] = [0, 1].map(|seed| noise([THUMBNAIL_ROWS, THUMBNAIL_COLS, 3], seed));
+    let before = Thumbnail::new(&runtime, first.view(), level).unwrap();
+    group.bench_function("a step between thumbnails", |b| {
+        b.iter(|| {
+            let thumbnail = Thumbnail::new(&runtime, second.view(), level).unwrap();
+            thumbnail.after(&runtime, &before, 8).unwrap()
+        })
+    });
+
+    let scene = noise([ROWS, COLS, 3], 2);
+    let frame = &scene + 0.02 * noise([ROWS, COLS, 3], 3);
+    let support = Array2::from_elem([ROWS, COLS], 10.0);
+    let mut background = Background::new(scene.view(), support.view()).unwrap();
+    let light = Light {
+        terms: [[1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]; 3],
+        white: 1.0,
+        level,
+        noise: [1e-4; 3],
+        contrast: [0.05; 3],
+    };
+    let unchanged = Array2::zeros([ROWS, COLS]);
+    group.bench_function("a frame against its background", |b| {
+        b.iter(|| {
+            let scores = background.score(&runtime, frame.view(), &light).unwrap();
+            background.learn(&runtime, unchanged.view(), &light).unwrap();
+            scores
+        })
+    });
+}
+
+criterion_group!(benches, semantic, search, video);
+criterion_main!(benches);
