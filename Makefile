@@ -12,9 +12,12 @@ export PYO3_PYTHON := $(abspath $(BIN)/python)
 demo: $(VENV)/installed $(VENV)/group-demo
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
 
-test: lint test-rust test-python test-bare
+# Two pips must not write into one environment at once, so the groups come first.
+test:
+	$(MAKE) -j2 $(VENV)/wheel $(VENV)/group-check
+	$(MAKE) -j2 test-python test-rust lint test-bare
 
-lint: $(VENV)/installed $(VENV)/extras $(VENV)/group-lint
+lint: $(VENV)/installed $(VENV)/extras $(VENV)/group-check
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --no-deps
@@ -25,7 +28,7 @@ lint: $(VENV)/installed $(VENV)/extras $(VENV)/group-lint
 test-rust:
 	cargo test
 
-test-python: $(VENV)/installed $(VENV)/extras $(VENV)/group-test
+test-python: $(VENV)/installed $(VENV)/extras $(VENV)/group-check
 	$(BIN)/pytest -q
 
 # The same wheel with only its required dependencies.
