@@ -1,5 +1,7 @@
 """The `markovmesh` command."""
 
+import atexit
+import gc
 import importlib
 from collections.abc import Sequence
 
@@ -43,6 +45,8 @@ def _markovmesh() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    # Python's last search for garbage walks all that was imported; our files are closed by then.
+    atexit.register(gc.freeze)
     try:
         return int(_markovmesh.main(arguments, "markovmesh", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
