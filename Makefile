@@ -6,6 +6,8 @@ BIN := $(VENV)/bin
 SOURCES := Cargo.toml Cargo.lock pyproject.toml python/Cargo.toml \
 	$(shell find src python/src python/markovmesh -name '*.rs' -o -name '*.py' -o -name '*.pyi')
 export PYO3_PYTHON := $(abspath $(BIN)/python)
+# Cargo would look for make's job server, and warn that it is closed.
+unexport MAKEFLAGS
 
 .PHONY: figures demo test lint test-rust test-python test-bare bench clean
 
@@ -14,8 +16,8 @@ demo: $(VENV)/installed $(VENV)/group-demo
 
 # Two pips must not write into one environment at once, so the groups come first.
 test:
-	$(MAKE) -j2 $(VENV)/wheel $(VENV)/group-check
-	$(MAKE) -j2 test-python test-rust lint test-bare
+	$(MAKE) -j3 $(VENV)/wheel $(VENV)/group-check test-rust
+	$(MAKE) -j2 test-python lint test-bare
 
 lint: $(VENV)/installed $(VENV)/extras $(VENV)/group-check
 	cargo fmt --all --check
