@@ -84,6 +84,26 @@ def images(folder: Path) -> None:
         row(name, *(round(1000 * seconds(job, repeats)) if job else "" for job in works), peak)
 
 
+def small_inputs(folder: Path) -> None:
+    """On small inputs every method's time depends on the picture, so one picture says little."""
+    header("12 photographs: least, median, most", "MeshHMM over KMeans", "segment over it", "ms")
+    pictures = [mm.read_image(path) for path in sorted((folder / "bsds/images").iterdir())[-12:]]
+    for name, cut in {
+        "64 x 64": lambda picture: picture[:320:5, :320:5].copy(),
+        "one row of 100,000": lambda picture: picture.reshape(1, -1, 3)[:, :100_000],
+    }.items():
+        works = (
+            partial(kmeans, states=8),
+            mm.MeshHMM(8).fit_predict,
+            partial(mm.segment, n_states=8),
+        )
+        peer, mesh, tree = np.array(
+            [[seconds(partial(work, cut(one)), 7) for one in pictures] for work in works]
+        )
+        spans = (np.percentile(x, [0, 50, 100]) for x in (mesh / peer, tree / peer, 1000 * tree))
+        row(name, *(", ".join(f"{value:.3g}" for value in span) for span in spans))
+
+
 def _peers() -> dict[str, Callable[..., object]]:
     """What users would reach for: each takes the image, its probabilities and its strokes."""
     from scipy import ndimage
@@ -257,13 +277,20 @@ def commands(folder: Path) -> None:
             ),
         }
         for title, (words, work) in cases.items():
-            numpy = seconds(partial(run, "-c", "import numpy"), 7)
-            whole, alone = seconds(partial(run, "-m", "markovmesh", *words)), seconds(work)
+            # In turns, since the machine's speed drifts by more than the overhead of a long job.
+            works = (
+                partial(run, "-c", "import numpy"),
+                partial(run, "-m", "markovmesh", *words),
+                work,
+            )
+            times = np.array([[seconds(one, 1) for one in works] for _ in range(5)])
+            _, whole, alone = np.median(times, axis=0)
+            overhead = np.median((times[:, 1] - times[:, 2]) / times[:, 0])
             peak = int(run("-c", _PEAK_OF_COMMAND, *words).split()[-2]) // 1024
-            row(title, round(1000 * whole), round(1000 * alone), (whole - alone) / numpy, peak)
+            row(title, round(1000 * whole), round(1000 * alone), overhead, peak)
 
 
-PARTS = {part.__name__: part for part in (images, jobs, batches, start_up, commands)}
+PARTS = {part.__name__: part for part in (images, small_inputs, jobs, batches, start_up, commands)}
 
 if __name__ == "__main__":
     options = arguments(__doc__, PARTS)
