@@ -1,4 +1,7 @@
-"""`segment` beside k-means on a noisy scene, an unevenly lit page and coins."""
+"""`segment` beside k-means on a noisy scene, an unevenly lit page and coins.
+
+It needs scikit-image, scikit-learn and the `plot` extra.
+"""
 
 import sys
 from pathlib import Path
