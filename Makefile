@@ -7,7 +7,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml python/Cargo.toml \
 	$(shell find src python/src python/markovmesh -name '*.rs' -o -name '*.py' -o -name '*.pyi')
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 # Cargo would look for make's job server, and warn that it is closed.
-unexport MAKEFLAGS
+unexport MAKEFLAGS MFLAGS
 
 .PHONY: figures demo test lint test-rust test-python test-bare bench clean
 
