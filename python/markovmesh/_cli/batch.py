@@ -51,6 +51,10 @@ class Item:
     def n_values(self) -> int:
         return math.prod(self.shape) * self.channels
 
+    def in_colour(self) -> "Item":
+        """A grey image joins colour ones as three equal channels."""
+        return replace(self, channels=3) if self.channels == 1 else self
+
     def read(self) -> Raster:
         """The image as the model sees it."""
         raster = self.kept or self.source.read()
@@ -170,7 +174,7 @@ def sharing_a_model(items: Sequence[Item], report: Report) -> list[Item]:
     if all(item.peak is None for item in items):
         return without_empty(items, report)
     if any(item.channels == 3 for item in items):
-        promoted = [replace(item, channels=3) if item.channels == 1 else item for item in items]
+        promoted = [item.in_colour() for item in items]
     else:
         promoted = list(items)
     kinds = Counter(_kind(item) for item in promoted if item.peak is not None)

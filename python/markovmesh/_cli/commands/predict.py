@@ -1,7 +1,6 @@
 """`markovmesh predict`: label images with a saved model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -87,12 +86,8 @@ def command(
             for done in work_through(items, partial(_write_classes, loaded, plan, spatial), report):
                 announce(done, plan[done.item], report)
         else:
-            # As in `segment`, a grey image joins colour ones as three equal channels.
             if loaded.n_channels_ == 3:
-                plan = {
-                    replace(item, channels=3) if item.channels == 1 else item: paths
-                    for item, paths in plan.items()
-                }
+                plan = {item.in_colour(): paths for item, paths in plan.items()}
             writer = StateWriter(plan, first_label, table, report)
             writer.run(list(plan), lambda some: writer.write_all(loaded, [*map(Opened.of, some)]))
 
