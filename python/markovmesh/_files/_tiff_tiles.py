@@ -1,14 +1,12 @@
 """Windows of a tiled TIFF, for which only the tiles that they touch are decoded."""
 
 import itertools
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from .. import _threads
 from .._boxes import extents, in_blocks, within
+from .._parallel import in_threads, thread_count
 from .._types import Array, Box
 
 
@@ -42,6 +40,5 @@ def read_window(page: Any, box: Box) -> Array:
             target = (*within(shared, box), slice(plane, plane + samples))
             values[target] = decoded[0][within(shared, own)]
 
-    with ThreadPoolExecutor(_threads.count() or os.cpu_count()) as pool:
-        list(pool.map(place, segments))
+    list(in_threads(place, segments, thread_count()))
     return values
