@@ -139,6 +139,9 @@ Mesh, Tree, Semantic = mm.MeshHMM, mm.TreeHMM, mm.SemanticSegmenter
 STAY = np.array([[0.9, 0.1], [0.2, 0.8]])
 faint = partial(labeller, contrast=0.1)
 in_blocks = partial(labeller, shape=LARGE, contrast=0.3, test_shape=(72, 88))
+richly_labelled = partial(
+    labeller, shape=(256, 256), copies=8, contrast=0.3, test_shape=(72, 88), masks=whole
+)
 
 MODELS = {
     "mesh": faint(Mesh(2), colour),
@@ -174,15 +177,7 @@ MODELS = {
         Tree(2, shading=True, channel_axis=None), lit_and_mottled, VOLUME
     ),
     "semantic": labeller(Semantic(), colour, contrast=0.2, masks=whole),
-    "semantic-auto-context": labeller(
-        Semantic(block_size=4),
-        grey,
-        (256, 256),
-        copies=8,
-        contrast=0.3,
-        test_shape=(72, 88),
-        masks=whole,
-    ),
+    "semantic-auto-context": richly_labelled(Semantic(block_size=4), grey),
     "semantic-luv-dct": labeller(
         Semantic(features="luv-dct", block_size=4), rough, contrast=0.3, masks=painted
     ),
@@ -203,6 +198,9 @@ MODELS = {
     "index": collection(mm.ImageIndex(4), colour, 6),
     "index-jpeg": collection(mm.ImageIndex(4, features="jpeg"), jpeg, 12),
     "classifier": collection(mm.ImageClassifier(4), colour, 6),
+    "classifier-left-right": collection(
+        mm.ImageClassifier(2, features="jpeg", model="left-right"), jpeg, 4
+    ),
     "classifier-jpeg": collection(
         mm.ImageClassifier(2, features="jpeg", model="orderless"), jpeg, 4
     ),
@@ -222,20 +220,14 @@ PICKLES = {
     "semantic-own-classifier": labeller(
         Semantic(emissions=GaussianNB()), rough, contrast=0.2, masks=strokes
     ),
-    "semantic-own-classifier-auto-context": labeller(
-        Semantic(emissions=GaussianNB(), block_size=4),
-        grey,
-        (256, 256),
-        copies=8,
-        contrast=0.3,
-        test_shape=(72, 88),
-        masks=whole,
+    "semantic-own-classifier-auto-context": richly_labelled(
+        Semantic(emissions=GaussianNB(), block_size=4), grey
     ),
     "semantic-published": MODELS["semantic-published"],
     "semantic-unfitted": (partial(Semantic, emissions=GaussianNB(), n_trees=2), []),
     "index": MODELS["index"],
     "index-unfitted": (partial(mm.ImageIndex, 8, rerank=False), []),
-    "classifier": collection(mm.ImageClassifier(2, features="jpeg", model="left-right"), jpeg, 4),
+    "classifier": MODELS["classifier-left-right"],
 }
 
 
