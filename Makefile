@@ -26,6 +26,7 @@ lint: $(VENV)/installed $(VENV)/extras $(VENV)/group-check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 test-rust:
 	cargo test

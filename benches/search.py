@@ -157,7 +157,7 @@ def classification(data):
 
 
 def speed(data):
-    from markovmesh._files._jpeg import read_coefficients
+    from markovmesh._io.jpeg import read_coefficients
 
     paths, _ = labelled(data / "corel")
     works = {

@@ -19,6 +19,6 @@ def scene(kind, seed, shape=(72, 96)):
 
 
 def collection(each, first=0):
-    """Images, and the kind of each."""
+    """ImageSource, and the kind of each."""
     kinds = np.repeat(KINDS, each)
     return [scene(kind, first + place) for place, kind in enumerate(kinds)], kinds

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import tifffile
 from markovmesh._cli import main
-from markovmesh._pictures import with_ambiguity
+from markovmesh._io.pictures import with_ambiguity
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 

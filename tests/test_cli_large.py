@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import tifffile
 from large_scenes import noisy, waves
-from markovmesh import _files, _slabs
+from markovmesh import _io
 from markovmesh._cli import main
-from markovmesh._files import _limits, _windowed
+from markovmesh._io import limits, windowed
+from markovmesh._tiling import grid
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
@@ -23,9 +24,9 @@ TILED = {"tiled": True, "blockxsize": 128, "blockysize": 64, "compress": "deflat
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_limits, "WINDOWED_BYTES", 1)
-    monkeypatch.setattr(_windowed, "WINDOW_VALUES", 1 << 18)
-    monkeypatch.setattr(_slabs, "_VALUES", 1 << 18)
+    monkeypatch.setattr(limits, "WINDOWED_BYTES", 1)
+    monkeypatch.setattr(windowed, "WINDOW_VALUES", 1 << 18)
+    monkeypatch.setattr(grid, "MAX_CHUNK_VALUES", 1 << 18)
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def nothing_fits_whole(monkeypatch):
 
     def run(arguments, status=0):
         with monkeypatch.context() as patch:
-            patch.setattr(_limits, "MAX_PIXELS", TRUTH.size // 2)
+            patch.setattr(limits, "MAX_PIXELS", TRUTH.size // 2)
             assert main(["segment", *arguments.split()]) == status
 
     return run
@@ -80,8 +81,8 @@ WRITERS = {
 @pytest.mark.parametrize("kind", WRITERS)
 def test_a_window_is_that_part_of_the_whole_file(kind):
     WRITERS[kind]("a.tif")
-    whole, windowed = mm.read_image("a.tif"), _files.read("a.tif", defer=True).values
-    assert isinstance(windowed, _files.Windowed)
+    whole, windowed = mm.read_image("a.tif"), _io.read("a.tif", defer=True).values
+    assert isinstance(windowed, _io.Windowed)
     assert (windowed.shape, windowed.dtype) == (whole.shape, whole.dtype)
     for box in (np.s_[:, :], np.s_[250:331, 599:], np.s_[3::7, 100:500:300], np.s_[:1, :1]):
         assert_array_equal(np.ma.getdata(windowed[box]), np.ma.getdata(whole[box]))
@@ -95,7 +96,7 @@ def test_a_geotiff_streams_from_disk_to_disk(model, nothing_fits_whole, capsys):
     estimator = mm.TreeHMM(3) if model == "tree" else mm.MeshHMM(3)
     expected = estimator.fit_predict(IMAGE, mask=~GAP)
     assert_array_equal(labels_in("out.tif"), expected)
-    assert _files.read("out.tif").georeference == _files.read("a.tif").georeference
+    assert _io.read("out.tif").georeference == _io.read("a.tif").georeference
     for row in json.loads(capsys.readouterr().out)["results"][0]["labels"]:
         assert row["area"] == 100 * np.count_nonzero(expected == row["label"])
         assert_allclose(row["mean"], IMAGE[expected == row["label"]].mean(axis=0))
@@ -132,7 +133,7 @@ def test_a_volume_streams():
 
 def test_a_path_is_read_by_windows_in_python(monkeypatch):
     WRITERS["rgb"]("a.tif")
-    monkeypatch.setattr(_limits, "MAX_PIXELS", TRUTH.size // 2)
+    monkeypatch.setattr(limits, "MAX_PIXELS", TRUTH.size // 2)
     assert_array_equal(mm.MeshHMM(3).fit_predict("a.tif"), mm.MeshHMM(3).fit_predict(IMAGE))
 
 

@@ -9,7 +9,7 @@ import markovmesh as mm
 import numpy as np
 import pytest
 from markovmesh._cli import main
-from markovmesh._search.shared_mesh import SharedMesh
+from markovmesh._retrieval.shared_mesh import SharedMesh
 from patterned import KINDS, scene
 from PIL import Image
 
@@ -85,7 +85,7 @@ def test_a_second_run_reads_only_what_changed(run, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "where", ["markovmesh._search.shared_mesh.SharedMesh.codes", "numpy.savez"]
+    "where", ["markovmesh._retrieval.shared_mesh.SharedMesh.codes", "numpy.savez"]
 )
 def test_an_interrupted_run_leaves_the_old_index(run, monkeypatch, where):
     run("index photos")

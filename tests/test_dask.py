@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from large_scenes import noisy, waves
-from markovmesh import _slabs
+from markovmesh._tiling import grid
 from numpy.testing import assert_allclose, assert_array_equal
 
 TRUTH = waves((300, 390))
@@ -64,7 +64,7 @@ def test_a_later_fit_does_not_change_a_lazy_result():
 
 @pytest.mark.parametrize("features", ["pixels", "lab", "dct", lambda image: image[::2, ::2]])
 def test_fit_gives_the_local_model(features, monkeypatch):
-    monkeypatch.setattr(_slabs, "_VALUES", 1 << 16)
+    monkeypatch.setattr(grid, "MAX_CHUNK_VALUES", 1 << 16)
     image = np.moveaxis(np.tile(IMAGE, (4, 1, 1)) if features == "dct" else IMAGE, -1, 0)
     local, lazy = (mm.MeshHMM(3, features=features, channel_axis=0) for _ in range(2))
     labels = lazy.fit_predict(da.from_array(image, chunks=(2, 150, 200)))

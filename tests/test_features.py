@@ -4,7 +4,7 @@ import markovmesh as mm
 import numpy as np
 import pytest
 from markovmesh import _native
-from markovmesh._emissions import Gaussians, Histograms
+from markovmesh._models.emissions import Gaussians, Histograms
 from scipy import fft, ndimage, stats
 from scipy.special import logsumexp
 from skimage import color
@@ -128,7 +128,7 @@ def test_the_update_gives_each_labels_mean_and_covariance(full):
         own = values[labels == state]
         assert np.allclose(model.means[state], own.mean(axis=0), atol=1e-4)
         expected = np.cov(own.T, bias=True) * (1 if full else np.eye(3))
-        assert np.allclose(model.spreads[state], expected, atol=1e-3)
+        assert np.allclose(model.state_covariances[state], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(

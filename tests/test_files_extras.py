@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import tifffile
-from markovmesh._files import read, read_image, read_labels, stack, write_image, write_labels
+from markovmesh._io import read, read_image, read_labels, stack, write_image, write_labels
 from numpy.testing import assert_allclose, assert_array_equal
 
 RNG = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from markovmesh._files import from_pillow, read, read_image, read_labels, read_mask
+from markovmesh._io import from_pillow, read, read_image, read_labels, read_mask
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
@@ -218,6 +218,6 @@ def test_a_mask_of_another_size_is_refused(tmp_path):
 
 
 def test_importing_loads_no_decoder():
-    code = "import sys, markovmesh._files; print(*sys.modules)"
+    code = "import sys, markovmesh._io; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"PIL", "tifffile", "imagecodecs", "rasterio", "nibabel", "click"} & set(loaded)

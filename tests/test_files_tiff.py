@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
-from markovmesh._files import read, read_image
+from markovmesh._io import read, read_image
 from numpy.testing import assert_array_equal
 from PIL import Image
 

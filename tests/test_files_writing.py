@@ -6,7 +6,7 @@ import stat
 import numpy as np
 import pytest
 import tifffile
-from markovmesh._files import (
+from markovmesh._io import (
     Raster,
     atomic_write,
     is_own_output,

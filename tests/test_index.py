@@ -5,8 +5,8 @@ import pickle
 import markovmesh as mm
 import numpy as np
 import pytest
-from markovmesh._search import reranking
-from markovmesh._search.collection import items_of
+from markovmesh._retrieval import reranking
+from markovmesh._retrieval.collection import items_of
 from numpy.testing import assert_array_equal
 from patterned import KINDS, collection, scene
 from PIL import Image
@@ -76,7 +76,7 @@ def test_a_bad_image_is_an_error_or_is_skipped(index, tmp_path):
 
 
 def test_codes_do_not_depend_on_threads_batches_or_the_process(monkeypatch):
-    monkeypatch.setattr("markovmesh._search.index.TRAINING_IMAGES", 5)
+    monkeypatch.setattr("markovmesh._retrieval.index.TRAINING_IMAGES", 5)
     one, three = (mm.ImageIndex(8, n_jobs=n).fit(IMAGES) for n in (1, 3))
     assert_array_equal(one._codes, three._codes)
     encode = pickle.loads(pickle.dumps(one._model.encode))

@@ -3,7 +3,7 @@
 import markovmesh as mm
 import numpy as np
 import pytest
-from markovmesh._files._jpeg import read_coefficients
+from markovmesh._io.jpeg import read_coefficients
 from numpy.testing import assert_allclose, assert_array_equal
 from patterned import collection, scene
 from PIL import Image, ImageOps

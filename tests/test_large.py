@@ -12,9 +12,11 @@ import pytest
 import tifffile
 import zarr
 from large_scenes import noisy, waves
-from markovmesh import _patches, _slabs, _survey
-from markovmesh._features import choose_features
-from markovmesh._image import as_image
+from markovmesh._base import progress
+from markovmesh._features import patches
+from markovmesh._features.registry import choose_features
+from markovmesh._input.image import as_image
+from markovmesh._tiling import grid, sampling
 from numpy.testing import assert_allclose, assert_array_equal
 
 TRUTH = waves((530, 660))
@@ -27,8 +29,8 @@ def model(request):
 
 
 @pytest.fixture
-def small_slabs(monkeypatch):
-    monkeypatch.setattr(_slabs, "_VALUES", 1 << 17)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(grid, "MAX_CHUNK_VALUES", 1 << 17)
 
 
 class Watched:
@@ -44,13 +46,13 @@ class Watched:
         return part
 
 
-def test_slabs_change_no_label(model, request):
+def test_chunks_change_no_label(model, request):
     whole = model.predict(IMAGE)
-    request.getfixturevalue("small_slabs")
+    request.getfixturevalue("small_chunks")
     assert_array_equal(model.predict(IMAGE), whole)
 
 
-def test_tiles_leave_no_seams(model, small_slabs):
+def test_tiles_leave_no_seams(model, small_chunks):
     # The same pixels are labelled once on the borders of tiles, and once far from them.
     shift, on_border = 32, (np.arange(TRUTH.shape[1]) + 1) % 128 < 2
     on_border[: 2 * shift] = False
@@ -64,7 +66,7 @@ def test_tiles_leave_no_seams(model, small_slabs):
     assert errors[0] < 1.15 * errors[1]
 
 
-def test_zarr_and_memory_maps_are_read_by_windows(small_slabs, tmp_path):
+def test_zarr_and_memory_maps_are_read_by_windows(small_chunks, tmp_path):
     keep = np.indices(TRUTH.shape).max(axis=0) > 280
     label = mm.MeshHMM(3).fit_predict
     expected = label(IMAGE, mask=keep)
@@ -81,30 +83,30 @@ def test_zarr_and_memory_maps_are_read_by_windows(small_slabs, tmp_path):
 
 
 @pytest.mark.parametrize("features", ["dct", "texture"])
-def test_patches_of_large_blocks_are_described_in_pieces(features, small_slabs, monkeypatch):
+def test_patches_of_large_blocks_are_described_in_pieces(features, small_chunks, monkeypatch):
     image = as_image(IMAGE, np.indices(TRUTH.shape).max(axis=0) > 100)
     chosen = choose_features(features, image, **{"scale": 8} if features == "texture" else {})
-    (whole,) = _patches.take_patches(image, chosen, None, 0)
-    monkeypatch.setattr(_patches, "_VALUES_AT_ONCE", 1)
-    (joined,) = _patches.take_patches(image, chosen, None, 0)
+    (whole,) = patches.take_patches(image, chosen, None, 0)
+    monkeypatch.setattr(patches, "_VALUES_AT_ONCE", 1)
+    (joined,) = patches.take_patches(image, chosen, None, 0)
     # Sums in single precision are made in another order.
     assert_allclose(joined.features.values, whole.features.values, atol=1e-3)
     assert_array_equal(joined.pixels.values, whole.pixels.values)
     assert_array_equal(joined.pixels.valid, whole.pixels.valid)
 
 
-def test_a_thinned_survey_still_finds_one_small_object(small_slabs, monkeypatch):
+def test_a_thinned_survey_still_finds_one_small_object(small_chunks, monkeypatch):
     image = np.random.default_rng(0).integers(90, 110, (1500, 1500), np.uint8)
     image[1210:1216, 730:736] = 250
-    full = _survey.choose_tiles(as_image(image), (1, 12, 12), 16, 0)
-    monkeypatch.setattr(_survey, "_MOST_NUMBERS", 1)
-    thinned = _survey.choose_tiles(as_image(image), (1, 12, 12), 16, 0)
+    full = sampling.choose_tiles(as_image(image), (1, 12, 12), 16, 0)
+    monkeypatch.setattr(sampling, "_MAX_NUMBERS", 1)
+    thinned = sampling.choose_tiles(as_image(image), (1, 12, 12), 16, 0)
     assert [0, 100, 60] in thinned.tolist()
     # The even tiles are the same; only the two unusual ones may differ.
     assert len({*map(tuple, full)} & {*map(tuple, thinned)}) >= len(full) - 2
 
 
-def test_progress_is_reported_to_the_end(small_slabs, capsys, monkeypatch):
+def test_progress_is_reported_to_the_end(small_chunks, capsys, monkeypatch):
     reports = []
     with mm.progress(lambda *report: reports.append(report)):
         model = mm.MeshHMM(3)
@@ -113,7 +115,7 @@ def test_progress_is_reported_to_the_end(small_slabs, capsys, monkeypatch):
         steps = [(done, total) for name, done, total in reports if name == stage]
         assert steps == [(done, len(steps) - 1) for done in range(len(steps))]
         assert len(steps) > 2
-    monkeypatch.setattr(mm._progress, "_SECONDS_BEFORE_A_BAR", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_A_BAR", 0)
     with mm.progress():
         model.predict(IMAGE)
     assert "labelling" in capsys.readouterr().err
@@ -177,7 +179,7 @@ def test_refusals_come_before_any_large_allocation(tmp_path):
         for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
             tiff.pages.first.tags[tag].overwrite(40000)
     script = """
-import tifffile, markovmesh._files._tiff
+import tifffile, markovmesh._io.tiff
 def huge(*shape):
     return np.broadcast_to(np.uint8(1), shape)
 cap(64)
@@ -227,8 +229,8 @@ for model in models:
 def test_working_memory_is_less_than_the_features_would_take(tmp_path):
     # 4.2 megapixels: 8 MiB of labels, and 192 MiB of features if they were all in memory.
     script = """
-from markovmesh import _slabs
-_slabs._VALUES = 1 << 20
+from markovmesh._tiling import grid
+grid.MAX_CHUNK_VALUES = 1 << 20
 bands = np.random.default_rng(0).integers(0, 255, (64, 64, 12), np.uint8)
 image = np.tile(bands, (32, 32, 1))
 models = [mm.TreeHMM(2, n_trees=1, emissions="diagonal", shading=False), mm.MeshHMM(2)]
@@ -249,9 +251,9 @@ def test_an_image_larger_than_the_cap_is_segmented(tmp_path):
     )
     script = """
 import tifffile, markovmesh._cli.commands.segment
-from markovmesh import _slabs
-from markovmesh._files import _limits, _windowed
-_slabs._VALUES = _windowed.WINDOW_VALUES = _limits.WINDOWED_BYTES = 1 << 20
+from markovmesh._tiling import grid
+from markovmesh._io import limits, windowed
+grid.MAX_CHUNK_VALUES = windowed.WINDOW_VALUES = limits.WINDOWED_BYTES = 1 << 20
 cap(90)
 print(outcome(lambda: mm.read_image("a.tif")))
 print(main("segment a.tif -n 3 --model mesh -j 2 -o out.tif --quiet".split()))

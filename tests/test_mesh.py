@@ -7,8 +7,8 @@ import markovmesh as mm
 import numpy as np
 import pytest
 from markovmesh import _native
-from markovmesh._emissions import Gaussians
-from markovmesh._mesh._first_guess import merge_states
+from markovmesh._models.emissions import Gaussians
+from markovmesh._training.mesh_init import merge_states
 from numpy.testing import assert_allclose, assert_array_equal
 
 ROWS, COLS = np.indices((64, 96))
@@ -210,4 +210,4 @@ def test_blank_bands_among_many_cost_no_projection(blank):
     cube[..., 20:30] = blank
     model = mm.MeshHMM(3, channel_axis=-1)
     assert len(np.unique(3 * model.fit_predict(cube) + TRUTH)) == 3
-    assert model._model.encoder.scaling.basis is None
+    assert model._model.preprocessor.scaling.basis is None

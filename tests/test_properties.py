@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from large_scenes import noisy, waves
-from markovmesh import _slabs
-from markovmesh._files import Windowed, _windowed
-from markovmesh._image import as_image
+from markovmesh._input.image import as_image
+from markovmesh._io import Windowed, windowed
+from markovmesh._tiling import grid
 from numpy.testing import assert_array_equal
 
 DTYPES = st.one_of(
@@ -52,11 +52,11 @@ def mask_of(shape, seed):
 
 @cases(60)
 @given(KINDS, shapes(300), DTYPES, st.sampled_from("CF"), st.integers(8, 18), SEEDS)
-def test_plain_evidence_gives_the_truth(kind, shape, dtype, order, slab_bits, seed):
+def test_plain_evidence_gives_the_truth(kind, shape, dtype, order, chunk_bits, seed):
     # Single pixels, sixteen standard deviations from the other state.
     truth, keep = np.random.default_rng(seed).integers(0, 2, shape), mask_of(shape, seed)
     image = np.asarray(np.where(keep, 20 + 80 * truth, 127), dtype, order=order)[::-1]
-    with mock.patch.object(_slabs, "_VALUES", 1 << slab_bits):
+    with mock.patch.object(grid, "MAX_CHUNK_VALUES", 1 << chunk_bits):
         labels = MODELS[kind].predict(image, mask=keep[::-1])[::-1]
     assert_array_equal(labels, np.where(keep, truth, -1))
 
@@ -95,7 +95,7 @@ def test_a_windowed_array_slices_like_an_array(shape, data, seed):
     values = np.ma.MaskedArray(np.arange(np.prod(shape)).reshape(shape), ~mask_of(shape, seed))
     ends, steps = st.none() | st.integers(0, 700), st.integers(1, 300)
     box = tuple(slice(data.draw(ends), data.draw(ends), data.draw(steps)) for _ in shape)
-    with mock.patch.object(_windowed, "WINDOW_VALUES", 1):
+    with mock.patch.object(windowed, "WINDOW_VALUES", 1):
         part = Windowed(shape, values.dtype, values.__getitem__, (1, 1))[box]
     assert_array_equal(np.ma.filled(part, -1), values[box].filled(-1))
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from markovmesh import _native
-from markovmesh._search import kernel_ridge, left_right, reranking
-from markovmesh._search.collection import Item
-from markovmesh._search.reader import Reader
+from markovmesh._retrieval import kernel_ridge, left_right, reranking
+from markovmesh._retrieval.collection import Item
+from markovmesh._retrieval.reader import Reader
 from numpy.testing import assert_allclose, assert_array_equal
 
 

@@ -5,8 +5,8 @@ import pickle
 import markovmesh as mm
 import numpy as np
 import pytest
-from markovmesh import _slabs
-from markovmesh._semantic import _examples, _learners
+from markovmesh._semantic import examples, learners
+from markovmesh._tiling import grid
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
@@ -17,7 +17,7 @@ COLOURS = np.array([[70, 120, 70], [130, 100, 70], [90, 110, 150]])
 
 @pytest.fixture(autouse=True)
 def short_training(monkeypatch):
-    monkeypatch.setattr(_learners, "_ROUND", 2048)
+    monkeypatch.setattr(learners, "_ROUND", 2048)
 
 
 def regions(shape=(72, 88), seed=0):
@@ -148,14 +148,14 @@ def test_grey_joins_colour():
 
 
 def test_wide_context_in_tiles_and_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(_examples.Survey, "is_rich", True)
-    monkeypatch.setattr(_examples.Survey, "area", 1e7)
+    monkeypatch.setattr(examples.Survey, "is_rich", True)
+    monkeypatch.setattr(examples.Survey, "area", 1e7)
     images, masks = zip(*(scene((48, 56), seed) for seed in range(8)), strict=True)
     model = mm.SemanticSegmenter(block_size=2, n_jobs=1).fit(images, masks)
     image, truth = scene((301, 530), 9)
     whole = model.predict_proba(image, spatial=False)
     model.save(tmp_path / "model.npz")
-    monkeypatch.setattr(_slabs, "_VALUES", 1 << 16)
+    monkeypatch.setattr(grid, "MAX_CHUNK_VALUES", 1 << 16)
     loaded = mm.load(tmp_path / "model.npz").set_params(n_jobs=2)
     # Upsampling stops at a tile's edge, so only the pixels beside one may differ.
     inside = np.ix_(*((np.arange(n) + 2) % 256 >= 4 for n in truth.shape))
@@ -206,8 +206,8 @@ def test_published_recipe(tmp_path):
 
 
 def test_published_features():
-    from markovmesh._image import as_image
-    from markovmesh._semantic._mixtures import _blocks
+    from markovmesh._input.image import as_image
+    from markovmesh._semantic.mixtures import _blocks
     from scipy.fft import dctn
     from skimage.color import rgb2luv
 

@@ -5,8 +5,9 @@ import itertools
 import markovmesh as mm
 import numpy as np
 import pytest
-from markovmesh import _native, _slabs
+from markovmesh import _native
 from markovmesh._cli import main
+from markovmesh._tiling import grid
 
 
 def weave(shape=(150, 210), grain=1, seed=0, flipped=False):
@@ -173,11 +174,11 @@ def test_files_and_threads_change_nothing(estimator, channels, tmp_path):
 
 
 @pytest.mark.parametrize("estimator", [mm.TreeHMM, mm.MeshHMM])
-def test_slabs_leave_no_seams(estimator, monkeypatch):
+def test_chunks_leave_no_seams(estimator, monkeypatch):
     image = weave((610, 830))[0]
     model = estimator(3, features="texture", texture_scale=4).fit(image)
     whole = model.predict(image)
-    monkeypatch.setattr(_slabs, "_VALUES", 1 << 12)
+    monkeypatch.setattr(grid, "MAX_CHUNK_VALUES", 1 << 12)
     assert np.mean(model.predict(image) != whole) < 0.005
 
 

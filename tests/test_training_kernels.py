@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from markovmesh import _native
-from markovmesh._emissions import Gaussians
-from markovmesh._starts import calmed
-from markovmesh._tree._shading import with_new_loadings
-from markovmesh._tree._transitions import TreeTransitions
+from markovmesh._models.bias_field import BiasField
+from markovmesh._models.emissions import Gaussians, despike
+from markovmesh._models.tree_prior import TreePrior
 from scipy.special import xlogy
 
 
@@ -98,11 +97,11 @@ def test_the_moments_are_the_posteriors_weighted_sums(channels, shaded, full):
     rng = np.random.default_rng(0)
     model = Gaussians.around(rng.normal(size=(3, channels)), full=full)
     loadings = rng.normal(size=model.centres.shape) * shaded
-    model = Gaussians(model.weights, model.centres, model.covariances, loadings if shaded else None)
+    model = replace(model, bias_field=BiasField(loadings, None, None) if shaded else None)
     sites = rng.normal(size=(1, 9, 11, channels + shaded)).astype(np.float32)
     sites[0, 2, 3:6, :channels] = np.nan
-    forest = TreeTransitions.counted(rng.random((3, 3, 3))).forest(1, 0)
-    moments, _, _, (posteriors,) = forest.expect(model.native, [sites], posteriors=True)
+    prior = TreePrior.counted(rng.random((3, 3, 3)))
+    moments, _, _, (posteriors,) = prior.e_step([sites], model, trees=1, seed=0, posteriors=True)
     present = ~np.isnan(sites[..., 0])
     x, f = sites[present][:, :channels], sites[present][:, -1:] * shaded
     for state, found in enumerate(moments):
@@ -120,7 +119,7 @@ def test_a_pooled_update_weighs_the_states_and_an_empty_one_keeps_its_mean():
     start = Gaussians.around(np.full((3, 2), 0.5), full=True).shared(np.full(3, 1 / 3))
     model = start.updated(start.native.moments([values], [labels]), np.zeros(2))
     expected = sum((labels == k).mean() * np.cov(values[labels == k].T, bias=True) for k in (0, 1))
-    assert np.allclose(model.spreads, expected, atol=1e-3)
+    assert np.allclose(model.state_covariances, expected, atol=1e-3)
     assert (model.means[2] == 0.5).all()
 
 
@@ -230,11 +229,14 @@ def test_loadings_recover_added_light_and_gain():
     loadings, labels = [0.3, 0.1] + 0.05 * means, rng.integers(0, 3, (1, 100, 100), np.int16)
     field = rng.normal(0.5, 1, (*labels.shape, 1))
     values = means[labels] + field * loadings[labels] + rng.normal(0, 0.05, (*labels.shape, 2))
-    model = replace(Gaussians.around(means, full=True), loadings=np.zeros((3, 1, 2)))
+    model, found = Gaussians.around(means, full=True), np.zeros((3, 2))
     for _ in range(4):
+        model = replace(model, bias_field=BiasField(found[:, None], None, None))
         moments = model.native.moments([np.float32(np.concatenate([values, field], -1))], [labels])
-        model = with_new_loadings(model.updated(moments, np.zeros(2)), moments)
-    assert np.allclose(model.loadings[:, 0], loadings, atol=0.005)
+        model = model.updated(moments, np.zeros(2))
+        centres, found = _native.reload((model.means, found, model.covariances[:, 0]), moments)
+        model = replace(model, centres=centres[:, None])
+    assert np.allclose(found, loadings, atol=0.005)
     assert np.allclose(model.means, means, atol=0.005)
 
 
@@ -268,7 +270,7 @@ def test_spikes_stand_out_from_every_neighbour(shape):
             calm = values[site][channel].clip(min(others), max(others))
             if abs(values[site][channel] - calm) > limits[channel]:
                 expected[site][channel] = calm
-    np.testing.assert_array_equal(calmed([values], np.array(limits))[0], expected)
+    np.testing.assert_array_equal(despike([values], np.array(limits))[0], expected)
 
 
 def test_heavy_tails_limit_how_far_a_state_trails_the_best():

@@ -167,3 +167,30 @@ def test_thick_slices_need_no_setting():
 def test_an_unconverged_fit_warns():
     with pytest.warns(mm.ConvergenceWarning, match="max_iter"):
         assert not mm.TreeHMM(5, max_iter=1).fit(IMAGE).converged_
+
+
+def test_a_model_rebuilt_from_its_attributes_keeps_its_crf():
+    image = noisy(blobs((128, 128), 3), 0.7)
+    model = mm.TreeHMM(3, emissions="full").fit(image)
+    given = model.means_[:, 0], model.covariances_, model.transitions_
+    extras = {"start": model.shares_, "emission_weight": model.emission_weight_}
+    whole = mm.TreeHMM.from_parameters(*given, crf_weights=model.crf_weights_, **extras)
+    bare = mm.TreeHMM.from_parameters(*given, **extras)
+    assert np.array_equal(whole.crf_weights_, model.crf_weights_)
+    assert bare.crf_weights_ is None
+    labels = model.predict(image)
+    assert np.mean(whole.predict(image) != labels) < 0.002 < np.mean(bare.predict(image) != labels)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"crf_weights": np.ones(5)}, "weights"),
+        ({"features": "dct"}, "describes pixels"),
+        ({"covariances": [[[1, 99], [0, 1]]] * 2}, "not symmetric"),
+    ],
+)
+def test_from_parameters_refuses_what_it_cannot_obey(keywords, message):
+    given = {"means": [[0, 0], [1, 1]], "covariances": 1, "transitions": np.full((2, 2, 2), 0.5)}
+    with pytest.raises(ValueError, match=message):
+        mm.TreeHMM.from_parameters(**given | keywords)

@@ -7,15 +7,16 @@ from ._native import __version__
 
 if TYPE_CHECKING:
     from . import inference, plot, video
-    from ._files import read_image, read_labels, write_labels
-    from ._mesh._estimator import MeshHMM
-    from ._progress import progress
-    from ._search import ImageClassifier, ImageIndex, distance, pairwise_distances
+    from ._base.progress import progress
+    from ._estimators.mesh import MeshHMM
+    from ._estimators.tree import TreeHMM
+    from ._io import read_image, read_labels, write_labels
+    from ._load import load
+    from ._retrieval import ImageClassifier, ImageIndex, distance, pairwise_distances
+    from ._segment import segment
     from ._semantic import SemanticSegmenter
-    from ._smooth._job import smooth
-    from ._storage import load
-    from ._training import ConvergenceWarning
-    from ._tree._estimator import TreeHMM, segment
+    from ._smooth.job import smooth
+    from ._training.loop import ConvergenceWarning
 
 __all__ = [
     "ConvergenceWarning",
@@ -42,15 +43,16 @@ __all__ = [
 # Each job is imported when it is first named, so that a program pays only for those it uses.
 _SUBMODULES = ("inference", "plot", "video")
 _HOMES = {
-    "_files": ("read_image", "read_labels", "write_labels"),
-    "_mesh._estimator": ("MeshHMM",),
-    "_progress": ("progress",),
-    "_search": ("ImageClassifier", "ImageIndex", "distance", "pairwise_distances"),
+    "_base.progress": ("progress",),
+    "_estimators.mesh": ("MeshHMM",),
+    "_estimators.tree": ("TreeHMM",),
+    "_io": ("read_image", "read_labels", "write_labels"),
+    "_load": ("load",),
+    "_retrieval": ("ImageClassifier", "ImageIndex", "distance", "pairwise_distances"),
+    "_segment": ("segment",),
     "_semantic": ("SemanticSegmenter",),
-    "_smooth._job": ("smooth",),
-    "_storage": ("load",),
-    "_training": ("ConvergenceWarning",),
-    "_tree._estimator": ("TreeHMM", "segment"),
+    "_smooth.job": ("smooth",),
+    "_training.loop": ("ConvergenceWarning",),
 }
 
 if not TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from ._types import Array, Floats, Labels, Mask, Shape, Sites
+from ._base.types import Array, Floats, Labels, Mask, Shape, Sites
 
 __version__: str
 MAX_STATES: int

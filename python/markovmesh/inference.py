@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._types import Array, Floats
+from ._base.types import Array, Decoding, Floats
 
 __all__ = [
     "Decoding",
@@ -20,14 +20,6 @@ __all__ = [
     "tree_posteriors",
     "tree_viterbi",
 ]
-
-
-class Decoding(NamedTuple):
-    """Labels, the log of their joint probability with the image, and their ambiguity in nats."""
-
-    labels: NDArray[np.int16]
-    log_prob: float
-    ambiguity: NDArray[np.float32]
 
 
 class TreeDecoding(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _pictures
-from ._extras import import_extra
-from ._image import ChannelAxis, ImageLike, as_image
+from ._base.extras import import_extra
+from ._input.image import ChannelAxis, ImageLike, as_image
+from ._io import pictures
 
 __all__ = ["history", "overlay", "transitions", "uncertainty"]
 
@@ -37,7 +37,7 @@ def overlay(
     values, valid = opened.read()
     hidden = np.broadcast_to(False if valid is None else ~valid[0, ..., None], values[0].shape)
     ax = _axes(ax)
-    ax.imshow(_pictures.overlay(np.ma.MaskedArray(values[0], hidden), numbers))
+    ax.imshow(pictures.overlay(np.ma.MaskedArray(values[0], hidden), numbers))
     ax.set(xticks=[], yticks=[])
     return ax
 

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _files
-from .._files import Format, Raster
-from .._image import check_channels
-from .._parallel import attempt, read_ahead
+from .. import _io
+from .._base.parallel import attempt, read_ahead
+from .._input.image import check_channels
+from .._io import Format, Raster
 from .inputs import Source
 from .report import BAD_INPUT, Report
 
 # Images of different dtypes share a model if their largest values are within this factor.
 _SAME_SCALE = 4
 # The bytes of pixels that are kept from the first look, so that they need not be read again.
-_MOST_KEPT = 1 << 27
+_MAX_KEPT = 1 << 27
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Item:
     def read(self) -> Raster:
         """The image as the model sees it."""
         raster = self.kept or self.source.read()
-        values = _files.pointwise(self._as_seen, len(self.shape), raster.planes)
+        values = _io.pointwise(self._as_seen, len(self.shape), raster.planes)
         return replace(raster, values=values, has_channels=self.has_channels)
 
     def _as_seen(self, planes: NDArray[Any]) -> NDArray[Any]:
@@ -74,9 +74,9 @@ class Item:
 def _masked(raster: Raster, mask: Path | None, *, defer: bool) -> Raster:
     if mask is None:
         return raster
-    inside = _files.read_mask(mask, like=raster, defer=defer)
-    values = _files.pointwise(
-        lambda part, keep: _files.masked_where(~keep, part),
+    inside = _io.read_mask(mask, like=raster, defer=defer)
+    values = _io.pointwise(
+        lambda part, keep: _io.masked_where(~keep, part),
         len(raster.shape),
         raster.values,
         inside,
@@ -105,7 +105,7 @@ class OnDemand:
 
 def survey(sources: Sequence[Source], mask: Path | None, report: Report) -> list[Item]:
     """The images that can be read; the others are reported."""
-    if mask is not None and not _has_any(_files.read_mask(mask, defer=True)):
+    if mask is not None and not _has_any(_io.read_mask(mask, defer=True)):
         raise ValueError(f"{mask} is zero everywhere; a mask is not zero at the pixels to use")
     is_alone = len(sources) == 1
     examine = partial(attempt, partial(_examine, mask=mask, is_alone=is_alone), errors=BAD_INPUT)
@@ -113,17 +113,17 @@ def survey(sources: Sequence[Source], mask: Path | None, report: Report) -> list
     items, held = [], 0
     for item in report.successes([source.name for source in sources], outcomes, "reading"):
         held += item.n_values * item.dtype.itemsize
-        items.append(item if is_alone or held <= _MOST_KEPT else replace(item, kept=None))
+        items.append(item if is_alone or held <= _MAX_KEPT else replace(item, kept=None))
     return items
 
 
 def _has_any(mask: Any) -> bool:
-    return any(mask[window].any() for window in _files.windows_of(mask, mask.ndim))
+    return any(mask[window].any() for window in _io.windows_of(mask, mask.ndim))
 
 
 def _peaks(planes: Any) -> Iterator[float]:
     """The largest magnitude of a valid value, in each window that has one."""
-    for window in _files.windows_of(planes, planes.ndim - 1):
+    for window in _io.windows_of(planes, planes.ndim - 1):
         part = planes[window]
         values = np.ma.compressed(part)
         if values.size and not math.isnan(highest := float(np.fmax.reduce(values))):

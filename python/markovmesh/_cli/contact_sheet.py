@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from .._parallel import attempt
-from .._pictures import for_display
-from .._search.collection import Item, map_each
+from .._base.parallel import attempt
+from .._io.pictures import for_display
+from .._retrieval.collection import Item, map_each
 from .report import Report
 
 _SIDE = 192

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import markovmesh
 
-from .. import _files
-from .._search.index import Entry, ImageIndex
+from .. import _io
+from .._retrieval.index import Entry, ImageIndex
 from .report import Report
 
 #: What an index is called when it lies in its folder.
@@ -53,7 +53,7 @@ class Scan:
         for parent, folders, names in os.walk(scan.folder, onerror=cannot_list):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for path in (Path(parent, name) for name in sorted(names) if name[0] != "."):
-                if _files.format_of(path) and path.is_file():
+                if _io.format_of(path) and path.is_file():
                     scan.found[str(path)] = Entry.of(str(path))
                 elif path.name != index_path.name:
                     strays.append(shown(str(path)))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import _files
-from .._files import Raster
+from .. import _io
+from .._io import Raster
 from .report import Report
 
 
@@ -35,7 +35,7 @@ def find_images(paths: Sequence[Path], report: Report, *, mask: Path | None = No
     files = list(found.values())
     if mask is not None:
         files = _without(files, [found.get(identity(mask))], "it is the mask", report)
-    outputs = [file for file in files if _files.is_own_output(file)]
+    outputs = [file for file in files if _io.is_own_output(file)]
     return _without(files, outputs, "written by markovmesh", report)
 
 
@@ -57,8 +57,8 @@ def _images_in(folder: Path, report: Report) -> list[Path]:
     )
     folders = {entry for entry in entries if entry.is_dir()}
     files = [entry for entry in entries if entry not in folders]
-    images = [file for file in files if _files.format_of(file)]
-    report.skipped([str(file) for file in files if not _files.format_of(file)], "not an image")
+    images = [file for file in files if _io.format_of(file)]
+    report.skipped([str(file) for file in files if not _io.format_of(file)], "not an image")
     report.skipped([str(entry) for entry in entries if entry in folders], "a folder in a folder")
     if not images:
         report.error("the folder holds no images", str(folder))
@@ -89,7 +89,7 @@ class Source:
     @property
     def stem(self) -> str:
         """What to name its outputs after."""
-        stems = [_files.split_name(path)[0] for path in self.paths]
+        stems = [_io.split_name(path)[0] for path in self.paths]
         if len(stems) == 1:
             return stems[0]
         shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*stems, strict=False))
@@ -98,10 +98,10 @@ class Source:
     def read(self) -> Raster:
         """The image, with its channels last."""
         bands = [
-            _with_channel_axis(_files.read(path, defer=self.defer), self.channel_axis)
+            _with_channel_axis(_io.read(path, defer=self.defer), self.channel_axis)
             for path in self.paths
         ]
-        return bands[0] if len(bands) == 1 else _files.stack(bands)
+        return bands[0] if len(bands) == 1 else _io.stack(bands)
 
 
 def sources_of(
@@ -119,7 +119,7 @@ def _with_channel_axis(raster: Raster, axis: int | str | None) -> Raster:
         return replace(raster, has_channels=False)
     if raster.has_channels is not None:
         return _reinterpreted(raster, axis)
-    if axis == "auto" and _files.looks_like_channels(values.shape):
+    if axis == "auto" and _io.looks_like_channels(values.shape):
         axis = -1
     if isinstance(axis, int):
         return _channels_from(raster, axis)
@@ -140,7 +140,7 @@ def _reinterpreted(raster: Raster, axis: int | str | None) -> Raster:
     if isinstance(axis, int) and not raster.has_channels:
         return _channels_from(raster, axis)
     if axis is None and raster.has_channels:
-        slices = np.moveaxis(_files.in_memory(raster.values), -1, 0)
+        slices = np.moveaxis(_io.in_memory(raster.values), -1, 0)
         return replace(raster, values=slices, has_channels=False, spacing=None, unit=None)
     return raster
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._files import Raster
-from .._types import Box
+from .._base.types import Box
+from .._io import Raster
 
 # Sums need 8 bytes for each value, so a large image is counted a part at a time.
 _PIXELS_AT_A_TIME = 2**20

@@ -9,7 +9,7 @@ import click
 import markovmesh
 
 from .._semantic import Deferred, SemanticSegmenter
-from .._semantic._pairing import image_files, pair_files
+from .._semantic.pairing import image_files, pair_files
 from . import inputs, options
 from .report import Report
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .. import _files, _progress
-from .._files import Raster, Windowed
-from .._image import Image, as_image
-from .._parallel import attempt, map_batches
-from .._types import Array, Box
+from .. import _io
+from .._base import progress
+from .._base.parallel import attempt, map_batches
+from .._base.types import Array, Box
+from .._input.image import Image, as_image
+from .._io import Raster, Windowed
 from . import label_table, segment_outputs
 from .batch import Item
 from .report import BAD_INPUT, Report
@@ -108,7 +109,7 @@ class StateWriter:
 
         def label(window: Box) -> Array:
             """Labels are computed, and counted, as the file's writer asks for each window."""
-            with _progress.reporting(None):
+            with progress.reporting(None):
                 part: Array = (
                     model.predict(opened.image.limited_to(window))
                     if known is None
@@ -122,12 +123,12 @@ class StateWriter:
         labels: Any = Windowed(shape, np.dtype(np.int16), label, shape, len(shape), "labelling")
         has_pictures = not segment_outputs.PICTURES.isdisjoint(paths)
         if has_pictures:
-            labels = _files.in_memory(labels)
-        _files.write_checked_labels(
+            labels = _io.in_memory(labels)
+        _io.write_checked_labels(
             paths[Product.LABELS], labels, states - 1, True, raster, self.first_label
         )
         if has_pictures:
-            raster = replace(raster, values=_files.in_memory(raster.values))
+            raster = replace(raster, values=_io.in_memory(raster.values))
             segment_outputs.write_pictures(
                 paths, model, raster, item.masked(raster, defer=False), labels
             )

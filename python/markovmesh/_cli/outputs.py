@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from .. import _files
+from .. import _io
 from .inputs import Source, identity
 
 
@@ -13,7 +13,7 @@ def distinct_stems(sources: Sequence[Source]) -> dict[Source, str]:
     """A stem for each image's outputs; namesakes gain their extension, or else their folder."""
     longer_stems: tuple[Callable[[Path], str], ...] = (
         lambda path: path.name.replace(".", "_"),
-        lambda path: f"{path.absolute().parent.name}_{_files.split_name(path)[0]}",
+        lambda path: f"{path.absolute().parent.name}_{_io.split_name(path)[0]}",
         lambda path: f"{path.absolute().parent.name}_{path.name.replace('.', '_')}",
     )
     stems = {source: source.stem for source in sources}
@@ -32,7 +32,7 @@ def is_folder(given: str, option: str, images: int) -> bool:
     path = Path(given)
     if path.is_dir() or given.endswith(("/", os.sep)) or not path.suffix:
         return True
-    if images > 1 and (_files.format_of(path) or path.suffix.lower() == ".npz"):
+    if images > 1 and (_io.format_of(path) or path.suffix.lower() == ".npz"):
         raise ValueError(
             f"{option} {given} is one file, but there are {images} images; give a folder"
         )
@@ -74,8 +74,8 @@ def not_ours(path: Path) -> ValueError:
 def _is_someone_elses_image(path: Path) -> bool:
     # A .npy file has no place to record its writer, and is only written when named in full.
     return (
-        _files.format_of(path) not in (None, _files.Format.NUMPY)
+        _io.format_of(path) not in (None, _io.Format.NUMPY)
         and path.is_file()
         and path.stat().st_size > 0
-        and not _files.is_own_output(path)
+        and not _io.is_own_output(path)
     )

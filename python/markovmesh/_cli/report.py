@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import click
 
-from .._parallel import UNREADABLE
-from .._progress import Bar, reporting
+from .._base.parallel import UNREADABLE
+from .._base.progress import Bar, reporting
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .._files import atomic_write
+from .._io import atomic_write
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _files, _pictures
-from .._files import Format, Raster
+from .. import _io
+from .._io import Format, Raster, pictures
 from . import outputs
 from .batch import Item
 from .inputs import Source
@@ -43,10 +43,10 @@ Destinations = dict[Product, Path]
 PICTURES = frozenset(Product) - {Product.LABELS, Product.MODEL}
 
 _FORMATS = {
-    Product.LABELS: _files.LABEL_FORMATS,
-    Product.MEAN_COLOUR: _files.IMAGE_FORMATS,
-    Product.OVERLAY: _files.IMAGE_FORMATS,
-    Product.AMBIGUITY: _files.IMAGE_FORMATS,
+    Product.LABELS: _io.LABEL_FORMATS,
+    Product.MEAN_COLOUR: _io.IMAGE_FORMATS,
+    Product.OVERLAY: _io.IMAGE_FORMATS,
+    Product.AMBIGUITY: _io.IMAGE_FORMATS,
     Product.PROBABILITIES: (Format.TIFF, Format.NIFTI, Format.NUMPY),
 }
 
@@ -72,11 +72,11 @@ def plan(
             else:
                 path = Path(given)
             if product in _FORMATS:
-                _files.checked_format(path, _FORMATS[product], product.option)
-                _files.check_holds_shape(path, item.shape)
+                _io.checked_format(path, _FORMATS[product], product.option)
+                _io.check_holds_shape(path, item.shape)
             if product in PICTURES:
                 pixel = item.channels * item.dtype.itemsize
-                _files.check_size(item.shape, pixel, f"leave out {product.option}")
+                _io.check_size(item.shape, pixel, f"leave out {product.option}")
             destinations[item][product] = path
     return destinations
 
@@ -95,7 +95,7 @@ def _extension(product: Product, item: Item, label_format: str | None) -> str:
         or product is Product.PROBABILITIES
         or (
             product is Product.MEAN_COLOUR
-            and not _files.can_hold(Format.PNG, item.channels, item.dtype)
+            and not _io.can_hold(Format.PNG, item.channels, item.dtype)
         )
     )
     return "tif" if needs_tiff else "png"
@@ -107,38 +107,38 @@ def write_pictures(
     """Write those of the pictures and probabilities that were asked for."""
     if path := destinations.get(Product.MEAN_COLOUR):
         means = _mean_colours(model, labels)
-        if not _files.can_hold(_files.format_of(path), means.shape[-1], means.dtype):
-            means = _files.masked_where(
-                labels < 0, _pictures.for_display(means, scale_of=masked.planes)
+        if not _io.can_hold(_io.format_of(path), means.shape[-1], means.dtype):
+            means = _io.masked_where(
+                labels < 0, pictures.for_display(means, scale_of=masked.planes)
             )
         write_picture(path, means[..., 0] if means.shape[-1] == 1 else means, image)
     if path := destinations.get(Product.OVERLAY):
-        write_picture(path, _pictures.overlay(image.planes, labels), image)
+        write_picture(path, pictures.overlay(image.planes, labels), image)
     if path := destinations.get(Product.AMBIGUITY):
         write_picture(path, _ambiguity_picture(model, masked, labels), image)
     if path := destinations.get(Product.PROBABILITIES):
-        probabilities = _files.masked_where(labels < 0, model.predict_proba(masked))
-        _files.write_image(path, probabilities, like=image)
+        probabilities = _io.masked_where(labels < 0, model.predict_proba(masked))
+        _io.write_image(path, probabilities, like=image)
 
 
 def _mean_colours(model: Any, labels: NDArray[Any]) -> NDArray[Any]:
     means = np.ma.getdata(model.render(labels)).reshape(*labels.shape, -1)
-    return _files.masked_where(labels < 0, means)
+    return _io.masked_where(labels < 0, means)
 
 
 def _ambiguity_picture(model: Any, image: Raster, labels: NDArray[Any]) -> NDArray[np.uint8]:
     # Grey marks would not show on a grey picture, and the first of many bands are nearly grey.
     if image.planes.shape[-1] == 3:
-        picture = _pictures.for_display(_mean_colours(model, labels), scale_of=image.planes)
+        picture = pictures.for_display(_mean_colours(model, labels), scale_of=image.planes)
     else:
-        picture = _pictures.coloured(labels)
+        picture = pictures.coloured(labels)
     ambiguity = np.where(labels < 0, 0, model.decode(image).ambiguity)
     above = _NOTABLE_ENTROPY if hasattr(model, "predict_proba") else 0
-    return _pictures.with_ambiguity(picture, ambiguity, above=above)
+    return pictures.with_ambiguity(picture, ambiguity, above=above)
 
 
 def write_picture(path: Path, picture: NDArray[Any], image: Raster) -> None:
     # Whoever asks for a PNG wants it to look at, and needs no warning that it has no coordinates.
-    if _files.format_of(path) in (Format.PNG, Format.JPEG):
+    if _io.format_of(path) in (Format.PNG, Format.JPEG):
         image = replace(image, georeference=None, nifti_header=None)
-    _files.write_image(path, picture, like=image)
+    _io.write_image(path, picture, like=image)

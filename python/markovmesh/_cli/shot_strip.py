@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import _threads
-from .._types import Array
+from .._base import threads
+from .._base.types import Array
 from ..video import Boundary, _decoding
 
 _ACROSS = 8
@@ -23,7 +23,7 @@ def shot_strip(film: Path, boundaries: Sequence[Boundary], jobs: int | None) -> 
         for start, boundary in zip(starts, boundaries, strict=False)
     }
     convert, tiles, size = _decoding.Converter(), [], None
-    with _threads.limit(jobs):
+    with threads.limit(jobs):
         for index, (frame, _) in enumerate(_decoding.decode(film, "drawing")):
             if size is None:
                 rows, cols = _decoding.upright_shape(frame)

@@ -1,7 +1,7 @@
 """Semantic segmentation: classes learned from masks or brush strokes."""
 
-from ._examples import Deferred
-from ._scores import Scores
-from ._segmenter import SemanticSegmenter
+from .examples import Deferred
+from .scores import Scores
+from .segmenter import SemanticSegmenter
 
 __all__ = ["Deferred", "Scores", "SemanticSegmenter"]

@@ -1,1 +1,1 @@
-"""`smooth`, which `_job` runs with the model that `_fit` learns."""
+"""`smooth`, which `job` runs with the model that `fit` learns."""

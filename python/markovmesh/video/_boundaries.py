@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from .. import _native, _threads
-from .._image import ChannelAxis, ImageLike, is_path
+from .. import _native
+from .._base import threads
+from .._input.image import ChannelAxis, ImageLike, is_path
 from . import _frames
 from ._cuts import with_cuts_marked, without_flashes
 from ._frames import Film
@@ -72,9 +73,9 @@ def find_boundaries(
         channel_axis=channel_axis,
         frame_rate=frame_rate,
     )
-    with _threads.limit(n_jobs):
+    with threads.limit(n_jobs):
         # The caller's own iterable stays on the caller's thread.
-        if is_path(path_or_frames) and _threads.count() != 1:
+        if is_path(path_or_frames) and threads.count() != 1:
             frames = made_ahead(frames)
         views = (View(index, frame) for index, frame in enumerate(frames))
         steady = in_bursts(without_flashes(views))

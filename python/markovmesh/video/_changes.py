@@ -3,20 +3,21 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from .. import _native, _threads
-from .._image import ChannelAxis, ImageLike
-from .._tree._transitions import TreeTransitions
-from .._types import Mask
+from .._base import threads
+from .._base.types import Mask
+from .._input.image import ChannelAxis, ImageLike
+from .._models.tree_prior import MeanFieldCrf, TreePrior
 from . import _frames
 from ._frames import Film, Frame, Size
 from ._light import Meter
 
 #: Larger frames are scaled down by a whole factor.
-_MOST_SITES = 1 << 19
+_MAX_SITES = 1 << 19
 #: The frames that give the first background, and so the most that are read ahead.
 _OPENING = 24
 _TREES = 4
@@ -58,7 +59,7 @@ def find_changes(
 def _each_within_limit(masks: Iterator[Mask], n_jobs: int | None) -> Iterator[Mask]:
     # The limit must not stay in force while the caller works between two masks.
     while True:
-        with _threads.limit(n_jobs):
+        with threads.limit(n_jobs):
             mask = next(masks, None)
         if mask is None:
             return
@@ -66,7 +67,7 @@ def _each_within_limit(masks: Iterator[Mask], n_jobs: int | None) -> Iterator[Ma
 
 
 def _working_size(size: Size) -> Size:
-    factor = math.ceil(math.sqrt(size[0] * size[1] / _MOST_SITES))
+    factor = math.ceil(math.sqrt(size[0] * size[1] / _MAX_SITES))
     return -(-size[0] // factor), -(-size[1] // factor)
 
 
@@ -96,21 +97,19 @@ class _Watcher:
     def __init__(self, opening: list[Frame]) -> None:
         self._meter = Meter(opening)
         self._background = self._meter.first_background(opening)
-        self._emissions = _native.Emissions.given(2)
         shares = np.array([_TRANSITIONS[1, 0], _TRANSITIONS[0, 1]])
-        self._transitions = TreeTransitions.given(
-            np.stack([_TRANSITIONS] * 2), shares / shares.sum()
-        )
+        prior = TreePrior.given(np.stack([_TRANSITIONS] * 2), shares / shares.sum())
+        self._prior = replace(prior, crf=MeanFieldCrf.potts(_POTTS))
         self.frames_lost = 0
-        # A rehearsal backwards corrects the median where something lingered, and learns the noise.
+        # A pass backwards corrects the median where something lingered, and learns the noise.
         for frame in reversed(opening):
             self.see(frame)
 
     def see(self, frame: Frame) -> Mask:
         light = self._meter.measure(frame, self._background)
         scores = self._background.score(frame.pixels, light)
-        forest = self._transitions.forest(_TREES, 0, light.weight).with_potts(_POTTS)
-        (((labels,), _),) = forest.predict(self._emissions, [scores])
+        prior = replace(self._prior, emission_weight=light.weight)
+        (((labels,), _),) = prior.infer([scores], trees=_TREES, seed=0)
         self._background.learn(labels, light)
         changed: Mask = labels > 0
         self._meter.avoid(changed)

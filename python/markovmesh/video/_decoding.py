@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _progress, _threads
-from .._extras import import_extra
-from .._types import Array
+from .._base import progress, threads
+from .._base.extras import import_extra
+from .._base.types import Array
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -60,7 +60,7 @@ def decode(
     with opened(path) as stream:
         container: InputContainer = stream.container  # type: ignore[assignment]
         stream.thread_type = "AUTO"
-        stream.codec_context.thread_count = _threads.count()
+        stream.codec_context.thread_count = threads.count()
         # AVI has no presentation times, and FFmpeg's guesses at them are late and out of order.
         is_avi = container.format.name == "avi"
         origin = None if is_avi else (container.start_time or 0) / 1e6
@@ -85,7 +85,7 @@ def decode(
                     shown = seconds - origin
                 count, longest, time = count + 1, max(longest, shown - time), shown
                 if stage is not None:
-                    _progress.report(stage, count, max(count, total))
+                    progress.report(stage, count, max(count, total))
                 yield frame, max(0.0, round(time, 6))
         if not count:
             raise ValueError(f"{path} has no frame that can be decoded; check that it is whole")

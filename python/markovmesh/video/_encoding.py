@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .._files import atomic_write
-from .._files._formats import SIGNATURE
-from .._types import Array
+from .._base.types import Array
+from .._io import atomic_write
+from .._io.formats import SIGNATURE
 from ._decoding import opened, pyav
 
 SUFFIXES = (".mp4", ".mkv", ".mov")

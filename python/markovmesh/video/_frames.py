@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks, _native
-from .._image import ChannelAxis, ImageLike, as_image, is_path
-from .._types import Array, Mask, Sites
+from .. import _native
+from .._base import checks
+from .._base.types import Array, Mask, Sites
+from .._input.image import ChannelAxis, ImageLike, as_image, is_path
 from . import _decoding
 
 #: The path of a video file, or an iterable of images.
@@ -34,7 +35,7 @@ def read(
 ) -> Iterator[Frame]:
     """The frames, lazily, each scaled to `size_for` its own size."""
     if frame_rate is not None:
-        frame_rate = _checks.number("frame_rate", frame_rate, 1e-9, 1e9)
+        frame_rate = checks.number("frame_rate", frame_rate, 1e-9, 1e9)
     if is_path(film):
         if frame_rate is not None:
             raise ValueError("frame_rate is for an iterable of frames; a file has its own times")

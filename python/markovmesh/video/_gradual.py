@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _native
-from .._types import Array
+from .._base.types import Array
 from ._views import SAME, View
 
 #: The most frames that a dissolve, or either half of a fade, can have.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _native
-from .._tree import _noise
-from .._types import Array, Floats, Mask
+from .._base.types import Array, Floats, Mask
+from .._training.noise import effective_sample_fraction
 from ._frames import Frame
 
 _SAMPLE = 1024
@@ -96,7 +96,7 @@ class Meter:
             is_white = (products + np.array([1, 0, 0]) < 0.25 * (squares + 1)).all()
             noise = np.maximum(measured, _LEAST_NOISE if is_white else _ENCODER_NOISE)
             # Noise well under what is assumed does no harm, however correlated it is.
-            weight = _noise.independent_share(min(1.0, float(products[0] / noise[0])))
+            weight = effective_sample_fraction(min(1.0, float(products[0] / noise[0])))
             self._usual += (measured[0] - self._usual) / min(self._frames, 50)
             self.is_lost = measured[0] > 3 * self._usual + _ENCODER_NOISE[0] / 2
             contrast = _contrast(seen[is_used] @ to_levels, noise)

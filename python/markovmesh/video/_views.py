@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _native, _starts, _threads
-from .._mesh._transitions import MeshTransitions
-from .._points import points_of
-from .._types import Sites
+from .. import _native
+from .._base import threads
+from .._base.points import points_of
+from .._base.types import Sites
+from .._models.mesh_prior import MeshPrior
+from .._training.starts import emissions_from_labels
 from ._frames import Frame
 
 #: How far, in sites of the thumbnail, the picture is followed from one frame to the next.
@@ -88,7 +90,7 @@ class View:
             return 0.0
         pair[:, is_missing] = np.nan
         first, second = pair[:1], pair[1:]
-        with _threads.limit(1):
+        with threads.limit(1):
             return max(0.0, _loss(first, second) + _loss(second, first)) / (2 * int(count))
 
 
@@ -99,7 +101,7 @@ def _loss(own: Sites, other: Sites) -> float:
     labels = _native.kmeans_assign([own], centres)
     # States no narrower than this forgive flicker and the encoder's noise.
     floor = 1.0 + 0.02 * points.var(axis=0, dtype=np.float64)
-    emissions = _starts.emissions_from_labels("diagonal", 1, centres, [own], labels, floor)
-    mesh = MeshTransitions.counted(labels, len(centres)).native
+    emissions = emissions_from_labels("diagonal", 1, centres, [own], labels, floor)
+    mesh = MeshPrior.counted(labels, len(centres)).native
     (_, own_score, _), (_, other_score, _) = mesh.decode(emissions.native, [own, other])
     return own_score - other_score

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 import numpy as np
 
-from ... import _files, video
-from ..._types import Array, Mask
+from ... import _io, video
+from ..._base.types import Array, Mask
 from ...video import _decoding, _encoding
 from .. import options, outputs
 from ..report import Report
@@ -75,7 +75,7 @@ def command(
 
 
 def _check_folder(folder: Path, stem: str, inputs: list[Path], overwrite: bool) -> None:
-    if folder.suffix.lower() in _encoding.SUFFIXES or _files.format_of(folder) or folder.is_file():
+    if folder.suffix.lower() in _encoding.SUFFIXES or _io.format_of(folder) or folder.is_file():
         raise ValueError(f"--output {folder} is a file; give a folder, or --overlay for a video")
     # The number of frames is not known yet, so every name that a mask could take is checked.
     taken = [
@@ -97,7 +97,7 @@ def _check_overlay(path: Path, inputs: list[Path], overwrite: bool) -> None:
 def _saved(masks: Iterable[Mask], folder: Path, stem: str) -> Iterator[Mask]:
     for index, mask in enumerate(masks):
         folder.mkdir(parents=True, exist_ok=True)
-        _files.write_image(folder / f"{stem}_{index:06}.png", mask)
+        _io.write_image(folder / f"{stem}_{index:06}.png", mask)
         yield mask
 
 

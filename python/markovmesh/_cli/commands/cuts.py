@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ... import _files, video
+from ... import _io, video
 from .. import options, outputs
 from ..report import Report
 from ..safe_csv import write_csv
@@ -54,7 +54,7 @@ def command(
     if output is not None and output.suffix.lower() not in (".csv", ".json"):
         raise ValueError(f"{output}: a table is CSV or JSON; end the name in .csv or .json")
     if strip is not None:
-        _files.checked_format(strip, _files.IMAGE_FORMATS, "images")
+        _io.checked_format(strip, _io.IMAGE_FORMATS, "images")
     written = {kind: path for kind, path in (("table", output), ("strip", strip)) if path}
     outputs.prepare(list(written.values()), filter(None, (film, mask)), overwrite=overwrite)
 
@@ -63,7 +63,7 @@ def command(
     if output is not None:
         _write_table(output, rows)
     if strip is not None:
-        _files.write_image(strip, shot_strip(film, boundaries, jobs))
+        _io.write_image(strip, shot_strip(film, boundaries, jobs))
     summary = f"{film}: {len(rows)} {'boundary' if len(rows) == 1 else 'boundaries'}"
     paths = {kind: str(path) for kind, path in written.items()}
     report.result(
@@ -91,5 +91,5 @@ def _write_table(path: Path, rows: list[dict[str, Any]]) -> None:
     if path.suffix.lower() == ".csv":
         write_csv(path, rows, _COLUMNS)
     else:
-        with _files.atomic_write(path) as temporary:
+        with _io.atomic_write(path) as temporary:
             temporary.write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")

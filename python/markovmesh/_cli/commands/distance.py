@@ -101,8 +101,8 @@ def _every_pair(
     files: list[Path], settings: dict[str, Any], report: Report
 ) -> list[tuple[Path, Path, float]]:
     """A bad file is reported and left out."""
-    from ..._search.collection import Item
-    from ..._search.reader import FEATURES, Reader
+    from ..._retrieval.collection import Item
+    from ..._retrieval.reader import FEATURES, Reader
 
     features, subjects = settings["features"], {}
     read = Reader(features).read if features in FEATURES else Item.open

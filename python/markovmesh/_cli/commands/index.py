@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from ... import _files
-from ..._search.index import ImageIndex
-from ..._search.reader import FEATURES
-from ..._search.shared_mesh import TRAINING_IMAGES
+from ... import _io
+from ..._retrieval.index import ImageIndex
+from ..._retrieval.reader import FEATURES
+from ..._retrieval.shared_mesh import TRAINING_IMAGES
 from .. import options, outputs
 from ..folder_index import NAME, Scan, load_index, shown
 from ..report import Report
@@ -81,7 +81,7 @@ def _update(index: ImageIndex, path: Path, scan: Scan, jobs: int | None, report:
     lost = {place: entry.location for place, entry in enumerate(entries) if scan.has_lost(entry)}
     known = {entry.location for place, entry in enumerate(entries) if place not in lost}
     files = [location for location in scan.found if location not in known]
-    own = {file for file in files if _files.is_own_output(Path(file))}
+    own = {file for file in files if _io.is_own_output(Path(file))}
     report.skipped([shown(file) for file in sorted(own)], "written by markovmesh")
     files = [file for file in files if file not in own]
 

@@ -10,7 +10,9 @@ import numpy as np
 
 import markovmesh
 
-from ... import _files, _pictures, _threads
+from ... import _io
+from ..._base import threads
+from ..._io import pictures
 from .. import batch, inputs, labelled, options, outputs, segment_outputs
 from ..labelling import Opened, StateWriter, Written, announce, work_through
 from ..report import Report
@@ -71,7 +73,7 @@ def command(
     # Files have their channels last, whatever the arrays that the model was fitted to had.
     loaded.set_params(n_jobs=None, channel_axis="auto")
     has_classes = hasattr(loaded, "classes_")
-    with _threads.limit(jobs):
+    with threads.limit(jobs):
         files = inputs.find_images(images, report, mask=mask)
         sources = inputs.sources_of(files, stack, channel_axis, defer=not has_classes)
         items = batch.survey(sources, mask, report)
@@ -109,14 +111,14 @@ def _write_classes(
     model: Any, plan: Mapping[batch.Item, Destinations], spatial: bool, items: Sequence[batch.Item]
 ) -> list[Written]:
     opened = [*map(Opened.of, items)]
-    write = _files.write_image if model.classes_.ndim == 2 else _files.write_labels
+    write = _io.write_image if model.classes_.ndim == 2 else _io.write_labels
     predicted = model.predict([one.image for one in opened], spatial=spatial)
     for (item, raster, image), labels in zip(opened, predicted, strict=True):
         write(plan[item][Product.LABELS], labels, like=raster)
         if path := plan[item].get(Product.OVERLAY):
             classes = np.append(model.state_classes_, -1).astype(np.int16)
             places = classes[model.predict_states(image, spatial=spatial)]
-            segment_outputs.write_picture(path, _pictures.overlay(raster.planes, places), raster)
+            segment_outputs.write_picture(path, pictures.overlay(raster.planes, places), raster)
         if path := plan[item].get(Product.PROBABILITIES):
-            _files.write_image(path, model.predict_proba(image, spatial=spatial), like=raster)
+            _io.write_image(path, model.predict_proba(image, spatial=spatial), like=raster)
     return [Written(item, {}) for item in items]

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 import markovmesh
 
-from ... import _files, _pictures
+from ... import _io
+from ..._io import pictures
 from .. import options, outputs
 from ..report import Report
 
@@ -64,12 +65,12 @@ def command(
     if published and not isinstance(model, markovmesh.MeshHMM):
         raise ValueError(f"--published needs a MeshHMM, but {model_path} holds a {kind}")
     written = {"image": output}
-    _files.checked_format(output, _files.IMAGE_FORMATS, "--output")
+    _io.checked_format(output, _io.IMAGE_FORMATS, "--output")
     if labels is not None:
-        _files.checked_format(labels, _files.LABEL_FORMATS, "--labels")
+        _io.checked_format(labels, _io.LABEL_FORMATS, "--labels")
         written["labels"] = labels
     for path in written.values():
-        _files.check_holds_shape(path, shape)
+        _io.check_holds_shape(path, shape)
     outputs.prepare(list(written.values()), [model_path], overwrite=overwrite)
 
     settings: dict[str, Any] = {"published": True} if published else {}
@@ -78,7 +79,7 @@ def command(
     drawn = model.sample(shape, random_state=seed, mean_colours=mean_colour, **settings)
     _write_image(output, drawn.image.reshape(*shape, -1))
     if labels is not None:
-        _files.write_labels(labels, drawn.labels)
+        _io.write_labels(labels, drawn.labels)
     paths = {name: str(path) for name, path in written.items()}
     report.result(
         f"{model_path} -> {', '.join(paths.values())}",
@@ -87,7 +88,7 @@ def command(
 
 
 def _write_image(path: Path, planes: NDArray[Any]) -> None:
-    if not _files.can_hold(_files.format_of(path), planes.shape[-1], planes.dtype):
-        planes = _pictures.for_display(planes)
+    if not _io.can_hold(_io.format_of(path), planes.shape[-1], planes.dtype):
+        planes = pictures.for_display(planes)
     values = planes[..., 0] if planes.shape[-1] == 1 else planes
-    _files.write_image(path, values, like=_files.Raster(planes, True))
+    _io.write_image(path, values, like=_io.Raster(planes, True))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ... import _files
+from ... import _io
 from .. import options, outputs
 from ..folder_index import NAME, load_index, shown
 from ..report import Report
@@ -65,7 +65,7 @@ def command(
     index = load_index(path).set_params(n_jobs=jobs, channel_axis=channel_axis)
     locations = [entry.location for entry in index._entries]
     if sheet is not None:
-        _files.checked_format(sheet, _files.IMAGE_FORMATS, "images")
+        _io.checked_format(sheet, _io.IMAGE_FORMATS, "images")
         # Only a file that exists can be overwritten, and a large collection is slow to check.
         indexed = map(Path, filter(None, locations if sheet.exists() else []))
         outputs.prepare(
@@ -82,4 +82,4 @@ def command(
     if sheet is not None:
         from ..contact_sheet import contact_sheet
 
-        _files.write_image(sheet, contact_sheet(matches, report))
+        _io.write_image(sheet, contact_sheet(matches, report))

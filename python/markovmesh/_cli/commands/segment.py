@@ -10,9 +10,9 @@ from click.core import ParameterSource
 
 import markovmesh
 
-from ... import _threads
+from ..._base import threads
+from ..._features.texture import MAX_SCALE
 from ..._native import MAX_STATES
-from ..._texture import MOST_SCALE
 from .. import batch, inputs, options, outputs, segment_outputs
 from ..labelling import Opened, StateWriter, Written
 from ..report import Report
@@ -113,7 +113,7 @@ class _Request:
 )
 @click.option(
     "--texture-scale",
-    type=options.number_or({"auto": "auto"}, minimum=1, maximum=MOST_SCALE),
+    type=options.number_or({"auto": "auto"}, minimum=1, maximum=MAX_SCALE),
     default="auto",
     metavar="PIXELS|auto",
     help="The size of the texture's grain.  [default: auto]",
@@ -183,7 +183,7 @@ def command(context: click.Context, /, report: Report, **arguments: Any) -> None
         raise click.UsageError("--texture-scale needs --features texture")
     if request.model == "mesh":
         _refuse_tree_options(context, request)
-    with _threads.limit(request.jobs):
+    with threads.limit(request.jobs):
         _segment(request, report)
 
 

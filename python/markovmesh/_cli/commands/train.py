@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from markovmesh import SemanticSegmenter
-
+from ... import SemanticSegmenter
 from .. import labelled, options, outputs
 from ..report import Report
 

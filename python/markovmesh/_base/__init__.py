@@ -1,0 +1,1 @@
+"""Types, checks, progress and threads, which every layer uses."""

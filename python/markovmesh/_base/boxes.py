@@ -1,0 +1,66 @@
+"""Boxes on a grid, each a slice along every axis."""
+
+import itertools
+
+from .types import Box, Shape
+
+
+def whole(shape: Shape) -> Box:
+    return tuple(slice(0, n) for n in shape)
+
+
+def boxes(shape: Shape, size: Shape) -> list[Box]:
+    """Boxes of `size` that cover `shape`, in raster order."""
+    spans = [
+        [slice(at, min(at + side, n)) for at in range(0, n, side)]
+        for n, side in zip(shape, size, strict=True)
+    ]
+    return list(itertools.product(*spans))
+
+
+def grow(box: Box, margin: int, shape: Shape) -> Box:
+    return tuple(
+        slice(max(0, span.start - margin), min(n, span.stop + margin))
+        for span, n in zip(box, shape, strict=True)
+    )
+
+
+def within(box: Box, outer: Box) -> Box:
+    """`box`, counted from the start of `outer`."""
+    return tuple(
+        slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True)
+    )
+
+
+def outside(box: Box, outer: Box) -> Box:
+    """The inverse of `within`."""
+    return tuple(
+        slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, outer, strict=True)
+    )
+
+
+def around(parts: list[Box]) -> Box:
+    """The smallest box that holds all `parts`."""
+    return tuple(
+        slice(min(span.start for span in spans), max(span.stop for span in spans))
+        for spans in zip(*parts, strict=True)
+    )
+
+
+def in_pixels(box: Box, block: Shape, shape: Shape) -> Box:
+    return tuple(
+        slice(span.start * side, min(n, span.stop * side))
+        for span, side, n in zip(box, block, shape, strict=True)
+    )
+
+
+def in_blocks(box: Box, block: Shape) -> Box:
+    """The blocks that a box of pixels touches."""
+    return tuple(
+        slice(span.start // side, -(-span.stop // side))
+        for span, side in zip(box, block, strict=True)
+    )
+
+
+def extents(box: Box) -> Shape:
+    return tuple(span.stop - span.start for span in box)

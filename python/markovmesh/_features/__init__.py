@@ -1,0 +1,1 @@
+"""From pixels to one vector for each site, in working units."""

@@ -1,0 +1,199 @@
+"""`features="texture"`: colour and gradient energy in blocks, and the way back to pixels."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from .. import _native
+from .._base import checks
+from .._base.boxes import grow, in_pixels, within
+from .._base.points import points_of
+from .._base.types import Array, Floats, Labels, Shape, Sites
+from .._input.image import Image, Pixels
+from .._tiling.chunks import Chunk
+from .._tiling.grid import PIXEL_GRID
+from .._tiling.sampling import choose_patches
+from .colour import RangedFeatures, value_range
+from .scaling import Scaling
+from .whitening import against_steps, scatter
+
+MAX_SCALE = 128
+#: The largest scale that is found, for pictures and for volumes; it bounds a chunk's memory.
+_MAX_FOUND = (32, 8)
+#: The colours here are Lab's, or are scaled like them. Lightness varies at least this much.
+_LEAST_DEVIATION = 15.0
+#: Components of the bands with less than this share of the first one's variance are dropped.
+_FAINTEST = 0.005
+#: Gradients well below this count as none.
+_FLAT = 1.0
+#: What a unit of lightness, of each of the two other colours, and of log energy counts for.
+_COLOUR_WEIGHTS = np.array([0.1, 0.2, 0.2], np.float32)
+_ENERGY_WEIGHT = 0.3
+#: Passes of the blur that pools the energies of neighbouring blocks.
+_POOLING = 2
+_COORDINATES = 20
+#: No state is narrower than this variance, in weighted units.
+_FLOOR = 0.004
+#: A block whose colour is this far from a pixel's has a quarter of the say in its label.
+_UNLIKE = 12.0
+
+
+@dataclass(frozen=True)
+class TextureFeatures(RangedFeatures):
+    """Each block's mean colour, and the gradient energy around it by direction and scale."""
+
+    scale: int = 8  #: a block's side, in pixels
+    is_volume: bool = False
+    #: Stretches the colours of a faint image.
+    gain: float = 1.0
+    #: For images that are not converted to Lab: `bands = centre + basis @ colour`, roughly.
+    centre: Floats | None = None
+    basis: Floats | None = None  #: (channels, colours)
+
+    patch_sites: ClassVar[int | None] = 48 * 48
+
+    def __post_init__(self) -> None:
+        checks.whole_number("texture_scale", self.scale, 1, MAX_SCALE)
+
+    @classmethod
+    def for_image(cls, name: str, image: Image, scale: int | None = None) -> Self:
+        chosen = cls(name, *value_range(image), is_volume=len(image.user_shape) == 3)
+        parts = image.read_each(choose_patches(image, PIXEL_GRID, 1 << 18, 0, 1 << 16))
+        if not parts:
+            return chosen
+        # A grey picture may share a list with coloured ones; a grey volume saves the memory.
+        if image.channels not in ((3,) if chosen.is_volume else (1, 3)):
+            centre, basis = _principal_colours(parts)
+            chosen = replace(chosen, centre=centre, basis=basis)
+        lightness = [chosen.colours(part)[..., 0] for part in parts]
+        points = points_of([part[..., None] for part in lightness], 8192)
+        deviation = float(points.std()) if points.size else 0.0
+        gain = max(1.0, _LEAST_DEVIATION / deviation) if deviation > 1e-3 else 1.0
+        return replace(chosen, gain=gain, scale=scale or _find_scale(lightness, image.shape))
+
+    @property
+    def block(self) -> Shape:
+        return (self.scale if self.is_volume else 1, self.scale, self.scale)
+
+    @property
+    def _octaves(self) -> int:
+        return min(max(3, round(math.log2(self.scale))), self.scale)
+
+    @property
+    def halo(self) -> int:
+        return math.ceil(((1 << self._octaves) - 1) / self.scale) + _POOLING
+
+    def colours(self, part: Pixels) -> Sites:
+        """Up to three values for each pixel, with lightness or the like first."""
+        if self.centre is None or self.basis is None:
+            (colours,) = _native.convert_colour(self.unit_range([part]), "lab")
+        else:
+            spread = np.linalg.norm(self.basis, axis=1)
+            scaling = Scaling.around(self.centre, np.where(spread > 0, spread, 1))
+            basis = self.basis / scaling.spread[:, None]
+            (colours,) = replace(scaling, basis=basis, weights=np.full(len(basis), 1e4)).apply(
+                [part]
+            )
+        if self.gain != 1:
+            colours *= np.float32(self.gain)
+        return colours
+
+    def compute(self, parts: list[Pixels]) -> list[Pixels]:
+        # One at a time, because a part's pixels take far more memory than its blocks.
+        return [Pixels(self._measure(self.colours(part)), None) for part in parts]
+
+    def _measure(self, colours: Sites) -> Sites:
+        first = self.n_colours
+        (blocks,) = _native.texture(
+            [colours], self.block, self._octaves, _FLAT, volume=self.is_volume
+        )
+        # Pooled before the logarithm, sparse lines such as mortar mark the plain blocks between.
+        (energies,) = _native.blur([np.exp(blocks[..., first:])], _POOLING)
+        blocks[..., :first] *= _COLOUR_WEIGHTS[:first]
+        blocks[..., first:] = _ENERGY_WEIGHT * np.log(energies)
+        return blocks
+
+    @property
+    def n_colours(self) -> int:
+        """How many of the features, which come first, are colours."""
+        return 3 if self.basis is None else self.basis.shape[1]
+
+    def scaling(self, parts: list[Pixels]) -> Scaling:
+        """A few coordinates, in which what varies within a texture counts for less."""
+        patches = [part.values for part in parts]
+        points = points_of(patches, 8192).astype(np.float64)
+        centre = np.nanmean(points, axis=0)
+        whiten = against_steps(patches, lag=2, leniency=1.0)
+        directions = np.linalg.eigh(scatter((points - centre) @ whiten))[1]
+        projection = whiten @ directions[:, : -_COORDINATES - 1 : -1]
+        return replace(
+            Scaling.around(centre, np.ones(len(centre))),
+            basis=np.linalg.pinv(projection).T,
+            weights=np.full(len(centre), 1e6),
+            floor=np.full(projection.shape[1], _FLOOR),
+        )
+
+    def snap(self, chunk: Chunk, labels: Labels, states: int) -> Labels:
+        """The labels of the core's pixels, from those of the window's blocks."""
+        votes = (labels[..., None] == np.arange(states)).astype(np.float32)
+        return self.to_pixels(chunk, votes, probabilities=False)
+
+    def to_pixels(self, chunk: Chunk, blocks: Sites, *, probabilities: bool) -> Array:
+        """Labels or probabilities for the core's pixels, from those of the window's blocks.
+
+        Each pixel heeds the blocks around it whose colour is like its own.
+        """
+        near = grow(chunk.core, 1, self.site_shape(chunk.image.shape))
+        core, around, window = (
+            in_pixels(box, self.block, chunk.image.shape)
+            for box in (chunk.core, near, chunk.window)
+        )
+        blocks = np.ascontiguousarray(blocks[within(near, chunk.window)])
+        guide = self.colours(chunk.pixels.crop(within(around, window)))
+        upsample = _native.upsample_probabilities if probabilities else _native.upsample_labels
+        pixels: Array = upsample([(blocks, guide)], self.block, _UNLIKE)[0]
+        if (gaps := np.isnan(guide[..., 0])).any():
+            blocks = blocks if probabilities else blocks.argmax(axis=-1).astype(pixels.dtype)
+            pixels[gaps] = self.expand(blocks, gaps.shape)[gaps]
+        return pixels[within(core, around)]
+
+
+def _principal_colours(parts: list[Pixels]) -> tuple[Floats, Floats]:
+    """The centre and basis of up to three leading components of the standardised bands."""
+    scaling = Scaling.fit(parts)
+    points = points_of(scaling.apply(parts), 8192).clip(-8, 8)
+    # Filled gaps would make a component of their own, so complete pixels are used if possible.
+    is_patchy = np.count_nonzero(~np.isnan(points).any(axis=1)) < len(points) / 10
+    covariance = scatter(np.nan_to_num(points) if is_patchy else points)
+    variances, directions = np.linalg.eigh(covariance)
+    kept = np.clip(np.count_nonzero(variances > _FAINTEST * variances[-1]), 1, 3)
+    directions = directions[:, ::-1][:, :kept]
+    directions *= np.where(directions.sum(axis=0) < 0, -1, 1)
+    unit = math.sqrt(variances[-1] + 1e-12) / (1.5 * _LEAST_DEVIATION)
+    return scaling.offset, directions * unit * scaling.spread[:, None]
+
+
+def _find_scale(lightness: list[Sites], shape: Shape) -> int:
+    """The distance at which pixels stop growing more unlike, which is the size of the grain.
+
+    In a photograph they never stop, and the size of the picture sets the scale.
+    """
+    long = [n for n in shape if n > 16] or [max(shape)]
+    side = math.prod(long) ** (1 / len(long))
+    most = min(max(side / 48, min(8, side / 16), 1), _MAX_FOUND[shape[0] > 1])
+    least = min(max(4, side / 256), most)
+    lags = np.unique(np.rint(np.geomspace(least, min(max(side / 12, most), 128), 8)).astype(int))
+    unlikeness = np.array([_unlikeness(lightness, lag) for lag in lags])
+    reached = np.maximum.accumulate(unlikeness)
+    grain = np.interp(0.93 * reached[-1], reached, lags) if reached[-1] > 0 else most
+    return round(float(np.clip(grain, least, most)))
+
+
+def _unlikeness(lightness: list[Sites], lag: int) -> float:
+    """The mean root of the differences at this distance; roots mute the regions' boundaries."""
+    lines = [side for part in lightness for side in (part[:, ::8], part[..., ::8].swapaxes(1, 2))]
+    steps = np.concatenate([(line[..., lag:] - line[..., :-lag]).ravel() for line in lines])
+    steps = steps[~np.isnan(steps)]
+    return float(np.sqrt(np.abs(steps)).mean()) if steps.size else 0.0

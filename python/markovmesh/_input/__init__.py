@@ -1,0 +1,1 @@
+"""The one door for images, lists and axes."""

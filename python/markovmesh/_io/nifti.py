@@ -1,0 +1,78 @@
+"""NIfTI volumes, through nibabel. The axes keep nibabel's order."""
+
+import math
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from .._base.extras import import_extra
+from .formats import SIGNATURE
+from .limits import check_size, describe_shape
+from .raster import Raster, masked_where
+from .stored import Stored
+
+_UNIT_SYMBOLS = {"meter": "m", "mm": "mm", "micron": "µm"}
+_NIFTI_UNITS = {symbol: unit for unit, symbol in _UNIT_SYMBOLS.items()}
+_RGB = np.dtype([(name, np.uint8) for name in "RGB"])
+_LONGEST_NIFTI1_AXIS = 2**15 - 1
+
+
+def _nibabel() -> ModuleType:
+    return import_extra("nibabel", extra="medical", purpose="NIfTI")
+
+
+def software(path: Path) -> str:
+    """The description in the header, which is where a writer names itself."""
+    return str(_nibabel().load(path).header["descrip"].item().decode(errors="replace"))
+
+
+def decode(path: Path) -> Stored:
+    """Read a volume with its scaling applied; one further axis, or RGB, is channels."""
+    image = _nibabel().load(path, mmap=False)
+    spatial, further = image.shape[:3], image.shape[3:]
+    dtype = image.get_data_dtype()
+    if sum(length > 1 for length in further) + bool(dtype.names) > 1:
+        raise ValueError(
+            f"its axes are {describe_shape(image.shape)} (space, then time and components), but "
+            "an image has at most one channel axis; save each time point as its own file"
+        )
+    check_size(spatial, dtype.itemsize * math.prod(further))
+    values = np.asarray(image.dataobj)
+    if dtype.names:
+        colours = np.stack([values[name] for name in "RGB"], axis=-1)
+        values = masked_where(values["A"] == 0, colours) if "A" in dtype.names else colours
+    has_channels = values.size > math.prod(spatial)
+    spacing = tuple(float(size) for size in image.header.get_zooms()[: len(spatial)])
+    # Many programs leave the unit unset, and every viewer then takes millimetres.
+    unit = _UNIT_SYMBOLS.get(image.header.get_xyzt_units()[0], "mm")
+    values = values.reshape((*spatial, -1) if has_channels else spatial)
+    return Stored(
+        Raster(values, has_channels, spacing=spacing, unit=unit, nifti_header=image.header)
+    )
+
+
+def write(path: Path, raster: Raster, *, is_labels: bool = False) -> None:
+    """Write a volume in the source's space. Masked values become NaN, or 0."""
+    nibabel = _nibabel()
+    values = np.ma.filled(raster.values, np.nan if raster.values.dtype.kind == "f" else 0)
+    if raster.has_channels and len(raster.shape) == 2:
+        values = values[:, :, np.newaxis]
+    if raster.has_channels and values.shape[-1] == 3 and values.dtype == np.uint8:
+        values = np.ascontiguousarray(values).view(_RGB)[..., 0]
+    is_long = max(values.shape) > _LONGEST_NIFTI1_AXIS
+    kind = nibabel.Nifti2Image if is_long else nibabel.Nifti1Image
+    # A new header, since the source's scaling, display range and notes describe other values.
+    image = kind(values, None, dtype=values.dtype)
+    source = raster.nifti_header
+    if source is not None:
+        image.set_qform(source.get_qform(), int(source["qform_code"]))
+        image.set_sform(source.get_sform(), int(source["sform_code"]))
+        image.header.set_xyzt_units(source.get_xyzt_units()[0])
+    elif raster.spacing is not None and raster.unit in _NIFTI_UNITS:
+        image.header.set_zooms((*raster.spacing, 1, 1)[: values.ndim])
+        image.header.set_xyzt_units(_NIFTI_UNITS[raster.unit])
+    if is_labels:
+        image.header.set_intent("label")
+    image.header["descrip"] = SIGNATURE
+    image.to_filename(path)

@@ -1,0 +1,1 @@
+"""What a model is: emissions, bias field, spatial priors, and their keys in a file."""

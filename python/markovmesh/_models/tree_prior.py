@@ -1,0 +1,215 @@
+"""The spatial prior of `segment`, `smooth`, the semantic model and video.
+
+Inference averages the exact posteriors of several random dependency trees, whose links may break
+at the edges of a guide image. A mean-field CRF then weighs all the neighbours of each site.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .. import _native
+from .._base import checks
+from .._base.probability import logs, normalised
+from .._base.types import Array, Floats, Labels, Sites, Window
+from .emissions import Emissions
+from .parameters import Parameters
+
+
+@dataclass(frozen=True)
+class EdgeModel:
+    """How the steps of a guide image make neighbours independent."""
+
+    scale: float  #: the step at which the chance of a break is half the ceiling
+    is_volume: bool
+    #: Even the largest step may be noise. The default is part of the model format.
+    ceiling: float = 0.9
+
+    def break_probabilities(self, guides: Sequence[Sites]) -> list[Sites]:
+        """For each site and axis, the chance that it is cut off from its predecessor."""
+        return _native.edge_cuts(guides, self.scale, self.ceiling, volume=self.is_volume)
+
+
+def neighbour_steps(guides: Sequence[Sites], is_volume: bool) -> Sites:
+    """The distances between all neighbours that are present, by which an edge's scale is set."""
+    steps = np.concatenate([part.ravel() for part in _native.edge_steps(guides, volume=is_volume)])
+    return np.asarray(steps[~np.isnan(steps)])
+
+
+@dataclass(frozen=True)
+class MeanFieldCrf:
+    """Sets each state's log-odds to a weighted sum of its evidence and its probability nearby."""
+
+    #: One for each pair of opposite offsets, nearest first; zeros up to 22; then one for
+    #: neighbours across an edge, and one for the site's own log-evidence.
+    weights: Array
+    is_volume: bool  #: whose offsets the weights are for
+
+    @classmethod
+    def potts(cls, strengths: dict[int, float]) -> Self:
+        """For a flat image, with a weight for each squared distance; those left out are 0."""
+        rows, cols = np.mgrid[-3:4, -3:4].reshape(2, -1)
+        distances = np.sort(rows**2 + cols**2)[1:37:2]
+        weights = [strengths.get(distance, 0) for distance in distances.tolist()]
+        return cls(np.array([*weights, 0, 0, 0, 0, 0, 1], np.float32), is_volume=False)
+
+
+class Expectation(NamedTuple):
+    """The sums of an E-step."""
+
+    moments: Floats
+    pairs: Floats  #: [axis, earlier, later]
+    log_likelihood: float
+    posteriors: list[Sites]  #: empty unless they were asked for
+
+
+@dataclass(frozen=True)
+class TreePrior:
+    tables: Floats  #: [axis, parent, state], for depth, rows and columns
+    shares: Floats
+    #: Multiplies the log-emissions when trees are averaged.
+    emission_weight: float = 1.0
+    edges: EdgeModel | None = None
+    crf: MeanFieldCrf | None = None
+
+    @classmethod
+    def given(cls, tables: Array, start: Array | None) -> Self:
+        """Check the user's tables, of which there is one for each axis of an image or a volume."""
+        n = tables.shape[-1]
+        tables = checks.distributions("transitions", tables, (3 if len(tables) == 3 else 2, n, n))
+        start = np.full(n, 1 / n) if start is None else start
+        return cls(tables[[0, -2, -1]], checks.distributions("start", start, (n,)))
+
+    @classmethod
+    def counted(
+        cls, pairs: Floats, sizes: Floats | None = None, emission_weight: float = 1.0
+    ) -> Self:
+        """From `pairs[axis, earlier, later]`, lightly smoothed.
+
+        `sizes` counts each state's sites, which matters when few of them have neighbours. An axis
+        along which there were no neighbours borrows the other axes' counts.
+        """
+        sizes = pairs.sum(axis=(0, 1)) + pairs.sum(axis=(0, 2)) if sizes is None else sizes
+        shares = normalised(sizes + 1e-3)
+        pairs = np.where(pairs.any(axis=(1, 2), keepdims=True), pairs, pairs.sum(axis=0))
+        return cls(normalised(pairs + (0.5 * shares + 1e-4)), shares, emission_weight)
+
+    @classmethod
+    def of_labels(cls, labels: list[Labels], states: int) -> Self:
+        sizes = np.bincount(
+            np.concatenate([part.ravel() for part in labels]) + 1, minlength=states + 1
+        )
+        return cls.counted(_native.count_pairs(labels, states), sizes[1:].astype(np.float64))
+
+    @property
+    def frequencies(self) -> Floats:
+        return np.asarray(self.shares[:, None] * self.tables)
+
+    def shrunk_to_potts(self, amount: float) -> Self:
+        """Move by `amount` toward tables in which a state that ends is followed by any other.
+
+        A blurred edge between two states looks like a rim of a third, and counted tables would
+        learn to prefer that.
+        """
+        same = np.eye(len(self.shares))
+        stays = np.diagonal(self.tables, 0, 1, 2)[..., None]
+        others = normalised(np.sqrt(self.shares) * (1 - same) + 1e-12)
+        even = stays * same + (1 - stays) * others
+        return replace(self, tables=self.tables + amount * (even - self.tables))
+
+    def select(self, states: Array) -> Self:
+        return replace(
+            self, tables=self.tables[:, states][:, :, states], shares=self.shares[states]
+        )
+
+    def tree(self) -> _native.Tree:
+        """Exact inference on one tree at a time, with the tables alone."""
+        return _native.Tree(logs(self.tables), logs(self.shares))
+
+    def infer(
+        self,
+        sites: Sequence[Sites],
+        emissions: Emissions | None = None,
+        *,
+        trees: int,
+        seed: int,
+        windows: Sequence[Window] | None = None,
+        guides: Sequence[Sites] | None = None,
+        probabilities: bool = False,
+    ) -> list[tuple[Labels, Sites]]:
+        """The labels in each image or its window, and their probabilities if asked for.
+
+        Without `emissions`, the sites are log-emissions. Without `guides`, edges are the sites'.
+        """
+        ensemble, scorer = self._ensemble(trees, seed), self._scorer(emissions)
+        if self.crf:
+            ensemble = ensemble.with_context(self.crf.weights, self.crf.is_volume)
+        cuts = self._cuts(guides or sites)
+        return ensemble.predict(scorer, sites, windows, cuts=cuts, probabilities=probabilities)
+
+    def e_step(
+        self,
+        patches: Sequence[Sites],
+        emissions: Emissions | None = None,
+        *,
+        trees: int,
+        seed: int,
+        guides: Sequence[Sites] | None = None,
+        posteriors: bool = False,
+    ) -> Expectation:
+        """Expected statistics under the trees, without the CRF. Arguments are as for `infer`."""
+        ensemble, cuts = self._ensemble(trees, seed), self._cuts(guides or patches)
+        return Expectation(
+            *ensemble.expect(self._scorer(emissions), patches, cuts=cuts, posteriors=posteriors)
+        )
+
+    def with_fitted_crf(
+        self,
+        patches: Sequence[Sites],
+        emissions: Emissions | None,
+        targets: list[Labels],
+        *,
+        trees: int,
+        seed: int,
+        is_volume: bool,
+        guides: Sequence[Sites] | None = None,
+        potts_offset: float = 0.0,
+    ) -> Self:
+        """The prior whose CRF best recovers the `targets`, by logistic regression."""
+        weights = self._ensemble(trees, seed).rehearse(
+            self._scorer(emissions),
+            patches,
+            [part.astype(np.float32)[..., None] for part in targets],
+            cuts=self._cuts(guides or patches),
+            pull=potts_offset,
+        )
+        return replace(self, crf=MeanFieldCrf(weights, is_volume))
+
+    def _ensemble(self, trees: int, seed: int) -> _native.Forest:
+        return _native.Forest(
+            logs(self.tables), logs(self.shares), self.emission_weight, trees, seed
+        )
+
+    def _scorer(self, emissions: Emissions | None) -> _native.Emissions:
+        return emissions.native if emissions else _native.Emissions.given(len(self.shares))
+
+    def _cuts(self, guides: Sequence[Sites]) -> list[Sites] | None:
+        return self.edges.break_probabilities(guides) if self.edges else None
+
+
+TreeParameters = Parameters[TreePrior]
+
+
+def padded(parameters: TreeParameters, states: int | None) -> TreeParameters:
+    """Make up the number of states with unused ones."""
+    found = len(parameters.prior.shares)
+    if states is None or found == states:
+        return parameters
+    spare = (0, states - found)
+    tables = np.pad(parameters.prior.tables, [(0, 0), spare, spare], constant_values=1e-12)
+    tables[:, found:, :found] = parameters.prior.shares
+    shares = np.pad(parameters.prior.shares, spare, constant_values=1e-12)
+    prior = replace(parameters.prior, tables=tables, shares=shares)
+    return Parameters(parameters.emissions.select(np.arange(states).clip(max=found - 1)), prior)

@@ -1,0 +1,126 @@
+"""Spatially coherent probabilities from any classifier's."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _native
+from .._base import checks, threads
+from .._base.types import Array, Sites
+from .._input.image import ChannelAxis, ImageLike, Pixels, as_image
+from .._input.source import one_each
+from .._tiling.chunks import Chunk, map_chunks
+from .._tiling.grid import PIXEL_GRID
+from .._tiling.sampling import SAMPLE_SITES, choose_patches
+from .._training.patch_batch import PatchBatch
+from .fit import Fitter
+from .guide import Guide
+
+_MAX_CLASSES = 256
+_TREES = 8
+
+
+def smooth(
+    probabilities: ImageLike,
+    *,
+    image: ImageLike | None = None,
+    priors: ArrayLike | None = None,
+    mask: ImageLike | None = None,
+    class_axis: int = -1,
+    smoothness: float = 1.0,
+    channel_axis: ChannelAxis = "auto",
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+) -> Any:
+    """Make a classifier's probabilities, for an image or a volume, agree with their neighbours.
+
+    How the classes lie next to each other is learned from the probabilities themselves. The
+    result has their shape; a missing site gets what its surroundings imply. A list gives a list,
+    and each item is smoothed on its own.
+
+    Parameters
+    ----------
+    image
+        If given, changes of label prefer its edges. `channel_axis` says where its channels are.
+    priors
+        The class shares that the classifier assumed. They are divided out, so that rare classes
+        survive, and by default they are estimated.
+    mask
+        True at the sites to use.
+    class_axis
+        The axis along which the probabilities sum to 1.
+    smoothness
+        Above 1 gives coarser regions than the data suggest, and below 1 finer ones.
+    """
+    if isinstance(probabilities, list | tuple):
+        images = one_each(image, len(probabilities), "guides in image=")
+        masks = one_each(mask, len(probabilities), "masks")
+        one = partial(
+            smooth,
+            priors=priors,
+            class_axis=class_axis,
+            smoothness=smoothness,
+            channel_axis=channel_axis,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        return [
+            one(p, image=i, mask=m) for p, i, m in zip(probabilities, images, masks, strict=True)
+        ]
+    class_axis = checks.whole_number("class_axis", class_axis, -4, 3)
+    smoothness = checks.number("smoothness", smoothness, 0.01, 100)
+    given = as_image(probabilities, mask, class_axis)
+    if given.channel_axis is None:
+        raise ValueError(
+            f"probabilities has shape {given.user_shape}, with no class axis; "
+            "for two classes pass np.stack([1 - p, p], axis=-1)"
+        )
+    checks.whole_number("the number of classes along class_axis", given.channels, 1, _MAX_CLASSES)
+    if priors is not None:
+        priors = checks.distributions("priors", priors, (given.channels,))
+    seed = checks.seed(random_state)
+    with threads.limit(n_jobs):
+        boxes = choose_patches(given, PIXEL_GRID, SAMPLE_SITES, seed)
+        if not boxes:
+            raise ValueError("there is no valid site to smooth: every value is NaN or masked")
+        guide = None if image is None else Guide.of(image, given, channel_axis, boxes)
+        batch = PatchBatch(_read(given.read_each(boxes)), len(given.user_shape) == 3)
+        model = Fitter(batch, boxes, priors, smoothness, seed).fit(guide)
+
+        def compute(chunks: list[Chunk]) -> list[Array]:
+            results = model.prior.infer(
+                [model.scores(part) for part in _read([chunk.pixels for chunk in chunks])],
+                trees=_TREES,
+                seed=seed,
+                windows=[chunk.core_in_window for chunk in chunks],
+                guides=model.guides([chunk.window for chunk in chunks]),
+                probabilities=True,
+            )
+            return [probabilities for _, probabilities in results]
+
+        (result,) = map_chunks(
+            [given], PIXEL_GRID, compute, missing=None, values_per_site=given.channels
+        )
+    return np.moveaxis(result, -1, given.channel_axis)
+
+
+def _read(parts: list[Pixels]) -> list[Sites]:
+    """Checked probabilities in single precision, with NaN in every class of a missing site."""
+    ones = np.ones(parts[0].values.shape[-1])
+    arrays = _native.scale(parts, 0 * ones, ones * 2.0**-40, ones * 2.0**-40, None)
+    for probabilities in arrays:
+        sums = np.einsum("...k->...", probabilities)
+        # Half precision and 8-bit rounding leave sums about this far off.
+        if (wrong := np.abs(sums - 1) > 0.01).any():
+            raise ValueError(
+                f"probabilities must sum to 1 along class_axis, not to {sums[wrong][0]:.4g}"
+                "; check class_axis, and apply a softmax to logits"
+            )
+        if (probabilities < -1e-6).any():
+            raise ValueError(
+                f"probabilities holds {np.nanmin(probabilities):.4g}, which is below 0"
+            )
+        probabilities[np.isnan(sums)] = np.nan
+    return arrays

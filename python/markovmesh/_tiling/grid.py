@@ -1,0 +1,89 @@
+"""How a model's sites lie over an image's pixels."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from .._base.types import Array, Shape
+from .._input.image import Image
+
+
+class SiteGrid:
+    """A site for each pixel. Feature sets override what differs."""
+
+    #: Whether the sites can only be computed from the whole image at once.
+    needs_whole_image: ClassVar[bool] = False
+
+    @property
+    def is_pixels(self) -> bool:
+        """Whether the sites hold the pixels' own values."""
+        return True
+
+    @property
+    def block(self) -> Shape:
+        """Pixels per site along depth, rows and columns."""
+        return (1, 1, 1)
+
+    @property
+    def halo(self) -> int:
+        """How many sites away a pixel can still change a site's features."""
+        return 0
+
+    def prepare(self, image: Image) -> Image:
+        """The image from whose boxes the sites are computed."""
+        return image
+
+    def site_shape(self, shape: Shape) -> Shape:
+        return tuple(-(-n // side) for n, side in zip(shape, self.block, strict=True))
+
+    def expand(self, values: Array, shape: Shape) -> Array:
+        """Give each of the pixels in `shape` the value of its site."""
+        for axis, n in enumerate(shape):
+            if values.shape[axis] != n:
+                values = values.take(self._site_of_pixel(axis, n, values.shape[axis]), axis)
+        return values
+
+    def _site_of_pixel(self, axis: int, pixels: int, sites: int) -> Array:
+        return np.arange(pixels) // self.block[axis]
+
+
+PIXEL_GRID = SiteGrid()
+
+
+#: The most values that a chunk, or a batch, holds at once.
+MAX_CHUNK_VALUES = 1 << 24
+
+
+def chunk_shape(shape: Shape, values_per_site: int, multiple: Shape) -> Shape:
+    """Halve the longest side until a chunk is small enough, keeping whole multiples."""
+    counts = [-(-n // side) for n, side in zip(shape, multiple, strict=True)]
+
+    def sides() -> list[int]:
+        return [min(n, k * side) for n, k, side in zip(shape, counts, multiple, strict=True)]
+
+    while math.prod(sides()) * values_per_site > MAX_CHUNK_VALUES and max(counts) > 1:
+        longest = counts.index(max(counts))
+        counts[longest] = -(-counts[longest] // 2)
+    return tuple(sides())
+
+
+def tile_multiple(shape: Shape, grid: SiteGrid) -> Shape:
+    """Chunks of whole multiples of this many sites keep the kernels' tiles on one grid.
+
+    Large blocks give that up, since such chunks would hold too many pixels.
+    """
+    if shape[0] > 1:
+        return (min(32, max(1, 128 // grid.block[-1])),) * 3
+    return (1, *[min(128, 1024 // grid.block[-1])] * 2)
+
+
+def halo_sites(shape: Shape, grid: SiteGrid) -> int:
+    """The sites that are read on each side of a chunk: wider than the margins of kernels' tiles."""
+    sites, pixels = (8, 16) if shape[0] > 1 else (16, 256)
+    return min(sites, max(sites // 4, pixels // grid.block[-1])) + grid.halo
+
+
+def is_full_batch(values: int) -> bool:
+    """Whether small chunks that hold this many values together should be worked on now."""
+    return values > MAX_CHUNK_VALUES // 4

@@ -1,0 +1,88 @@
+"""What the residuals say about the noise: how correlated it is, and so what a site is worth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import _native
+from .._base.types import Labels, Sites
+from .patch_batch import PatchBatch
+
+#: Sampling and imperfect labels give this much correlation even under white noise.
+_SLACK = 0.05
+_LEAST_WEIGHT = 0.12
+_MAX_WEIGHT = 2.5
+_MAX_BLUR = 1.5
+
+
+def residual_correlation(batch: PatchBatch, residuals: Sites, labels: Labels) -> float:
+    """The correlation of residuals (sites, channels) between neighbours with the same label.
+
+    It is found from their signs, so neither outliers nor a state's variance count.
+    """
+    agree, total = _native.sign_agreement(batch.split(residuals), batch.split(labels))
+    return max(0.0, float(np.sin(np.pi / 2 * agree / (total + 150))))
+
+
+def edge_blur(batch: PatchBatch, signal: Sites, residuals: Sites) -> tuple[float, Sites]:
+    """How soft the edges are, from 0 to about 1, and what a softness of 1 adds to the signal."""
+    change = batch.join(_native.blur(batch.split(signal), 1)) - signal
+    change[np.isnan(change)] = 0
+    overlap = np.einsum("sc,sc->", change, np.where(np.isnan(residuals), 0, residuals))
+    blur = overlap / (np.einsum("sc,sc->", change, change) + 1e-9)
+    return float(np.clip(blur, 0, _MAX_BLUR)), change
+
+
+def effective_sample_fraction(correlation: float) -> float:
+    """The effective sample size, per site, of an autoregression."""
+    rho = max(0.0, (correlation - _SLACK) / (1 - _SLACK))
+    return max(_LEAST_WEIGHT, (1 - rho) / (1 + rho))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The noise inside regions, away from their blurred edges."""
+
+    correlation: float
+    #: How much of the emissions' variance is noise. The rest comes from sites on blurred edges,
+    #: which are right to follow their own value.
+    share: float
+    #: The user's wish for coarser regions is taken as that many times more noise.
+    smoothness: float
+    #: Whether the edges between regions are unblurred.
+    is_sharp: bool = True
+
+    @classmethod
+    def measure(
+        cls, batch: PatchBatch, scores: Sites, labels: Labels, smoothness: float
+    ) -> "Noise":
+        """From residuals (sites, channels) in units of their state's deviation."""
+        sums = _native.residual_power(batch.split(scores), batch.split(labels))
+        products, power, inner, inner_sites, total, sites = sums
+        overall = total / sites + 1e-9
+        ratio = (inner + 100 * overall) / (inner_sites + 100) / overall
+        # Labels that bend to the noise lower the ratio a little, and edges lower it much.
+        return cls(products / (power + 100), float(np.clip(ratio / 0.85, 0.5, 1) ** 5), smoothness)
+
+    @property
+    def is_white(self) -> bool:
+        return self.correlation < 2 * _SLACK
+
+    @property
+    def is_correlated(self) -> bool:
+        """Whether the noise is correlated, and is most of what the regions leave unexplained."""
+        return not self.is_white and self.weight * self.smoothness < 1
+
+    @property
+    def is_as_modelled(self) -> bool:
+        """Whether the emissions need no weight."""
+        return self.is_white and self.smoothness == 1
+
+    @property
+    def weight(self) -> float:
+        """What to multiply the log-emissions by."""
+        # A tree gathers evidence along paths more than over areas, hence the root.
+        own = (
+            1 if self.is_white else effective_sample_fraction(self.correlation) ** 0.5 / self.share
+        )
+        return float(min(_MAX_WEIGHT, own) / self.smoothness)

@@ -1,1 +1,0 @@
-"""The dependency-tree HMM. `_estimator` is its face, and `_recipe` the order of its training."""
