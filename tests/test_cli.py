@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import markovmesh as mm
@@ -371,3 +372,13 @@ def test_an_interrupt_stops_the_work_on_every_thread(segment, monkeypatch):
     monkeypatch.setattr(mm.TreeHMM, "fit", slow_fit)
     segment("many --each -n 3 -j 2 -o out", status=130)
     assert not list(Path("out").iterdir())
+
+
+@pytest.mark.parametrize(("gain", "shares"), [(1, True), (16, False), (257, False)])
+def test_the_command_and_the_library_agree_on_another_scale(segment, gain, shares):
+    save("b.png", noisy(3))
+    tifffile.imwrite("wide.tif", noisy(3).astype(np.uint16) * gain)
+    segment("a.png b.png wide.tif -n 3", status=int(not shares))
+    assert Path("wide_labels.png").exists() == shares
+    with nullcontext() if shares else pytest.raises(ValueError, match="same scale"):
+        mm.segment(["a.png", "b.png", "wide.tif"], 3)

@@ -9,7 +9,7 @@ import markovmesh as mm
 import numpy as np
 import pytest
 from markovmesh._cli import main
-from markovmesh._retrieval.shared_mesh import SharedMesh
+from markovmesh._retrieval.fisher import FisherEncoder
 from patterned import KINDS, scene
 from PIL import Image
 
@@ -66,9 +66,9 @@ def test_a_second_run_reads_only_what_changed(run, monkeypatch):
     save("photos/checks/0.png", scene("blobs", 8))
     Path("photos/grey.png").unlink()
     Path("photos/stripes/0.png").write_bytes(b"spoiled")
-    read, encode = [], SharedMesh.encode
+    read, encode = [], FisherEncoder.encode
     monkeypatch.setattr(
-        SharedMesh, "encode", lambda self, items: read.extend(items) or encode(self, items)
+        FisherEncoder, "encode", lambda self, items: read.extend(items) or encode(self, items)
     )
     assert changes(run(f"index {Path.cwd()}/photos/../photos")) == [1, 1, 2, 4]
     assert sorted(Path(item.path).name for item in read) == [
@@ -85,7 +85,7 @@ def test_a_second_run_reads_only_what_changed(run, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "where", ["markovmesh._retrieval.shared_mesh.SharedMesh.codes", "numpy.savez"]
+    "where", ["markovmesh._retrieval.fisher.FisherEncoder.codes", "numpy.savez"]
 )
 def test_an_interrupted_run_leaves_the_old_index(run, monkeypatch, where):
     run("index photos")

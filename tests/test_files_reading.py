@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from markovmesh._io import from_pillow, read, read_image, read_labels, read_mask
+from markovmesh._io import read, read_image, read_labels, read_mask
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
@@ -102,7 +102,7 @@ def test_orientation_is_applied(tmp_path, name, orientation):
         expected = np.array(ImageOps.exif_transpose(Image.open(file)))
     assert_array_equal(read_image(tmp_path / name), expected)
     with Image.open(tmp_path / name) as image:
-        assert_array_equal(from_pillow(image).values, expected)
+        assert_array_equal(read(image).values, expected)
 
 
 def test_unreadable_exif_does_not_lose_the_picture(tmp_path):
@@ -111,10 +111,10 @@ def test_unreadable_exif_does_not_lose_the_picture(tmp_path):
 
 
 def test_a_pillow_image_follows_the_rules_for_files():
-    raster = from_pillow(Image.fromarray(np.dstack([RGB, np.uint8(255) * ~HOLE])))
+    raster = read(Image.fromarray(np.dstack([RGB, np.uint8(255) * ~HOLE])))
     assert_array_equal(raster.values.data, RGB)
     assert_array_equal(raster.values.mask[..., 1], HOLE)
-    assert_array_equal(from_pillow(Image.fromarray(HOLE)).values.view(np.uint8), HOLE)
+    assert_array_equal(read(Image.fromarray(HOLE)).values.view(np.uint8), HOLE)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_masks_as_people_save_them(tmp_path):
 def test_a_mask_of_another_size_is_refused(tmp_path):
     Image.fromarray(HOLE.T).save(tmp_path / "mask.png")
     with pytest.raises(ValueError, match=r"mask\.png is 31 x 24 but image is 24 x 31"):
-        read_mask(tmp_path / "mask.png", like=from_pillow(Image.fromarray(RGB)))
+        read_mask(tmp_path / "mask.png", like=read(Image.fromarray(RGB)))
 
 
 def test_importing_loads_no_decoder():

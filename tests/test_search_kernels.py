@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from markovmesh import _native
+from markovmesh._input.source import ImageInput
 from markovmesh._retrieval import kernel_ridge, left_right, reranking
-from markovmesh._retrieval.collection import Item
-from markovmesh._retrieval.reader import Reader
+from markovmesh._retrieval.appearance import AppearanceFeatures
 from numpy.testing import assert_allclose, assert_array_equal
 
 
@@ -94,7 +94,7 @@ def test_leave_one_out_equals_refitting():
 
 def test_landmarks_stand_for_all_rows(monkeypatch):
     vectors, labels = clusters(300)
-    trial = kernel_ridge.Trial(0, 0.1, 4)
+    trial = kernel_ridge.LooResult(0, 0.1, 4)
     exact = kernel_ridge.KernelRidge.fit(vectors, labels, 3, trial)
     monkeypatch.setattr(kernel_ridge, "_LANDMARKS", 100)
     monkeypatch.setattr(kernel_ridge, "_CHUNK", 70)
@@ -108,11 +108,13 @@ def test_left_right_parts_keep_their_order_and_follow_the_object():
     def bar(start):
         image = np.full((96, 96), 40, np.uint8)
         image[:, start : start + 16] = 220
-        return Reader("appearance").read(Item(image))
+        return AppearanceFeatures("appearance").read(ImageInput(image))
 
-    mesh = left_right.fit([bar(start) for start in (31, 32, 33)], Reader("appearance").floor)
+    mesh = left_right.fit(
+        [bar(start) for start in (31, 32, 33)], AppearanceFeatures("appearance").floor
+    )
     for start in (24, 32, 40):
-        ((labels,),) = mesh.label([left_right._placed(bar(start))])
+        ((labels,),) = mesh.label([left_right._with_position(bar(start))])
         rows, cols = np.divmod(labels, left_right.SIDE)
         assert np.isin(np.diff(rows, axis=0), (0, 1)).all()
         assert np.isin(np.diff(cols, axis=1), (0, 1)).all()

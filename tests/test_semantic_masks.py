@@ -5,7 +5,7 @@ from pathlib import Path
 import markovmesh as mm
 import numpy as np
 import pytest
-from markovmesh._semantic.pairing import pair_files
+from markovmesh._input.pairing import pair_files
 from numpy.testing import assert_array_equal
 from PIL import Image
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from .._native import __version__
+from .. import __version__
 
 # Each is a module of `commands` that defines `command`, imported only when it is asked for.
 _COMMANDS = [

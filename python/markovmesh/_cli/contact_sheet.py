@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from .._base.parallel import attempt
+from .._base.parallel import attempt, in_threads, thread_count
+from .._input.image import as_image
 from .._io.pictures import for_display
-from .._retrieval.collection import Item, map_each
 from .report import Report
 
 _SIDE = 192
@@ -24,8 +24,10 @@ def contact_sheet(pictures: Sequence[tuple[str, str]], report: Report) -> NDArra
     width, height = _SIDE + 2 * _MARGIN, _SIDE + _CAPTION + 2 * _MARGIN
     sheet = Image.new("RGB", (cols * width, -(-len(pictures) // cols) * height), _PAPER)
     font = ImageFont.load_default(12)
-    thumbnails = map_each(lambda picture: attempt(_thumbnail, picture[0]), pictures, "drawing")
-    for place, ((_, caption), thumbnail) in enumerate(zip(pictures, thumbnails, strict=True)):
+    thumbnails = in_threads(lambda one: attempt(_thumbnail, one[0]), pictures, thread_count())
+    for place, ((_, caption), thumbnail) in enumerate(
+        zip(report.each(pictures, "drawing"), thumbnails, strict=True)
+    ):
         cell = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), _PAPER)
         if isinstance(thumbnail, Exception):
             report.warning(f"the sheet has a gap: {thumbnail}")
@@ -40,7 +42,7 @@ def contact_sheet(pictures: Sequence[tuple[str, str]], report: Report) -> NDArra
 def _thumbnail(path: str) -> Image.Image:
     if not path:
         raise ValueError("an image was indexed from memory, not from a file")
-    (values,), valid = Item(path).open().read()
+    (values,), valid = as_image(path).read()
     # Every pixel of a huge image is not needed for so few.
     step = max(1, min(values.shape[:2]) // (4 * _SIDE))
     picture = for_display(values[::step, ::step])

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import markovmesh
 
-from .. import _io
-from .._retrieval.index import Entry, ImageIndex
+from .. import ImageIndex, _io
 from .report import Report
 
 #: What an index is called when it lies in its folder.
@@ -19,31 +18,20 @@ def load_index(path: Path) -> ImageIndex:
     index = markovmesh.load(path)
     if not isinstance(index, ImageIndex):
         raise ValueError(f"{path} holds a {type(index).__name__}, not an index")
-    old, new = index._home, str(path.resolve().parent)
-    if old != new:
-        index._entries = [_moved(entry, old + os.sep, new + os.sep) for entry in index._entries]
-    return index
-
-
-def _moved(entry: Entry, old: str, new: str) -> Entry:
-    if entry.location is None or not entry.location.startswith(old):
-        return entry
-    location = new + entry.location.removeprefix(old)
-    is_moved = Path(location).exists() or not Path(entry.location).exists()
-    return entry._replace(path=location, location=location) if is_moved else entry
+    return index.relocate(path.resolve().parent)
 
 
 @dataclass
-class Scan:
+class FolderScan:
     """The image files under a folder. Hidden ones and links to folders are not followed."""
 
     folder: Path
-    found: dict[str, Entry] = field(default_factory=dict)
+    found: list[str] = field(default_factory=list)
     #: Folders that could not be listed; what the index knows of them stays.
     closed: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, folder: Path, index_path: Path, report: Report) -> "Scan":
+    def of(cls, folder: Path, index_path: Path, report: Report) -> "FolderScan":
         scan, strays = cls(folder.resolve()), []
 
         def cannot_list(error: OSError) -> None:
@@ -54,19 +42,22 @@ class Scan:
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for path in (Path(parent, name) for name in sorted(names) if name[0] != "."):
                 if _io.format_of(path) and path.is_file():
-                    scan.found[str(path)] = Entry.of(str(path))
+                    scan.found.append(str(path))
                 elif path.name != index_path.name:
                     strays.append(shown(str(path)))
         report.skipped(strays, "not an image")
         return scan
 
-    def has_lost(self, entry: Entry) -> bool:
-        """Whether the image was in this folder, and is no longer there as it was indexed."""
-        location = entry.location or ""
-        if location in self.found:
-            return self.found[location].stamp != entry.stamp
-        is_inside = location.startswith(str(self.folder).rstrip(os.sep) + os.sep)
-        return is_inside and not location.startswith(tuple(self.closed))
+    def lost_from(self, index: ImageIndex) -> dict[int, str]:
+        """The images that were in this folder, and are no longer there as they were indexed."""
+        inside, closed = str(self.folder).rstrip(os.sep) + os.sep, tuple(self.closed)
+        found, outdated = set(self.found), set(index.outdated())
+        return {
+            place: location
+            for place, location in enumerate(index.locations_)
+            if location and location.startswith(inside) and not location.startswith(closed)
+            if place in outdated or location not in found
+        }
 
 
 def shown(location: str) -> str:

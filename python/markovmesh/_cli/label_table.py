@@ -13,7 +13,7 @@ from .._io import Raster
 _PIXELS_AT_A_TIME = 2**20
 
 
-class Tally:
+class LabelStats:
     """Sums over the windows of one image. Missing pixels and values count for nothing."""
 
     def __init__(self, raster: Raster, n_states: int) -> None:
@@ -56,7 +56,7 @@ class Tally:
 
 
 def as_csv_row(file: str, row: dict[str, Any]) -> dict[str, Any]:
-    """A row of a `Tally` with its file, and a column for each channel's mean."""
+    """A row of a `LabelStats` with its file, and a column for each channel's mean."""
     sizes = {column: value for column, value in row.items() if column != "mean"}
     means = {f"mean_{channel}": mean for channel, mean in enumerate(row["mean"])}
     return {"file": file, **sizes, **means}

@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from .. import _io
-from .inputs import Source, identity
+from .._input.files import ImageFiles
+from .inputs import identity
 
 
-def distinct_stems(sources: Sequence[Source]) -> dict[Source, str]:
+def distinct_stems(sources: Sequence[ImageFiles]) -> dict[ImageFiles, str]:
     """A stem for each image's outputs; namesakes gain their extension, or else their folder."""
     longer_stems: tuple[Callable[[Path], str], ...] = (
         lambda path: path.name.replace(".", "_"),
         lambda path: f"{path.absolute().parent.name}_{_io.split_name(path)[0]}",
         lambda path: f"{path.absolute().parent.name}_{path.name.replace('.', '_')}",
     )
-    stems = {source: source.stem for source in sources}
+    stems = {source: _stem(source.paths) for source in sources}
     for longer in longer_stems:
         # Without regard to case, as on the file systems of macOS and Windows.
         counts = Counter(stem.casefold() for stem in stems.values())
@@ -25,6 +26,14 @@ def distinct_stems(sources: Sequence[Source]) -> dict[Source, str]:
             for source, stem in stems.items()
         }
     return stems
+
+
+def _stem(paths: Sequence[Path]) -> str:
+    """A file's stem, or what the stems of several bands begin with."""
+    stems = [_io.split_name(path)[0] for path in paths]
+    if len(stems) == 1:
+        return stems[0]
+    return os.path.commonprefix(stems).rstrip("_-. ") or "stack"  # noqa: RUF071 - no paths
 
 
 def is_folder(given: str, option: str, images: int) -> bool:

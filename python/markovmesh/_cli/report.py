@@ -1,6 +1,7 @@
 """What a command tells its user: results, warnings, errors and progress, as text or JSON."""
 
 import json
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -122,4 +123,18 @@ def run_reported(*, as_json: bool, quiet: bool) -> Iterator[Report]:
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
-    return str(error) or type(error).__name__
+    return _as_options(str(error)) or type(error).__name__
+
+
+def _as_options(message: str) -> str:
+    """The library's advice, in the command's words."""
+
+    def option(match: re.Match[str]) -> str:
+        return f"--{match[1].replace('_', '-')}" + (f" {match[2].lower()}" if match[2] else "")
+
+    # A word that touches a slash or an extension is part of a path.
+    return re.sub(
+        r"(?<![\w/\\.-])(ignore_label|states_per_class|block_size|channel_axis)(?![\w/\\.-])(?:=(-?\w+))?",
+        option,
+        message,
+    )

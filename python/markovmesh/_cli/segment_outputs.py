@@ -10,16 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _io
+from .._input.files import ImageFiles
+from .._input.image import Image
 from .._io import Format, Raster, pictures
 from . import outputs
-from .batch import Item
-from .inputs import Source
+from .batch import ScannedImage
 
 # A posterior is never quite certain, unlike a vote of paths. This many nats is about 98 to 2.
 _NOTABLE_ENTROPY = 0.1
 
 
-class Product(StrEnum):
+class OutputKind(StrEnum):
     """Something that is written for each image."""
 
     LABELS = "labels"
@@ -37,64 +38,64 @@ class Product(StrEnum):
         )
 
 
-Destinations = dict[Product, Path]
+Destinations = dict[OutputKind, Path]
 
 #: What is made with the whole image in memory.
-PICTURES = frozenset(Product) - {Product.LABELS, Product.MODEL}
+PICTURES = frozenset(OutputKind) - {OutputKind.LABELS, OutputKind.MODEL}
 
 _FORMATS = {
-    Product.LABELS: _io.LABEL_FORMATS,
-    Product.MEAN_COLOUR: _io.IMAGE_FORMATS,
-    Product.OVERLAY: _io.IMAGE_FORMATS,
-    Product.AMBIGUITY: _io.IMAGE_FORMATS,
-    Product.PROBABILITIES: (Format.TIFF, Format.NIFTI, Format.NUMPY),
+    OutputKind.LABELS: _io.LABEL_FORMATS,
+    OutputKind.MEAN_COLOUR: _io.IMAGE_FORMATS,
+    OutputKind.OVERLAY: _io.IMAGE_FORMATS,
+    OutputKind.AMBIGUITY: _io.IMAGE_FORMATS,
+    OutputKind.PROBABILITIES: (Format.TIFF, Format.NIFTI, Format.NUMPY),
 }
 
 
 def plan(
-    items: Sequence[Item],
-    sources: Sequence[Source],
-    asked: Mapping[Product, str | None],
+    items: Sequence[ScannedImage],
+    sources: Sequence[ImageFiles],
+    asked: Mapping[OutputKind, str | None],
     label_format: str | None,
-) -> dict[Item, Destinations]:
-    """Where each image's outputs go. A product asked for as None goes beside its image.
+) -> dict[ScannedImage, Destinations]:
+    """Where each image's outputs go. An output asked for as None goes beside its image.
 
     Names depend on all `sources`, so they stay the same whether or not another one is readable.
     """
     stems = outputs.distinct_stems(sources)
-    destinations: dict[Item, Destinations] = {item: {} for item in items}
-    for product, given in asked.items():
+    destinations: dict[ScannedImage, Destinations] = {item: {} for item in items}
+    for kind, given in asked.items():
         for item in items:
-            if given is None or outputs.is_folder(given, product.option, len(sources)):
+            if given is None or outputs.is_folder(given, kind.option, len(sources)):
                 folder = item.source.paths[0].parent if given is None else Path(given)
-                extension = _extension(product, item, label_format)
-                path = folder / f"{stems[item.source]}_{product}.{extension}"
+                extension = _extension(kind, item, label_format)
+                path = folder / f"{stems[item.source]}_{kind}.{extension}"
             else:
                 path = Path(given)
-            if product in _FORMATS:
-                _io.checked_format(path, _FORMATS[product], product.option)
+            if kind in _FORMATS:
+                _io.checked_format(path, _FORMATS[kind], kind.option)
                 _io.check_holds_shape(path, item.shape)
-            if product in PICTURES:
+            if kind in PICTURES:
                 pixel = item.channels * item.dtype.itemsize
-                _io.check_size(item.shape, pixel, f"leave out {product.option}")
-            destinations[item][product] = path
+                _io.check_size(item.shape, pixel, f"leave out {kind.option}")
+            destinations[item][kind] = path
     return destinations
 
 
-def _extension(product: Product, item: Item, label_format: str | None) -> str:
+def _extension(kind: OutputKind, item: ScannedImage, label_format: str | None) -> str:
     """That of the most everyday format that loses nothing."""
-    if product is Product.MODEL:
+    if kind is OutputKind.MODEL:
         return "npz"
-    if product is Product.LABELS and label_format is not None:
+    if kind is OutputKind.LABELS and label_format is not None:
         return label_format
     if item.placed_in is Format.NIFTI:
         return "nii.gz"
     needs_tiff = (
         item.placed_in is Format.TIFF
         or len(item.shape) > 2
-        or product is Product.PROBABILITIES
+        or kind is OutputKind.PROBABILITIES
         or (
-            product is Product.MEAN_COLOUR
+            kind is OutputKind.MEAN_COLOUR
             and not _io.can_hold(Format.PNG, item.channels, item.dtype)
         )
     )
@@ -102,23 +103,23 @@ def _extension(product: Product, item: Item, label_format: str | None) -> str:
 
 
 def write_pictures(
-    destinations: Destinations, model: Any, image: Raster, masked: Raster, labels: NDArray[Any]
+    destinations: Destinations, model: Any, image: Image, labels: NDArray[Any]
 ) -> None:
     """Write those of the pictures and probabilities that were asked for."""
-    if path := destinations.get(Product.MEAN_COLOUR):
+    raster = replace(image.grid, values=_io.in_memory(image.grid.values))
+    valid = _io.masked_where(labels < 0, raster.planes)
+    if path := destinations.get(OutputKind.MEAN_COLOUR):
         means = _mean_colours(model, labels)
         if not _io.can_hold(_io.format_of(path), means.shape[-1], means.dtype):
-            means = _io.masked_where(
-                labels < 0, pictures.for_display(means, scale_of=masked.planes)
-            )
-        write_picture(path, means[..., 0] if means.shape[-1] == 1 else means, image)
-    if path := destinations.get(Product.OVERLAY):
-        write_picture(path, pictures.overlay(image.planes, labels), image)
-    if path := destinations.get(Product.AMBIGUITY):
-        write_picture(path, _ambiguity_picture(model, masked, labels), image)
-    if path := destinations.get(Product.PROBABILITIES):
-        probabilities = _io.masked_where(labels < 0, model.predict_proba(masked))
-        _io.write_image(path, probabilities, like=image)
+            means = _io.masked_where(labels < 0, pictures.for_display(means, scale_of=valid))
+        write_picture(path, means[..., 0] if means.shape[-1] == 1 else means, raster)
+    if path := destinations.get(OutputKind.OVERLAY):
+        write_picture(path, pictures.overlay(raster.planes, labels), raster)
+    if path := destinations.get(OutputKind.AMBIGUITY):
+        write_picture(path, _ambiguity_picture(model, image, valid, labels), raster)
+    if path := destinations.get(OutputKind.PROBABILITIES):
+        probabilities = _io.masked_where(labels < 0, model.predict_proba(image))
+        _io.write_image(path, probabilities, like=raster)
 
 
 def _mean_colours(model: Any, labels: NDArray[Any]) -> NDArray[Any]:
@@ -126,10 +127,12 @@ def _mean_colours(model: Any, labels: NDArray[Any]) -> NDArray[Any]:
     return _io.masked_where(labels < 0, means)
 
 
-def _ambiguity_picture(model: Any, image: Raster, labels: NDArray[Any]) -> NDArray[np.uint8]:
+def _ambiguity_picture(
+    model: Any, image: Image, valid: NDArray[Any], labels: NDArray[Any]
+) -> NDArray[np.uint8]:
     # Grey marks would not show on a grey picture, and the first of many bands are nearly grey.
-    if image.planes.shape[-1] == 3:
-        picture = pictures.for_display(_mean_colours(model, labels), scale_of=image.planes)
+    if image.channels == 3:
+        picture = pictures.for_display(_mean_colours(model, labels), scale_of=valid)
     else:
         picture = pictures.coloured(labels)
     ambiguity = np.where(labels < 0, 0, model.decode(image).ambiguity)

@@ -1,4 +1,4 @@
-"""A picture of a film: one frame of each shot, in reading order."""
+"""A picture of a video: one frame of each shot, in reading order."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,8 @@ import numpy as np
 
 from .._base import threads
 from .._base.types import Array
-from ..video import Boundary, _decoding
+from .._io import video_reader
+from ..video import Boundary
 
 _ACROSS = 8
 _LONGER_SIDE = 192
@@ -16,24 +17,24 @@ _GAP = 2
 _INTO_LAST = 12
 
 
-def shot_strip(film: Path, boundaries: Sequence[Boundary], jobs: int | None) -> Array:
+def shot_strip(video: Path, boundaries: Sequence[Boundary], jobs: int | None) -> Array:
     starts = [0, *(boundary.end for boundary in boundaries)]
     middles = {
         (start + boundary.start - 1) // 2
         for start, boundary in zip(starts, boundaries, strict=False)
     }
-    convert, tiles, size = _decoding.Converter(), [], None
+    convert, tiles, size = video_reader.FrameConverter(), [], None
     with threads.limit(jobs):
-        for index, (frame, _) in enumerate(_decoding.decode(film, "drawing")):
+        for index, (frame, _) in enumerate(video_reader.decode(video, "drawing")):
             if size is None:
-                rows, cols = _decoding.upright_shape(frame)
+                rows, cols = video_reader.upright_shape(frame)
                 scale = _LONGER_SIDE / max(rows, cols)
                 size = max(1, round(rows * scale)), max(1, round(cols * scale))
             if index in middles:
                 tiles.append(convert(frame, size).copy())
             if index == starts[-1] + _INTO_LAST:
                 break
-    assert size is not None, "a film with no frame is refused"
+    assert size is not None, "a video with no frame is refused"
     tiles.append(convert(frame, size))
     across = min(len(tiles), _ACROSS)
     tiles += [np.full_like(tiles[0], 255)] * (-len(tiles) % across)

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base import checks, threads
+from .._base.limits import MAX_TEXTURE_SCALE
 from .._base.types import Array, Floats, Labels, Shape
 from .._features.base import FeaturesLike
 from .._features.registry import opener_for
-from .._features.texture import MAX_SCALE, TextureFeatures
+from .._features.texture import TextureFeatures
 from .._input.image import ChannelAxis, Image, ImageLike, is_dask
 from .._input.source import ImageSource
 from .._models.emissions import Gaussians
@@ -60,7 +61,7 @@ class HMM(Estimator[Fitted[PriorT]]):
                 raise ValueError(
                     f"texture_scale is {self.texture_scale!r}, which needs features='texture'"
                 )
-            scale = checks.whole_number("texture_scale", self.texture_scale, 1, MAX_SCALE)
+            scale = checks.whole_number("texture_scale", self.texture_scale, 1, MAX_TEXTURE_SCALE)
         if self.max_sites not in (None, "auto"):
             checks.whole_number("max_sites", self.max_sites, 1, 2**40)
         return {

@@ -9,6 +9,7 @@ import numpy as np
 from .. import _native
 from .._base import checks
 from .._base.boxes import grow, in_pixels, within
+from .._base.limits import MAX_TEXTURE_SCALE
 from .._base.points import points_of
 from .._base.types import Array, Floats, Labels, Shape, Sites
 from .._input.image import Image, Pixels
@@ -19,7 +20,6 @@ from .colour import RangedFeatures, value_range
 from .scaling import Scaling
 from .whitening import against_steps, scatter
 
-MAX_SCALE = 128
 #: The largest scale that is found, for pictures and for volumes; it bounds a chunk's memory.
 _MAX_FOUND = (32, 8)
 #: The colours here are Lab's, or are scaled like them. Lightness varies at least this much.
@@ -55,7 +55,7 @@ class TextureFeatures(RangedFeatures):
     patch_sites: ClassVar[int | None] = 48 * 48
 
     def __post_init__(self) -> None:
-        checks.whole_number("texture_scale", self.scale, 1, MAX_SCALE)
+        checks.whole_number("texture_scale", self.scale, 1, MAX_TEXTURE_SCALE)
 
     @classmethod
     def for_image(cls, name: str, image: Image, scale: int | None = None) -> Self:

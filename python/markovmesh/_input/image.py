@@ -12,8 +12,10 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from .. import _io
 from .._base.boxes import around, extents, within
 from .._base.types import Array, Box, Mask, Shape
+from .._io import Raster
 
 #: An array, a masked array, a Pillow image or a path.
 ImageLike = Any
@@ -50,6 +52,15 @@ class Pixels(NamedTuple):
         return Pixels(self.values.copy(), None if self.valid is None else self.valid.copy())
 
 
+class LazyImage:
+    """An image that is fetched each time it is opened, so that a list of them takes no memory."""
+
+    path: str | None
+
+    def load(self) -> ImageLike:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Layout:
     """What a fitted model knows about the axes of its images."""
@@ -69,6 +80,8 @@ class Image:
     name: str = "image"
     #: The pixels that are to be labelled, if not all. The rest is still their context.
     region: Box | None = None
+    #: The file or picture that it came from, which knows its place and its pixel size.
+    raster: Raster | None = None
     #: What was worked out from the whole image; see `remember`.
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
@@ -84,6 +97,22 @@ class Image:
         part = replace(self, region=(slice(0, 1), *region)[-3:])
         object.__setattr__(part, "memo", self.memo)
         return part
+
+    def in_colour(self) -> "Image":
+        """A grey image as three equal channels, and any other as it is."""
+        if self.channels != 1:
+            return self
+        axes, axis = len(self.user_shape), self.channel_axis
+
+        def repeated(part: Array) -> Array:
+            return (part[..., None] if axis is None else part).repeat(3, axis=-1)
+
+        source = self.source if axis in (None, axes) else np.moveaxis(self.source, axis or 0, -1)
+        source = _io.pointwise(
+            repeated, axes, source if _io.is_deferred(source) else np.asanyarray(source)
+        )
+        raster = self.raster and replace(self.raster, values=source, has_channels=True)
+        return replace(self, source=source, channel_axis=axes, raster=raster)
 
     def without_channels(self, per_axis: Sequence[T]) -> tuple[T, ...]:
         return tuple(value for axis, value in enumerate(per_axis) if axis != self.channel_axis)
@@ -109,6 +138,11 @@ class Image:
     @property
     def layout(self) -> Layout:
         return Layout(len(self.user_shape), self.channels, self.channel_axis is not None)
+
+    @property
+    def grid(self) -> Raster:
+        """Its shape and its place, which a mask or an annotation must share."""
+        return self.raster or Raster(np.broadcast_to(False, self.user_shape), False, self.name)
 
     def read(self, box: Box = (slice(None),) * 3) -> Pixels:
         return self._as_pixels(*_in_memory(self._sliced(box)))
@@ -215,18 +249,24 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _find_channel_axis(shape: Shape, given: ChannelAxis, known: Layout | None) -> int | None:
+def _find_channel_axis(
+    name: str, shape: Shape, given: ChannelAxis, known: Layout | None
+) -> int | None:
     if not 2 <= len(shape) <= 4:
-        raise ValueError(f"has shape {shape}, but an image has 2 to 4 axes; put several in a list")
+        raise ValueError(
+            f"{name} has shape {shape}, but an image has 2 to 4 axes; put several in a list"
+        )
     if len(shape) == 2:
         return None
     if given is None:
         if len(shape) == 4:
-            raise ValueError(f"has shape {shape}; with four axes, channel_axis must name one")
+            raise ValueError(
+                f"{name} has shape {shape}; with four axes, channel_axis must name one"
+            )
         return None
     if given != "auto":
         if not -len(shape) <= given < len(shape):
-            raise ValueError(f"has shape {shape}, so channel_axis cannot be {given}")
+            raise ValueError(f"{name} has shape {shape}, so channel_axis cannot be {given}")
         return int(given) % len(shape)
     if known is not None:
         if len(shape) == known.ndim and known.channels == 1:
@@ -237,26 +277,7 @@ def _find_channel_axis(shape: Shape, given: ChannelAxis, known: Layout | None) -
         return 2
     choices = "channel_axis=0 if the channels come first, channel_axis=-1 if they come last"
     volume = ", or channel_axis=None for a volume" if len(shape) == 3 else ""
-    raise ValueError(f"has shape {shape}, which is ambiguous; pass {choices}{volume}")
-
-
-def _unwrap(image: ImageLike, channel_axis: ChannelAxis) -> tuple[Any, ChannelAxis]:
-    """The array inside a file or picture, and its channel axis if it says so itself."""
-    is_picture = is_instance(image, "PIL.Image", "Image")
-    if is_path(image) and Path(image).is_dir():
-        raise IsADirectoryError(f"{os.fspath(image)} is a folder; pass a list of its image files")
-    if is_path(image) or is_picture:
-        from .. import _io
-
-        image = _io.from_pillow(image) if is_picture else _io.read(image, defer=True)
-    if hasattr(image, "has_channels"):
-        if image.has_channels is None:
-            return image.values, channel_axis
-        return image.values, -1 if image.has_channels else None
-    image = unlabelled(image)
-    is_lazy = hasattr(image, "chunks") and not hasattr(image, "dims")
-    is_plain = isinstance(image, np.ndarray) and not isinstance(image, np.matrix)
-    return image if is_plain or is_lazy else np.asarray(image), channel_axis
+    raise ValueError(f"{name} has shape {shape}, which is ambiguous; pass {choices}{volume}")
 
 
 def as_image(
@@ -273,48 +294,73 @@ def as_image(
         )
     if not (channel_axis is None or isinstance(channel_axis, Integral) or channel_axis == "auto"):
         raise ValueError(f"channel_axis is {channel_axis!r}; use an axis, None or 'auto'")
-    is_named = isinstance(image, Image) or hasattr(image, "has_channels")
-    name = (
-        os.fspath(image)
-        if is_path(image)
-        else getattr(image, "name", "image")
-        if is_named
-        else "image"
-    )
+    image = image.load() if isinstance(image, LazyImage) else image
     if isinstance(image, Image):
-        result = image
+        return image
+    if is_path(image) and Path(image).is_dir():
+        raise IsADirectoryError(f"{os.fspath(image)} is a folder; pass a list of its image files")
+    if is_path(image) or is_instance(image, "PIL.Image", "Image"):
+        image = with_channels_last(_io.read(image, defer=True), channel_axis, known)
+    if isinstance(image, Raster):
+        axis = image.values.ndim - 1 if image.has_channels else None
+        result = Image(image.values, None, axis, image.name, raster=image)
     else:
-        source, channel_axis = _unwrap(image, channel_axis)
-        if np.dtype(source.dtype).kind not in "biuf":
-            raise TypeError(f"{name} holds {source.dtype} values, but real numbers are needed")
-        if any(map(math.isnan, source.shape)):
-            raise ValueError(f"{name} has chunks of unknown size; call compute_chunk_sizes() first")
-        if 0 in source.shape:
-            raise ValueError(f"{name} is empty: it has shape {source.shape}")
-        try:
-            axis = _find_channel_axis(tuple(source.shape), channel_axis, known)
-        except ValueError as error:
-            raise ValueError(f"{name} {error}") from None
-        result = Image(source, _open_mask(mask), axis, name)
-    if result.mask is not None and tuple(result.mask.shape) != result.user_shape:
+        source = _as_array(image)
+        result = Image(source, None, _find_channel_axis("image", source.shape, channel_axis, known))
+    if result.channels > MAX_CHANNELS:
         raise ValueError(
-            f"mask has shape {result.mask.shape}, but {name} has {result.user_shape} sites"
-        )
-    check_channels(result.channels, name)
-    return result
-
-
-def check_channels(channels: int, name: str) -> None:
-    if channels > MAX_CHANNELS:
-        raise ValueError(
-            f"{name} has {channels} channels, past the limit of {MAX_CHANNELS}; "
+            f"{result.name} has {result.channels} channels, past the limit of {MAX_CHANNELS}; "
             "check which axis is channels"
         )
+    return result if mask is None else replace(result, mask=_open_mask(mask, result))
 
 
-def _open_mask(mask: ImageLike | None) -> Any:
-    if is_path(mask):
-        from .._io import read_mask
+def _as_array(image: ImageLike, name: str = "image") -> Any:
+    image = unlabelled(image)
+    is_lazy = hasattr(image, "chunks") and not hasattr(image, "dims")
+    is_plain = isinstance(image, np.ndarray) and not isinstance(image, np.matrix)
+    array = image if is_plain or is_lazy else np.asarray(image)
+    if np.dtype(array.dtype).kind not in "biuf":
+        raise TypeError(f"{name} holds {array.dtype} values, but real numbers are needed")
+    if any(map(math.isnan, array.shape)):
+        raise ValueError(f"{name} has chunks of unknown size; call compute_chunk_sizes() first")
+    if 0 in array.shape:
+        raise ValueError(f"{name} is empty: it has shape {array.shape}")
+    return array
 
-        return read_mask(mask, defer=True)  # type: ignore[arg-type]
-    return None if mask is None else _unwrap(mask, None)[0]
+
+def _open_mask(mask: ImageLike, image: Image) -> Any:
+    if is_path(mask) or is_instance(mask, "PIL.Image", "Image"):
+        mask = _io.read_mask(mask, like=image.raster, shape=image.user_shape, defer=True)
+    mask = _as_array(mask, "mask")
+    if tuple(mask.shape) != image.user_shape:
+        raise ValueError(
+            f"mask has shape {mask.shape}, but {image.name} has {image.user_shape} sites"
+        )
+    return mask
+
+
+def with_channels_last(raster: Raster, axis: ChannelAxis, known: Layout | None = None) -> Raster:
+    """Settle the axes that a file leaves open, or that `axis` says it has mislabelled."""
+    values, name = raster.values, raster.name
+    if raster.has_channels is not None:
+        own = len(raster.shape), raster.planes.shape[-1]
+        is_expected = known is not None and own == (known.ndim, known.channels)
+        if is_expected or axis == "auto" or values.ndim == 2:
+            return raster
+        if raster.has_channels == (axis is not None):
+            return raster
+        # TIFF writers often store channels as pages, or slices as channels.
+        is_plain_tiff = _io.format_of(Path(name)) is _io.Format.TIFF and not raster.georeference
+        if not is_plain_tiff or values.ndim != 3:
+            held = f"{own[1]} channels" if raster.has_channels else "a volume with one channel"
+            raise ValueError(f"{name} holds {held}, so channel_axis={axis} does not fit; omit it")
+        if axis is None:
+            slices = np.moveaxis(_io.in_memory(values), -1, 0)
+            return replace(raster, values=slices, has_channels=False, spacing=None, unit=None)
+    if (found := _find_channel_axis(name, values.shape, axis, known)) is None:
+        return replace(raster, has_channels=False)
+    spacing = raster.spacing and tuple(np.delete(raster.spacing, found).tolist())
+    return replace(
+        raster, values=np.moveaxis(values, found, -1), has_channels=True, spacing=spacing
+    )

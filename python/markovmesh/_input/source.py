@@ -1,11 +1,22 @@
 """One image or a list of them, opened one at a time."""
 
 import copy
+import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base.parallel import read_ahead
-from .image import ChannelAxis, Image, ImageLike, Layout, as_image, is_dask
+from .image import (
+    ChannelAxis,
+    Image,
+    ImageLike,
+    Layout,
+    LazyImage,
+    as_image,
+    is_dask,
+    is_instance,
+    is_path,
+)
 
 
 def one_each(given: ImageLike | None, images: int, name: str) -> list[Any]:
@@ -17,6 +28,23 @@ def one_each(given: ImageLike | None, images: int, name: str) -> list[Any]:
 
 
 Opener = Callable[[ImageLike, ImageLike | None, ChannelAxis, Layout | None], Image]
+
+
+class ImageInput(NamedTuple):
+    """An image that is not yet opened, with its own mask."""
+
+    image: ImageLike
+    mask: ImageLike | None = None
+    channel_axis: ChannelAxis = "auto"
+
+    @property
+    def path(self) -> str | None:
+        if isinstance(self.image, LazyImage):
+            return self.image.path
+        return os.fspath(self.image) if is_path(self.image) else None
+
+    def open(self) -> Image:
+        return as_image(*self)
 
 
 class ImageSource(Sequence[Image]):
@@ -32,32 +60,32 @@ class ImageSource(Sequence[Image]):
     ) -> None:
         self._opener = opener
         self.is_list = isinstance(images, list | tuple)
-        self._items = list(images) if self.is_list else [images]
-        self._masks = one_each(mask, len(self._items), "masks")
-        self._channel_axis = channel_axis
+        listed = list(images) if self.is_list else [images]
+        masks = one_each(mask, len(listed), "masks")
+        # Two threads must not both be the first to read one picture.
+        for picture in (each for each in listed + masks if is_instance(each, "PIL.Image", "Image")):
+            picture.load()
+        self.inputs = [ImageInput(a, b, channel_axis) for a, b in zip(listed, masks, strict=True)]
         self._known = known
         self._check: Callable[[Image], Image] = lambda image: image
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self.inputs)
 
     @property
     def has_dask(self) -> bool:
-        return any(
-            is_dask(item.source if isinstance(item, Image) else item) for item in self._items
-        )
+        images = (item.image for item in self.inputs)
+        return any(is_dask(one.source if isinstance(one, Image) else one) for one in images)
 
     def __getitem__(self, index: int) -> Image:  # type: ignore[override]
-        image = self._opener(
-            self._items[index], self._masks[index], self._channel_axis, self._known
-        )
-        if len(self._items) == 1:
+        image = self._opener(*self.inputs[index], self._known)
+        if len(self) == 1:
             # One file is read once, however many passes are made over it.
-            self._items[0] = image
+            self.inputs[0] = ImageInput(image)
         return self._check(image)
 
     def __iter__(self) -> Iterator[Image]:
-        return read_ahead(self.__getitem__, range(len(self)), self._items)
+        return read_ahead(self.__getitem__, range(len(self)), (item.path for item in self.inputs))
 
     def mapped(self, check: Callable[[Image], Image]) -> "ImageSource":
         """The same images, each passed through `check` when it is opened."""

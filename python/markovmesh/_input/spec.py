@@ -8,7 +8,8 @@ from .._base import checks
 from .image import MAX_CHANNELS, Image, Layout
 
 # uint8, uint16 and floats in 0 to 1 are 255 times apart; a dark picture is seldom 20 times darker.
-_OTHER_SCALE = 20.0
+# Part of the model format, since an index's codes depend on it.
+OTHER_SCALE = 20.0
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,26 @@ class InputSpec:
                 f"{image.name} has {image.channels} channel(s) but the model is for "
                 f"{self.channels}; convert it, or fit another model{hint}"
             )
-        if image.dtype.name == self.dtype or self.magnitude == 0:
-            return
-        magnitude, are_counts = _magnitude(image)
-        is_darker = 0 < magnitude < self.magnitude / _OTHER_SCALE and not are_counts
-        if is_darker or magnitude > self.magnitude * _OTHER_SCALE:
+        if not self.is_on_scale(image):
+            magnitude, _ = _magnitude(image)
             raise ValueError(
                 f"{image.name} holds {image.dtype.name} values up to about {magnitude:.3g}, but "
                 f"the model is for {self.dtype} values up to about {self.magnitude:.3g}; "
                 "bring it to the same scale, or fit another model"
             )
+
+    def is_on_scale(self, image: Image) -> bool:
+        """False for an image of another type whose values are plainly in other units."""
+        if image.dtype.name == self.dtype or self.magnitude == 0:
+            return True
+        magnitude, are_counts = _magnitude(image)
+        if magnitude == 0:
+            return True
+        # 12 bits are only 16 times 8 bits, but lie far outside their type.
+        if "uint8" in (image.dtype.name, self.dtype) and max(magnitude, self.magnitude) > 2 * 255:
+            return False
+        is_darker = magnitude < self.magnitude / OTHER_SCALE and not are_counts
+        return not is_darker and magnitude <= self.magnitude * OTHER_SCALE
 
 
 def _magnitude(image: Image) -> tuple[float, bool]:

@@ -8,7 +8,7 @@ from .colours import label_colours
 from .formats import Format, format_of, split_name
 from .limits import check_size
 from .raster import Raster, StrPath, check_aligned, looks_like_channels, masked_where, stack
-from .reading import from_pillow, is_own_output, read, read_image, read_labels, read_mask
+from .reading import is_own_output, read, read_image, read_labels, read_mask
 from .windowed import Windowed, in_memory, is_deferred, pointwise, windows_of
 from .writing import (
     IMAGE_FORMATS,
@@ -35,7 +35,6 @@ __all__ = [
     "check_size",
     "checked_format",
     "format_of",
-    "from_pillow",
     "in_memory",
     "is_deferred",
     "is_own_output",

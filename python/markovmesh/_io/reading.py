@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.types import Shape
 from . import nifti
 from .formats import SIGNATURE, Format, format_of
 from .limits import check_size, is_left_on_disk
@@ -24,19 +26,12 @@ if TYPE_CHECKING:
 MISSING_INDEX = 255
 
 
-def read(path: StrPath, *, defer: bool = False) -> Raster:
-    """An image file as a viewer shows it, with its axes and its place.
+def read(path: StrPath | Image.Image, *, defer: bool = False) -> Raster:
+    """An image file or a Pillow image as a viewer shows it, with its axes and its place.
 
     With `defer`, the values of a large tiled TIFF, GeoTIFF or `.npy` file stay on disk.
     """
-    return _decode(Path(path), scale_greys=True, defer=defer).picture()
-
-
-def from_pillow(image: Image.Image) -> Raster:
-    """A Pillow image by the rules for files: colours, upright, transparency as the mask."""
-    from . import pillow
-
-    return pillow.convert(image).picture()
+    return _decode(path, scale_greys=True, defer=defer).picture()
 
 
 def read_image(path: StrPath) -> NDArray[Any]:
@@ -69,7 +64,7 @@ def read_labels(path: StrPath) -> NDArray[Any]:
     pixel, or in a palette the transparent index 255. Missing sites hold -1 under the mask,
     unless the file stores them as 0.
     """
-    stored = _decode(Path(path), scale_greys=False)
+    stored = _decode(path, scale_greys=False)
     values = np.ma.getdata(stored.raster.values)
     missing = np.ma.getmaskarray(stored.raster.values)
     # Any other transparent index is more often a background class than a gap.
@@ -94,14 +89,21 @@ def _whole_numbers(values: NDArray[Any], path: StrPath) -> NDArray[np.int32]:
     return values.astype(np.int32)
 
 
-def read_mask(path: StrPath, *, like: Raster | None = None, defer: bool = False) -> Any:
+def read_mask(
+    path: StrPath | Image.Image,
+    *,
+    like: Raster | None = None,
+    shape: Shape = (),
+    defer: bool = False,
+) -> Any:
     """True where a mask file is neither zero, nor black, nor missing.
 
-    With `like`, a mask that does not lie on that image's grid is refused.
+    With `like`, a mask that does not lie on that image's grid is refused. An array of the
+    expected `shape` has no channels.
     """
-    stored = _decode(Path(path), scale_greys=True, defer=defer)
+    stored = _decode(path, scale_greys=True, defer=defer)
     raster = stored.raster
-    if raster.has_channels is None and like is not None and raster.values.shape == like.shape:
+    if raster.has_channels is None and raster.values.shape == shape:
         raster = replace(raster, has_channels=False)
     if like is not None:
         check_aligned(raster, like)
@@ -112,7 +114,7 @@ def read_mask(path: StrPath, *, like: Raster | None = None, defer: bool = False)
         parts = (colours[window] for window in windows_of(colours, axes))
         if any((np.ma.filled(part, 0) == 0).all(axis=-1).any() for part in parts):
             planes = colours
-    if format_of(Path(path)) is Format.JPEG:
+    if format_of(Path(raster.name)) is Format.JPEG or getattr(path, "format", None) == "JPEG":
         # Compression leaves ripples in the black.
         planes = planes > planes.max() // 2
     return pointwise(_is_not_zero, axes, planes)
@@ -148,7 +150,12 @@ def _software(path: Path) -> str | None:
             return None
 
 
-def _decode(path: Path, *, scale_greys: bool, defer: bool = False) -> Stored:
+def _decode(source: StrPath | Image.Image, *, scale_greys: bool, defer: bool = False) -> Stored:
+    if not isinstance(source, str | os.PathLike):
+        from . import pillow
+
+        return pillow.convert(source)
+    path = Path(source)
     # Each library has its own words for a file that is absent or forbidden; these are Python's.
     path.open("rb").close()
     with _errors_naming(path):

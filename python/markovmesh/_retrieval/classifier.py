@@ -12,13 +12,13 @@ from .._base.types import Array, Floats, Sites
 from .._estimators.base import Estimator
 from .._input.image import ChannelAxis, ImageLike
 from .._models import schema
+from .appearance import AppearanceFeatures
 from .collection import items_of
-from .kernel_ridge import KernelRidge, Trial, leave_one_out, squared_distances
-from .reader import Reader
-from .shared_mesh import TRAINING_IMAGES, Mesh, SharedMesh
-from .views import NAMES, Views
+from .descriptors import NAMES, Descriptors
+from .fisher import TRAINING_IMAGES, FisherEncoder, GaussianMesh
+from .kernel_ridge import KernelRidge, LooResult, leave_one_out, squared_distances
 
-#: The shares of the views that each kind of model tries, in the order of `NAMES`.
+#: The weights of the descriptors that each kind of model tries, in the order of `NAMES`.
 _ORDERLESS = [(0.5, 0.5, 0), (0.15, 0.85, 0), (0, 1, 0), (1, 0, 0)]
 _LEFT_RIGHT = [(0.3, 0.3, 0.4), (0.15, 0.15, 0.7), (0, 0, 1)]
 _BLENDS: dict[str, list[tuple[float, ...]]] = {
@@ -26,15 +26,15 @@ _BLENDS: dict[str, list[tuple[float, ...]]] = {
     "orderless": [*_ORDERLESS],
     "left-right": [*_LEFT_RIGHT],
 }
-#: Each image is also learned as if from farther away.
+#: Scale augmentation. Part of the model format.
 _ZOOMS = (1.0, 0.75, 0.56)
 #: The blend is chosen on this many images, and more than this are learned at one size only.
-_JUDGED = 1024
+_MAX_LOO_IMAGES = 1024
 
 
 @dataclass(frozen=True)
-class _Blend:
-    """Joins views so that two typical images are at distance 1."""
+class _KernelWeights:
+    """Weights the descriptors so that two typical images are at distance 1."""
 
     shares: Floats
     factors: Floats
@@ -50,14 +50,14 @@ class _Blend:
 
 
 @dataclass(frozen=True)
-class _Fitted:
+class _ClassifierModel:
     classes: Array
-    views: Views
-    blend: _Blend
+    descriptors: Descriptors
+    blend: _KernelWeights
     ridge: KernelRidge
 
 
-class ImageClassifier(Estimator[_Fitted]):
+class ImageClassifier(Estimator[_ClassifierModel]):
     """A scikit-learn classifier of whole images, which needs only a few of each class.
 
     Images are described by a mesh that they all share, by their texture, and by a left-right mesh
@@ -106,23 +106,25 @@ class ImageClassifier(Estimator[_Fitted]):
         classes, labels = np.unique(_checked_labels(y, len(items)), return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"y has {len(classes)} class(es), but at least 2 are needed")
-        order = _mixed(labels, seed)
+        order = _stratified_order(labels, seed)
         items, labels = [items[place] for place in order], labels[order]
         with_parts = self.model != "orderless"
-        zooms = _ZOOMS if len(items) <= _JUDGED else _ZOOMS[:1]
+        zooms = _ZOOMS if len(items) <= _MAX_LOO_IMAGES else _ZOOMS[:1]
         with threads.limit(self.n_jobs):
-            reader = Reader.for_items(self.features, items)
-            views = Views.fit(reader, items[:TRAINING_IMAGES], states, seed, with_parts=with_parts)
-            described = views.describe(items, NAMES if with_parts else NAMES[:2], zooms)
-        blend, trial = _choose(described, labels, len(classes), blends)
+            appearance = AppearanceFeatures.for_items(self.features, items)
+            descriptors = Descriptors.fit(
+                appearance, items[:TRAINING_IMAGES], states, seed, with_parts=with_parts
+            )
+            described = descriptors.describe(items, NAMES if with_parts else NAMES[:2], zooms)
+        blend, loo = _choose(described, labels, len(classes), blends)
         vectors = blend.join(described)
         ridge = KernelRidge.fit(
             vectors.reshape(-1, vectors.shape[-1]),
             labels.repeat(vectors.shape[1]),
             len(classes),
-            trial,
+            loo,
         )
-        self._fitted = _Fitted(classes, views, blend, ridge)
+        self._fitted = _ClassifierModel(classes, descriptors, blend, ridge)
         return self
 
     def predict_proba(self, images: ImageLike, *, mask: ImageLike | None = None) -> Floats:
@@ -131,7 +133,9 @@ class ImageClassifier(Estimator[_Fitted]):
         if not items:
             return np.empty((0, len(model.classes)))
         with threads.limit(self.n_jobs):
-            described = model.views.describe(items, model.blend.names, _ZOOMS[: model.blend.zooms])
+            described = model.descriptors.describe(
+                items, model.blend.names, _ZOOMS[: model.blend.zooms]
+            )
         return model.ridge.probabilities(model.blend.join(described))
 
     def predict(self, images: ImageLike, *, mask: ImageLike | None = None) -> Array:
@@ -176,23 +180,27 @@ class ImageClassifier(Estimator[_Fitted]):
             raise TypeError("cannot save labels that are not numbers or text; use pickle")
         return {
             "classes": classes if model.classes.dtype == object else model.classes,
-            **model.views.shared.to_arrays(),
-            **({} if model.views.parts is None else model.views.parts.to_arrays("parts")),
+            **model.descriptors.encoder.to_arrays(),
+            **(
+                {}
+                if model.descriptors.parts is None
+                else model.descriptors.parts.to_arrays("parts")
+            ),
             **schema.BLEND.write(model.blend),
             **schema.RIDGE.write(model.ridge),
         }
 
     def _from_arrays(self, arrays: dict[str, Array]) -> None:
-        blend, classes = _Blend(**schema.BLEND.read(arrays)), arrays["classes"]
+        blend, classes = _KernelWeights(**schema.BLEND.read(arrays)), arrays["classes"]
         checks.whole_number("the number of zooms", blend.zooms, 1, len(_ZOOMS))
-        parts = Mesh.from_arrays("parts", arrays) if "parts" in blend.names else None
-        views = Views(SharedMesh.from_arrays(arrays), parts)
+        parts = GaussianMesh.from_arrays("parts", arrays) if "parts" in blend.names else None
+        descriptors = Descriptors(FisherEncoder.from_arrays(arrays), parts)
         ridge = KernelRidge(**schema.RIDGE.read(arrays))
-        blank: Sites = np.zeros((1, 2, 2, views.shared.reader.long_width), np.float32)
-        trial = ridge.probabilities(blend.join(views.vectors([blank], blend.names))[None])
-        if trial.shape[1:] != classes.shape:
-            raise ValueError(f"it has weights for {trial.shape[1]} of {classes.size} classes")
-        self._fitted = _Fitted(classes, views, blend, ridge)
+        blank: Sites = np.zeros((1, 2, 2, descriptors.encoder.appearance.long_width), np.float32)
+        probe = ridge.probabilities(blend.join(descriptors.vectors([blank], blend.names))[None])
+        if probe.shape[1:] != classes.shape:
+            raise ValueError(f"it has weights for {probe.shape[1]} of {classes.size} classes")
+        self._fitted = _ClassifierModel(classes, descriptors, blend, ridge)
 
 
 def _checked_labels(y: ArrayLike, images: int) -> Array:
@@ -207,8 +215,8 @@ def _checked_labels(y: ArrayLike, images: int) -> Array:
     return labels
 
 
-def _mixed(labels: Array, seed: int) -> Array:
-    """An order whose beginning is a fair sample: two images of each class in turn."""
+def _stratified_order(labels: Array, seed: int) -> Array:
+    """An order whose beginning is a stratified sample: two images of each class in turn."""
     shuffled = np.random.Generator(np.random.PCG64(seed)).permutation(len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     ranks = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
@@ -217,15 +225,18 @@ def _mixed(labels: Array, seed: int) -> Array:
 
 def _choose(
     described: dict[str, Array], labels: Array, classes: int, blends: list[tuple[float, ...]]
-) -> tuple[_Blend, Trial]:
-    """The blend under which each training image is best recognised by the others."""
-    judged = [vectors[:_JUDGED, 0] for vectors in described.values()]
-    squares = np.array([squared_distances(vectors, vectors) for vectors in judged])
+) -> tuple[_KernelWeights, LooResult]:
+    """The blend with the least leave-one-out loss."""
+    scored = [vectors[:_MAX_LOO_IMAGES, 0] for vectors in described.values()]
+    squares = np.array([squared_distances(vectors, vectors) for vectors in scored])
     typical = np.maximum(squares.mean(axis=(1, 2)), 1e-6)
-    weights = np.array(blends)[:, : len(judged)] / typical
-    trials = [
-        leave_one_out(np.tensordot(w, squares, 1), labels[:_JUDGED], classes) for w in weights
+    weights = np.array(blends)[:, : len(scored)] / typical
+    results = [
+        leave_one_out(np.tensordot(w, squares, 1), labels[:_MAX_LOO_IMAGES], classes)
+        for w in weights
     ]
-    best = int(np.argmin([trial.loss for trial in trials]))
+    best = int(np.argmin([loo.loss for loo in results]))
     zooms = described[NAMES[0]].shape[1]
-    return _Blend(np.array(blends[best], np.float64), np.sqrt(weights[best]), zooms), trials[best]
+    return _KernelWeights(
+        np.array(blends[best], np.float64), np.sqrt(weights[best]), zooms
+    ), results[best]

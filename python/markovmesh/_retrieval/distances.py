@@ -22,13 +22,13 @@ from .._features.preprocessor import Preprocessor, Sample
 from .._features.registry import FEATURE_NAMES, opener_for
 from .._features.scaling import Scaling
 from .._input.image import ChannelAxis, Image, ImageLike, as_image
-from .._input.source import ImageSource
+from .._input.source import ImageInput, ImageSource
 from .._input.spec import InputSpec
 from .._training.loop import ConvergenceWarning
 from .._training.mesh_fit import fit_mesh
 from .._training.options import MeshOptions
-from .collection import Item, items_of, map_each
-from .reader import FEATURES, FLOOR, Reader
+from .appearance import FEATURES, FLOOR, AppearanceFeatures
+from .collection import items_of, map_each
 
 #: A fitted model is represented by a drawing of about this many sites.
 _DRAWN_SITES = 1 << 16
@@ -123,7 +123,7 @@ def _every_channel(preprocessor: Preprocessor, sample: Sample) -> tuple[Preproce
 
 
 def _common_units(preprocessor: Preprocessor, sample: Sample) -> tuple[Preprocessor, Sample]:
-    """A `Reader`'s sites as they are, so that no image needs scaling to be scored."""
+    """A `AppearanceFeatures`'s sites as they are, so that no image needs scaling to be scored."""
     ones = np.ones(len(preprocessor.scaling.floor))
     scaling = replace(Scaling.around(0 * ones, ones), floor=FLOOR * ones)
     sites = [patch.features.values for patch in sample.patches]
@@ -131,15 +131,15 @@ def _common_units(preprocessor: Preprocessor, sample: Sample) -> tuple[Preproces
 
 
 def _image_scores(
-    items: list[Item], fitted: int, features: FeaturesLike, options: MeshOptions
+    items: list[ImageInput], fitted: int, features: FeaturesLike, options: MeshOptions
 ) -> Floats:
     """`scores[model, image]`, for models of the first `fitted` images."""
     if not callable(features):
         checks.choice("features", features, dict.fromkeys([*FEATURES, *FEATURE_NAMES]))
     if callable(features) or features not in FEATURES:
-        images = list(map_each(Item.open, items, "reading"))
+        images = list(map_each(ImageInput.open, items, "reading"))
         if {image.channels for image in images} == {1, 3}:
-            images = [_as_colour(image) for image in images]
+            images = [image.in_colour() for image in images]
 
         def score_all(image: Image) -> list[float]:
             model = fit_mesh(
@@ -149,7 +149,7 @@ def _image_scores(
 
         return _rows(score_all, images[:fitted])
 
-    grids = list(map_each(Reader.for_items(features, items).read, items, "reading"))
+    grids = list(map_each(AppearanceFeatures.for_items(features, items).read, items, "reading"))
     counts = np.array([np.count_nonzero(~np.isnan(sites[..., 0])) for sites in grids])
 
     def score_sites(sites: Sites) -> list[float]:
@@ -171,16 +171,7 @@ def _rows(score: Any, subjects: Sequence[Any]) -> Floats:
         return np.array(list(map_each(score, subjects, "comparing")))
 
 
-def _as_colour(image: Image) -> Image:
-    if image.channels == 3:
-        return image
-    values, valid = image.read()
-    first = (0,) * (3 - len(image.user_shape))
-    values = np.broadcast_to(values, (*values.shape[:3], 3))[first]
-    return Image(values, None if valid is None else valid[first], values.ndim - 1, image.name)
-
-
-def _model_scores(items: list[Item], fitted: int, seed: int) -> Floats:
+def _model_scores(items: list[ImageInput], fitted: int, seed: int) -> Floats:
     """The same scores when some of the items are fitted models."""
     models = [item.image for item in items if isinstance(item.image, HMM)]
     preprocessor, template = models[0]._model.preprocessor, _over_features(models[0])
@@ -191,7 +182,7 @@ def _model_scores(items: list[Item], fitted: int, seed: int) -> Floats:
                 "with the same features on images of one type, or compare the images"
             )
 
-    def subject(item: Item) -> Image:
+    def subject(item: ImageInput) -> Image:
         if isinstance(item.image, HMM):
             model = _over_features(item.image)
             layout = model._model.preprocessor.spec.layout

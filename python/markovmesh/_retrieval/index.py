@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,13 +16,16 @@ from .._base.parallel import attempt
 from .._base.types import Array, Floats, Sites
 from .._estimators.base import Estimator
 from .._input.image import ChannelAxis, ImageLike
-from .._input.source import one_each
+from .._input.source import ImageInput, ImageSource
 from .._models import schema
 from . import reranking
-from .collection import Item, items_of, map_batches, map_each
-from .reader import Reader
-from .remote import Held
-from .shared_mesh import TRAINING_IMAGES, Code, SharedMesh
+from .appearance import AppearanceFeatures
+from .collection import items_of, map_batches, map_each
+from .fisher import TRAINING_IMAGES, Code, FisherEncoder
+from .remote import RemoteImage
+
+#: A mesh that was trained on few images is worth replacing once there are this many times more.
+_OUTGROWN = 10
 
 OnError = Callable[[ImageLike, Exception], object] | None
 
@@ -33,7 +37,7 @@ class Matches(NamedTuple):
     distances: Floats
 
 
-class Entry(NamedTuple):
+class FileRecord(NamedTuple):
     """Where an image came from."""
 
     path: str | None  #: as it was given
@@ -48,8 +52,16 @@ class Entry(NamedTuple):
         stamp = None if isinstance(status, Exception) else (status.st_size, status.st_mtime_ns)
         return cls(path, os.path.abspath(path), stamp)  # noqa: PTH100 - pathlib is slow
 
+    def moved(self, old: str, new: str) -> Self:
+        """The record after its folder moved, unless the file stayed behind."""
+        if self.location is None or not self.location.startswith(old):
+            return self
+        location = new + self.location.removeprefix(old)
+        is_moved = Path(location).exists() or not Path(self.location).exists()
+        return self._replace(path=location, location=location) if is_moved else self
 
-class ImageIndex(Estimator[SharedMesh]):
+
+class ImageIndex(Estimator[FisherEncoder]):
     """Finds the images of a collection that look most like a query.
 
     One mesh is trained on the collection. Each image is then described by which of its states lie
@@ -73,8 +85,8 @@ class ImageIndex(Estimator[SharedMesh]):
 
     #: Batches of codes, which are joined when they are next needed.
     _batches: list[Code]
-    _entries: list[Entry]
-    #: The folder in which it was last saved, from which the command line sees that it has moved.
+    _entries: list[FileRecord]
+    #: The folder in which it was last saved, from which `relocate` sees that it has moved.
     _home = ""
 
     def __init__(
@@ -109,27 +121,27 @@ class ImageIndex(Estimator[SharedMesh]):
         states = checks.whole_number("n_states", self.n_states, 1, _native.MAX_STATES)
         seed, items = checks.seed(self.random_state), items_of(images, mask, self.channel_axis)
         # A file that changes while it is being read then looks out of date, as it should.
-        entries = [Entry.of(item.path) for item in items]
+        entries = [FileRecord.of(item.path) for item in items]
         with threads.limit(self.n_jobs):
-            reader = Reader.for_items(self.features, items)
-            sample, unread = _read_sample(reader, items, seed, on_error)
-            shared = SharedMesh.fit(reader, list(sample.values()), states, seed)
-            sampled = map_batches(shared.codes, list(sample.values()), "indexing")
+            appearance = AppearanceFeatures.for_items(self.features, items)
+            sample, unread = _read_sample(appearance, items, seed, on_error)
+            encoder = FisherEncoder.fit(appearance, list(sample.values()), states, seed)
+            sampled = map_batches(encoder.codes, list(sample.values()), "indexing")
             codes = dict(zip(sample, sampled, strict=True))
-            codes |= _encode(shared, items, unread, on_error)
-        self._fitted, self._batches, self._entries = shared, [], []
+            codes |= _encode(encoder, items, unread, on_error)
+        self._fitted, self._batches, self._entries = encoder, [], []
         return self._append(codes, entries)
 
     def add(
         self, images: ImageLike, *, mask: ImageLike | None = None, on_error: OnError = None
     ) -> Self:
         """Index more images under the same mesh. After an error, none of them is added."""
-        shared, items = self._model, items_of(images, mask, self.channel_axis)
-        entries = [Entry.of(item.path) for item in items]
+        encoder, items = self._model, items_of(images, mask, self.channel_axis)
+        entries = [FileRecord.of(item.path) for item in items]
         with threads.limit(self.n_jobs):
-            return self._append(_encode(shared, items, range(len(items)), on_error), entries)
+            return self._append(_encode(encoder, items, range(len(items)), on_error), entries)
 
-    def _append(self, codes: dict[int, Code], entries: Sequence[Entry]) -> Self:
+    def _append(self, codes: dict[int, Code], entries: Sequence[FileRecord]) -> Self:
         if places := sorted(codes):
             self._batches.append(np.array([codes[place] for place in places]))
             self._entries += [entries[place] for place in places]
@@ -150,13 +162,14 @@ class ImageIndex(Estimator[SharedMesh]):
 
         A list gives a list.
         """
-        if isinstance(image, list | tuple):
-            masks = one_each(mask, len(image), "masks")
-            return [self.query(one, k, mask=m) for one, m in zip(image, masks, strict=True)]
-        shared, codes = self._model, self._codes
+        source = ImageSource(image, mask, self.channel_axis)
+        return source.like_input([self._nearest(item, k) for item in source.inputs])
+
+    def _nearest(self, item: ImageInput, k: int) -> Matches:
+        encoder, codes = self._model, self._codes
         k = min(checks.whole_number("k", k, 1, 2**63), len(codes))
         with threads.limit(self.n_jobs):
-            (code,) = shared.codes([shared.reader.read(Item(image, mask, self.channel_axis))])
+            (code,) = encoder.codes([encoder.appearance.read(item)])
             if not len(codes):
                 return Matches(np.empty(0, np.int64), np.empty(0))
             distances = _native.cosine_distances(codes, code[None])[:, 0]
@@ -182,7 +195,30 @@ class ImageIndex(Estimator[SharedMesh]):
         return [entry.path for entry in self._listed]
 
     @property
-    def _listed(self) -> list[Entry]:
+    def locations_(self) -> list[str | None]:
+        """The same paths, made absolute."""
+        return [entry.location for entry in self._listed]
+
+    @property
+    def is_outgrown_(self) -> bool:
+        """Whether the mesh was trained on so few of the images that `fit` would match better."""
+        trained_on = self._model.trained_on
+        return trained_on < TRAINING_IMAGES and self.n_images_ > _OUTGROWN * trained_on
+
+    def outdated(self) -> list[int]:
+        """The places of the files that have changed or gone since they were indexed."""
+        stamps = ((entry.stamp, FileRecord.of(entry.location).stamp) for entry in self._listed)
+        return [place for place, (then, now) in enumerate(stamps) if then != now]
+
+    def relocate(self, folder: str | os.PathLike[str]) -> Self:
+        """Find the images that were moved or copied to `folder` together with the saved index."""
+        old, new = self._home + os.sep, os.path.realpath(folder) + os.sep
+        if self._home and old != new:
+            self._entries = [entry.moved(old, new) for entry in self._listed]
+        return self
+
+    @property
+    def _listed(self) -> list[FileRecord]:
         _ = self._model  # Raises the error of an index that is not fitted.
         return self._entries
 
@@ -206,37 +242,37 @@ class ImageIndex(Estimator[SharedMesh]):
         }
 
     def _from_arrays(self, arrays: dict[str, Array]) -> None:
-        shared, saved = SharedMesh.from_arrays(arrays), schema.INDEX.read(arrays)
+        encoder, saved = FisherEncoder.from_arrays(arrays), schema.INDEX.read(arrays)
         codes = saved["codes"]
         entries = [
-            Entry(path, location, stamp and tuple(stamp))
+            FileRecord(path, location, stamp and tuple(stamp))
             for path, location, stamp in json.loads(saved["entries"].tobytes())
         ]
         if not {type(name) for entry in entries for name in entry[:2]} <= {str, type(None)}:
             raise ValueError("its paths are not text")
-        (trial,) = shared.codes([np.zeros((1, 2, 2, len(shared.reader.floor)), np.float32)])
-        if codes.dtype != np.int8 or codes.shape != (len(entries), len(trial)):
+        (probe,) = encoder.codes([np.zeros((1, 2, 2, len(encoder.appearance.floor)), np.float32)])
+        if codes.dtype != np.int8 or codes.shape != (len(entries), len(probe)):
             raise ValueError(f"it has codes of shape {codes.shape} for {len(entries)} images")
-        self._fitted, self._batches, self._entries = shared, [np.ascontiguousarray(codes)], entries
+        self._fitted, self._batches, self._entries = encoder, [np.ascontiguousarray(codes)], entries
         self._home = saved["home"]
 
 
-def _fail(item: Item, place: int, error: Exception, on_error: OnError) -> None:
+def _fail(item: ImageInput, place: int, error: Exception, on_error: OnError) -> None:
     if on_error is None:
         error.add_note(f"It is at place {place} among the images.")
         raise error
-    on_error(item.path if isinstance(item.image, Held) and item.path else item.image, error)
+    on_error(item.path if isinstance(item.image, RemoteImage) and item.path else item.image, error)
 
 
 def _read_sample(
-    reader: Reader, items: Sequence[Item], seed: int, on_error: OnError
+    appearance: AppearanceFeatures, items: Sequence[ImageInput], seed: int, on_error: OnError
 ) -> tuple[dict[int, Sites], list[int]]:
     """The sites of some readable images by their places, and the places that were not tried."""
     unread = np.random.Generator(np.random.PCG64(seed)).permutation(len(items)).tolist()
     sample: dict[int, Sites] = {}
     while unread and (wanted := TRAINING_IMAGES - len(sample)):
         places, unread = sorted(unread[:wanted]), unread[wanted:]
-        read = map_each(partial(attempt, reader.read), [items[at] for at in places], "reading")
+        read = map_each(partial(attempt, appearance.read), [items[at] for at in places], "reading")
         for place, sites in zip(places, read, strict=True):
             if isinstance(sites, Exception):
                 _fail(items[place], place, sites, on_error)
@@ -248,10 +284,10 @@ def _read_sample(
 
 
 def _encode(
-    shared: SharedMesh, items: Sequence[Item], places: Sequence[int], on_error: OnError
+    encoder: FisherEncoder, items: Sequence[ImageInput], places: Sequence[int], on_error: OnError
 ) -> dict[int, Code]:
     codes = {}
-    encoded = map_batches(shared.encode, [items[place] for place in places], "indexing")
+    encoded = map_batches(encoder.encode, [items[place] for place in places], "indexing")
     for place, code in zip(places, encoded, strict=True):
         if isinstance(code, Exception):
             _fail(items[place], place, code, on_error)

@@ -13,19 +13,19 @@ from .. import _native
 from .._base.probability import normalised
 from .._base.types import Floats, Labels, Sites
 from .._models.mesh_prior import MeshPrior
-from .shared_mesh import Mesh
+from .fisher import GaussianMesh
 
-#: Parts along each axis.
+#: Parts along each axis. Part of the model format.
 SIDE = 6
-#: How far a part may stray, as a deviation in widths of a part.
-_PLAY = 0.35
+#: The least deviation of a part's position, in widths of a part.
+_POSITION_STD = 0.35
 #: Forbidden steps keep this much of their weight, because the decoder's votes can give any triple.
 _FORBIDDEN = 1e-6
-#: An image has this many further sites of each part, at the part's mean.
+#: An image has this many further sites of each part, at the part's mean. Part of the model format.
 _PRIOR_SITES = 2.0
 
 
-def _placed(sites: Sites) -> Sites:
+def _with_position(sites: Sites) -> Sites:
     """Add the steps in lightness, which say which way an edge faces, and the site's place."""
     _, rows, cols, _ = sites.shape
     padded = np.pad(sites[0, ..., 0], 1, mode="edge")
@@ -52,22 +52,22 @@ def _counted(labels: list[Labels], states: int) -> MeshPrior:
     )
 
 
-def fit(images: Sequence[Sites], floor: Floats) -> Mesh:
+def fit(images: Sequence[Sites], floor: Floats) -> GaussianMesh:
     """Train from an even division of every image into parts."""
-    placed = [_placed(sites) for sites in images]
+    placed = [_with_position(sites) for sites in images]
     labels = [
         np.nan_to_num(np.floor(sites[..., -2:]) @ (SIDE, 1), nan=-1).astype(np.int16)
         for sites in placed
     ]
     centres = np.zeros((SIDE**2, len(floor) + 6))
     centres[:, -2:] = np.transpose(np.divmod(np.arange(SIDE**2), SIDE)) + 0.5
-    floor = np.concatenate([floor, floor[:4], [_PLAY**2] * 2])
-    return Mesh.from_labels(centres, placed, labels, floor, _counted)
+    floor = np.concatenate([floor, floor[:4], [_POSITION_STD**2] * 2])
+    return GaussianMesh.from_labels(centres, placed, labels, floor, _counted)
 
 
-def vectors(mesh: Mesh, images: Sequence[Sites]) -> Floats:
+def vectors(mesh: GaussianMesh, images: Sequence[Sites]) -> Floats:
     """How each part of each image differs from the part's mean, in its deviations."""
-    placed = [_placed(sites) for sites in images]
+    placed = [_with_position(sites) for sites in images]
     native: _native.Emissions = mesh.emissions.native
     labelled = zip(placed, mesh.label(placed), strict=True)
     moments = np.array([native.moments([sites], [labels]) for sites, labels in labelled])

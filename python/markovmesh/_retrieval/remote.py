@@ -5,35 +5,35 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._input.image import is_dask, is_instance, is_path, unlabelled
+from .._input.image import LazyImage, is_dask, is_instance, is_path, unlabelled
 from .._input.lazy import compute, delayed, shared_once
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
+class RemoteImage(LazyImage):
     """An image in a partition that is still to be computed."""
 
     partition: Any  #: a `Delayed` sequence of images
     position: int
     path: str | None = None
 
-    def compute(self) -> Any:
+    def load(self) -> Any:
         return self.partition[self.position].compute()
 
 
 def listed(images: Any) -> list[Any]:
-    """The images of a collection, with those that Dask holds as `Held`."""
+    """The images of a collection, with those that Dask holds as `RemoteImage`."""
     if is_dask(images):
         stack = unlabelled(images)
         blocks = stack.rechunk(dict.fromkeys(range(1, stack.ndim), -1)).to_delayed().ravel()
         sizes = zip(blocks, stack.chunks[0], strict=True)
-        return [Held(block, position) for block, size in sizes for position in range(size)]
+        return [RemoteImage(block, position) for block, size in sizes for position in range(size)]
     if is_instance(images, "dask.bag", "Bag"):
         partitions = [delayed(list)(part) for part in images.to_delayed()]
         paths = zip(partitions, compute(*map(delayed(_paths), partitions)), strict=True)
-        return [Held(part, *entry) for part, names in paths for entry in enumerate(names)]
+        return [RemoteImage(part, *entry) for part, names in paths for entry in enumerate(names)]
     return [
-        Held(delayed([image]), 0)
+        RemoteImage(delayed([image]), 0)
         if is_dask(image) or is_instance(image, "dask.delayed", "Delayed")
         else image
         for image in images
@@ -44,17 +44,19 @@ def _paths(images: Sequence[Any]) -> list[str | None]:
     return [os.fspath(image) if is_path(image) else None for image in images]
 
 
-def map_held(
-    work: Callable[[list[Any], list[Any]], list[Any]], images: Sequence[Held], extras: Sequence[Any]
+def map_remote(
+    work: Callable[[list[Any], list[Any]], list[Any]],
+    images: Sequence[RemoteImage],
+    extras: Sequence[Any],
 ) -> list[Any]:
     """A result for each image, from one call of `work(images, their extras)` for each partition."""
     groups: dict[Any, list[int]] = {}
     for place, image in enumerate(images):
         groups.setdefault(image.partition.key, []).append(place)
-    shared = shared_once(work)
+    task = shared_once(work)
     tasks = [
         delayed(_work_on)(
-            shared,
+            task,
             images[places[0]].partition,
             [images[place].position for place in places],
             [extras[place] for place in places],

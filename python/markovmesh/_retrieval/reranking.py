@@ -7,17 +7,17 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._base.types import Array, Floats
-from .shared_mesh import Code
+from .fisher import Code
 
 #: How many of the nearest images are re-ranked. It does not depend on `k`, so neither do the ranks.
 SHORT_LIST = 400
 _NEIGHBOURS = 10
 #: A link weakens as this power of its length over the image's shortest, so small groups stay apart.
-_SHARPNESS = 5
+_AFFINITY_POWER = 5
 #: Images nearer than this are copies of one another.
 _COPY = 0.02
 #: The share of its relevance that an image passes on, and how many times it does.
-_SPREAD = 0.9
+_DAMPING = 0.9
 _STEPS = 30
 
 
@@ -37,7 +37,7 @@ def discounts(query: Code, nearest: Code) -> Floats:
     gaps = np.take_along_axis(distances, neighbours, axis=1).astype(np.float64)
     # Copies of an image, its own among them if it is the query, must not weaken its other links.
     shortest = np.where(gaps > _COPY, gaps, 2).min(axis=1, keepdims=True)
-    strengths = (shortest / np.maximum(gaps, shortest)) ** _SHARPNESS / (
+    strengths = (shortest / np.maximum(gaps, shortest)) ** _AFFINITY_POWER / (
         1 + 2 * np.arange(width) / width
     )
     np.put_along_axis(links, neighbours, strengths, axis=1)
@@ -46,7 +46,7 @@ def discounts(query: Code, nearest: Code) -> Floats:
     # One-sided links count for less, since they lead to the images that are near everything.
     weights = 0.15 * (there + back) + 0.7 * np.sqrt(there * back)
     degrees = np.bincount(starts, weights, count)
-    weights *= _SPREAD / np.sqrt(degrees[starts] * degrees[ends])
+    weights *= _DAMPING / np.sqrt(degrees[starts] * degrees[ends])
     relevance: Array = np.zeros(count)
     for _ in range(_STEPS):
         relevance[0] += 1

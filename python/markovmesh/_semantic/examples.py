@@ -2,17 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .. import _io
 from .._base import progress
 from .._base.parallel import read_ahead
 from .._base.types import Array, Floats
 from .._input.image import ChannelAxis, Image, ImageLike, Layout, Pixels, as_image, is_path
+from .._input.source import ImageInput
 from .._input.spec import InputSpec
 from .masks import BLANK, Annotation, Classes, check_same_kind
 
@@ -23,18 +25,10 @@ _GLANCED = 1 << 17
 def listed(images: ImageLike) -> ImageLike:
     """A folder's image files in the order of their names, and anything else as it is."""
     if is_path(images) and Path(images).is_dir():
-        from .pairing import image_files
+        from .._input.pairing import image_files
 
         return image_files(Path(images))
     return images
-
-
-@dataclass(frozen=True)
-class Deferred:
-    """An image that `read` gives when its turn comes."""
-
-    read: Callable[[], ImageLike]
-    path: Path
 
 
 class Example(NamedTuple):
@@ -58,7 +52,7 @@ class Examples:
         has_folder = sides[0] is not images or sides[1] is not masks
         sides = [list(side) if isinstance(side, list | tuple) else [side] for side in sides]
         if has_folder:
-            from .pairing import pair_files
+            from .._input.pairing import pair_files
 
             if not all(is_path(item) for side in sides for item in side):
                 raise TypeError("a folder pairs by name with files only, not with arrays")
@@ -81,7 +75,7 @@ class Examples:
     def read(self, stage: str, places: Iterable[int] | None = None) -> Iterator[Example]:
         places = list(range(len(self)) if places is None else places)
         sources = (self._images[place] for place in places)
-        paths = (one.path if isinstance(one, Deferred) else one for one in sources)
+        paths = (ImageInput(one).path for one in sources)
         examples = read_ahead(lambda place: self._only or self._open(place), places, paths)
         for done, example in enumerate(examples, 1):
             if len(self) == 1:
@@ -90,24 +84,12 @@ class Examples:
             progress.report(stage, done, len(places))
 
     def _open(self, place: int) -> Example:
-        source, mask = self._images[place], self._masks[place]
-        if is_path(source):
-            from .. import _io
-
-            source = _io.read(source)
-        elif isinstance(source, Deferred):
-            source = source.read()
-        image = as_image(source, self._valid[place], self._channel_axis, self._known)
-        image = replace(
-            image, name=source.name if hasattr(source, "georeference") else f"image {place}"
-        )
-        annotation = Annotation.read(mask, image, f"mask {place}")
-        is_placed = getattr(source, "georeference", None) or getattr(source, "nifti_header", None)
-        if is_placed is not None and is_path(mask):
-            from .. import _io
-
+        image = as_image(self._images[place], self._valid[place], self._channel_axis, self._known)
+        image = image if image.raster else replace(image, name=f"image {place}")
+        annotation = Annotation.read(self._masks[place], image, f"mask {place}")
+        if image.raster and is_path(mask := self._masks[place]):
             placed = replace(_io.read(mask), values=annotation.codes.reshape(image.user_shape))
-            _io.check_aligned(replace(placed, has_channels=False), source)
+            _io.check_aligned(replace(placed, has_channels=False), image.raster)
         return Example(place, image, annotation)
 
 

@@ -9,14 +9,14 @@ from .._base import threads
 from .._input.image import ChannelAxis, ImageLike, is_path
 from . import _frames
 from ._cuts import with_cuts_marked, without_flashes
-from ._frames import Film
-from ._gradual import Dissolves, Fades, Span
-from ._streams import in_bursts, made_ahead
-from ._views import View
+from ._frame_features import FrameFeatures
+from ._frames import VideoLike
+from ._gradual import DissolveDetector, FadeDetector, Span
+from ._prefetch import batched, prefetched
 
 #: The most blank frames between a fade out and a fade in that are one boundary.
-_LONGEST_PAUSE = 30
-_SHORTEST_SHOT = 3
+_MAX_BLANK_FRAMES = 30
+_MIN_SHOT_FRAMES = 3
 #: Where several are found in one place, the last of these is the true one.
 _KINDS = ("cut", "dissolve", "fade")
 
@@ -35,22 +35,22 @@ class Boundary(NamedTuple):
     end_time: float | None
 
 
-class _Found(NamedTuple):
+class _Candidate(NamedTuple):
     boundary: Boundary
     ends_blank: bool
 
 
 def find_boundaries(
-    path_or_frames: Film,
+    path_or_frames: VideoLike,
     *,
     frame_rate: float | None = None,
     mask: ImageLike | None = None,
     channel_axis: ChannelAxis = "auto",
     n_jobs: int | None = None,
 ) -> list[Boundary]:
-    """The cuts, dissolves and fades of a film, in order.
+    """The cuts, dissolves and fades of a video, in order.
 
-    Pans, flashes and moving objects are not boundaries. The film is read once, and memory does not
+    Pans, flashes and moving objects are not boundaries. The video is read once, and memory does not
     grow with its length.
 
     Parameters
@@ -76,28 +76,28 @@ def find_boundaries(
     with threads.limit(n_jobs):
         # The caller's own iterable stays on the caller's thread.
         if is_path(path_or_frames) and threads.count() != 1:
-            frames = made_ahead(frames)
-        views = (View(index, frame) for index, frame in enumerate(frames))
-        steady = in_bursts(without_flashes(views))
-        return _joined(_found(in_bursts(with_cuts_marked(steady))))
+            frames = prefetched(frames)
+        features = (FrameFeatures(index, frame) for index, frame in enumerate(frames))
+        steady = batched(without_flashes(features))
+        return _joined(_candidates(batched(with_cuts_marked(steady))))
 
 
-def _found(views: Iterable[View]) -> Iterator[_Found]:
-    """What each method finds, in no order. The frames are let go here."""
+def _candidates(frames: Iterable[FrameFeatures]) -> Iterator[_Candidate]:
+    """Each detector's boundaries, unordered. No frame is kept past this stage."""
 
     def spans() -> Iterator[Span]:
-        dissolves, fades = Dissolves(), Fades()
-        for view in views:
-            if view.is_cut:
-                yield Span(view, view, "cut")
-            yield from chain(dissolves.add(view), fades.add(view))
+        dissolves, fades = DissolveDetector(), FadeDetector()
+        for frame in frames:
+            if frame.is_cut:
+                yield Span(frame, frame, "cut")
+            yield from chain(dissolves.add(frame), fades.add(frame))
         yield from chain(dissolves.finish(), fades.finish())
 
     for start, end, kind in spans():
-        yield _Found(Boundary(start.index, end.index, kind, start.time, end.time), end.is_blank)
+        yield _Candidate(Boundary(start.index, end.index, kind, start.time, end.time), end.is_blank)
 
 
-def _joined(found: Iterable[_Found]) -> list[Boundary]:
+def _joined(found: Iterable[_Candidate]) -> list[Boundary]:
     """One boundary for each group that touch, or that have only a short blank between them."""
     joined: list[Boundary] = []
     ends_blank = False
@@ -106,7 +106,9 @@ def _joined(found: Iterable[_Found]) -> list[Boundary]:
             last = joined[-1]
             kind = max(last.kind, boundary.kind, key=_KINDS.index)
             is_paused = ends_blank and kind == "fade"
-            if boundary.start <= last.end + (_LONGEST_PAUSE if is_paused else _SHORTEST_SHOT - 1):
+            if boundary.start <= last.end + (
+                _MAX_BLANK_FRAMES if is_paused else _MIN_SHOT_FRAMES - 1
+            ):
                 if boundary.end >= last.end:
                     last = last._replace(end=boundary.end, end_time=boundary.end_time)
                     ends_blank = is_blank

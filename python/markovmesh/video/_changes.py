@@ -13,24 +13,24 @@ from .._base.types import Mask
 from .._input.image import ChannelAxis, ImageLike
 from .._models.tree_prior import MeanFieldCrf, TreePrior
 from . import _frames
-from ._frames import Film, Frame, Size
-from ._light import Meter
+from ._frames import Frame, Size, VideoLike
+from ._illumination import IlluminationEstimator
 
 #: Larger frames are scaled down by a whole factor.
 _MAX_SITES = 1 << 19
 #: The frames that give the first background, and so the most that are read ahead.
-_OPENING = 24
+_INITIAL_FRAMES = 24
 _TREES = 4
-#: The pull of the sites all around, by their squared distance, which smooths the outlines.
+#: The CRF's Potts weights, by the squared distance between two sites.
 _POTTS = {1: 1.5, 2: 1.0, 4: 0.5, 5: 0.5}
 #: [parent, state], for background and change
 _TRANSITIONS = np.array([[0.9998, 0.0002], [0.001, 0.999]])
 #: If the background fails nearly everywhere for this many frames, the scene is another one.
-_PATIENCE = 8
+_MAX_LOST_FRAMES = 8
 
 
 def find_changes(
-    path_or_frames: Film,
+    path_or_frames: VideoLike,
     *,
     mask: ImageLike | None = None,
     channel_axis: ChannelAxis = "auto",
@@ -38,7 +38,7 @@ def find_changes(
 ) -> Iterator[Mask]:
     """For each frame of a fixed camera, a boolean mask of what is not the background.
 
-    The masks come lazily, at the frames' size, and memory does not grow with the film's length.
+    The masks come lazily, at the frames' size, and memory does not grow with the video's length.
     The background follows changes of light, and takes in whatever stays still for 100 frames.
 
     Parameters
@@ -83,37 +83,37 @@ def _of_one_size(frames: Iterable[Frame]) -> Iterator[Frame]:
 
 
 def _masks(frames: Iterator[Frame]) -> Iterator[Mask]:
-    while opening := deque(islice(frames, _OPENING)):
-        watcher = _Watcher(list(opening))
-        while opening or watcher.frames_lost < _PATIENCE:
-            if (frame := opening.popleft() if opening else next(frames, None)) is None:
+    while initial := deque(islice(frames, _INITIAL_FRAMES)):
+        subtractor = _BackgroundSubtractor(list(initial))
+        while initial or subtractor.frames_lost < _MAX_LOST_FRAMES:
+            if (frame := initial.popleft() if initial else next(frames, None)) is None:
                 return
-            yield _at_full_size(watcher.see(frame), frame)
+            yield _at_full_size(subtractor.apply(frame), frame)
 
 
-class _Watcher:
-    """The background of one scene, and the tree HMM that tells changes from noise."""
+class _BackgroundSubtractor:
+    """The background of one scene, and the tree HMM that separates changes from noise."""
 
-    def __init__(self, opening: list[Frame]) -> None:
-        self._meter = Meter(opening)
-        self._background = self._meter.first_background(opening)
+    def __init__(self, initial: list[Frame]) -> None:
+        self._estimator = IlluminationEstimator(initial)
+        self._background = self._estimator.first_background(initial)
         shares = np.array([_TRANSITIONS[1, 0], _TRANSITIONS[0, 1]])
         prior = TreePrior.given(np.stack([_TRANSITIONS] * 2), shares / shares.sum())
         self._prior = replace(prior, crf=MeanFieldCrf.potts(_POTTS))
         self.frames_lost = 0
         # A pass backwards corrects the median where something lingered, and learns the noise.
-        for frame in reversed(opening):
-            self.see(frame)
+        for frame in reversed(initial):
+            self.apply(frame)
 
-    def see(self, frame: Frame) -> Mask:
-        light = self._meter.measure(frame, self._background)
+    def apply(self, frame: Frame) -> Mask:
+        light = self._estimator.estimate(frame, self._background)
         scores = self._background.score(frame.pixels, light)
         prior = replace(self._prior, emission_weight=light.weight)
         (((labels,), _),) = prior.infer([scores], trees=_TREES, seed=0)
         self._background.learn(labels, light)
         changed: Mask = labels > 0
-        self._meter.avoid(changed)
-        is_lost = self._meter.is_lost or np.count_nonzero(changed) > 0.8 * changed.size
+        self._estimator.avoid(changed)
+        is_lost = self._estimator.is_lost or np.count_nonzero(changed) > 0.8 * changed.size
         self.frames_lost = self.frames_lost + 1 if is_lost else 0
         return changed
 

@@ -9,10 +9,10 @@ from .. import _native
 from .._base import checks
 from .._base.types import Array, Mask, Sites
 from .._input.image import ChannelAxis, ImageLike, as_image, is_path
-from . import _decoding
+from .._io import video_reader
 
 #: The path of a video file, or an iterable of images.
-Film = Any
+VideoLike = Any
 Size = tuple[int, int]
 
 
@@ -26,7 +26,7 @@ class Frame(NamedTuple):
 
 
 def read(
-    film: Film,
+    video: VideoLike,
     size_for: Callable[[Size], Size],
     *,
     mask: ImageLike | None,
@@ -36,26 +36,26 @@ def read(
     """The frames, lazily, each scaled to `size_for` its own size."""
     if frame_rate is not None:
         frame_rate = checks.number("frame_rate", frame_rate, 1e-9, 1e9)
-    if is_path(film):
+    if is_path(video):
         if frame_rate is not None:
             raise ValueError("frame_rate is for an iterable of frames; a file has its own times")
-        return _from_file(film, size_for, mask)
-    shape = getattr(film, "shape", None)
+        return _from_file(video, size_for, mask)
+    shape = getattr(video, "shape", None)
     if shape is not None and (len(shape) < 3 or (len(shape) == 3 and shape[-1] <= 4)):
-        raise ValueError(f"a film has shape (frames, rows, cols[, channels]), but this is {shape}")
-    if not isinstance(film, Iterable):
-        raise TypeError(f"a film is a path or an iterable of frames, not {type(film).__name__}")
-    return _from_images(film, size_for, mask, channel_axis, frame_rate)
+        raise ValueError(f"a video has shape (frames, rows, cols[, channels]), but this is {shape}")
+    if not isinstance(video, Iterable):
+        raise TypeError(f"a video is a path or an iterable of frames, not {type(video).__name__}")
+    return _from_images(video, size_for, mask, channel_axis, frame_rate)
 
 
 def _from_file(
-    path: Film, size_for: Callable[[Size], Size], mask: ImageLike | None
+    path: VideoLike, size_for: Callable[[Size], Size], mask: ImageLike | None
 ) -> Iterator[Frame]:
-    convert, size, valid, holes = _decoding.Converter(), None, None, None
-    for frame, time in _decoding.decode(path, "reading"):
+    convert, size, valid, holes = video_reader.FrameConverter(), None, None, None
+    for frame, time in video_reader.decode(path, "reading"):
         if size is None:
             # If the size changes on the way, the picture is still the same one, as in a player.
-            size = _decoding.upright_shape(frame)
+            size = video_reader.upright_shape(frame)
             if mask is not None:
                 values, valid = as_image(np.zeros(size, np.float32), mask).read()
                 valid = np.asarray(valid)[0]

@@ -6,9 +6,10 @@ from pathlib import Path
 import click
 import numpy as np
 
-from ... import _io, video
+from ... import _io
 from ..._base.types import Array, Mask
-from ...video import _decoding, _encoding
+from ..._io import video_reader, video_writer
+from ...video import find_changes
 from .. import options, outputs
 from ..report import Report
 
@@ -16,26 +17,26 @@ _RED = np.array([255, 0, 0], np.uint8)
 
 
 @click.command("changes")
-@click.argument("film", type=options.INPUT_PATH)
+@click.argument("video", type=options.INPUT_PATH)
 @click.option(
     "-o",
     "--output",
     type=options.OUTPUT_FILE,
     metavar="FOLDER",
-    help="For a PNG mask per frame.  [default, without --overlay: NAME_changes beside the film]",
+    help="For a PNG mask per frame.  [default, without --overlay: NAME_changes beside the video]",
 )
 @click.option(
     "--overlay",
     type=options.OUTPUT_FILE,
     metavar="FILE",
-    help="Write the film with its changes in red.",
+    help="Write the video with its changes in red.",
 )
 @options.mask
 @options.overwrite
 @options.jobs
 @options.reporting
 def command(
-    film: Path,
+    video: Path,
     output: Path | None,
     overlay: Path | None,
     mask: Path | None,
@@ -51,31 +52,31 @@ def command(
       markovmesh changes yard.mp4 --output masks/
       markovmesh changes yard.mp4 --overlay marked.mp4
     """
-    inputs = [path for path in (film, mask) if path is not None]
+    inputs = [path for path in (video, mask) if path is not None]
     if output is None and overlay is None:
-        output = film.parent / f"{film.stem}_changes"
+        output = video.parent / f"{video.stem}_changes"
     if output is not None:
-        _check_folder(output, film.stem, inputs, overwrite)
+        _check_folder(output, video.stem, inputs, overwrite)
     if overlay is not None:
         _check_overlay(overlay, inputs, overwrite)
 
-    masks = video.find_changes(film, mask=mask, n_jobs=jobs)
+    masks = find_changes(video, mask=mask, n_jobs=jobs)
     if output is not None:
-        masks = _saved(masks, output, film.stem)
+        masks = _saved(masks, output, video.stem)
     if overlay is not None:
-        masks = _drawn(masks, overlay, film)
+        masks = _drawn(masks, overlay, video)
     frames = changed = 0
     for found in masks:
         frames, changed = frames + 1, changed + bool(found.any())
     paths = {kind: str(path) for kind, path in (("masks", output), ("overlay", overlay)) if path}
     report.result(
-        f"{film}: changes in {changed} of {frames} frames -> {', '.join(paths.values())}",
-        {"input": str(film), "outputs": paths, "frames": frames, "changed_frames": changed},
+        f"{video}: changes in {changed} of {frames} frames -> {', '.join(paths.values())}",
+        {"input": str(video), "outputs": paths, "frames": frames, "changed_frames": changed},
     )
 
 
 def _check_folder(folder: Path, stem: str, inputs: list[Path], overwrite: bool) -> None:
-    if folder.suffix.lower() in _encoding.SUFFIXES or _io.format_of(folder) or folder.is_file():
+    if folder.suffix.lower() in video_writer.SUFFIXES or _io.format_of(folder) or folder.is_file():
         raise ValueError(f"--output {folder} is a file; give a folder, or --overlay for a video")
     # The number of frames is not known yet, so every name that a mask could take is checked.
     taken = [
@@ -87,10 +88,17 @@ def _check_folder(folder: Path, stem: str, inputs: list[Path], overwrite: bool) 
 
 
 def _check_overlay(path: Path, inputs: list[Path], overwrite: bool) -> None:
-    if path.suffix.lower() not in _encoding.SUFFIXES:
-        raise ValueError(f"{path}: end an overlay's name in one of {', '.join(_encoding.SUFFIXES)}")
+    if path.suffix.lower() not in video_writer.SUFFIXES:
+        raise ValueError(
+            f"{path}: end an overlay's name in one of {', '.join(video_writer.SUFFIXES)}"
+        )
     outputs.prepare([path], inputs, overwrite=overwrite)
-    if not overwrite and path.exists() and path.stat().st_size and not _encoding.is_own_video(path):
+    if (
+        not overwrite
+        and path.exists()
+        and path.stat().st_size
+        and not video_writer.is_own_video(path)
+    ):
         raise outputs.not_ours(path)
 
 
@@ -101,10 +109,10 @@ def _saved(masks: Iterable[Mask], folder: Path, stem: str) -> Iterator[Mask]:
         yield mask
 
 
-def _drawn(masks: Iterable[Mask], path: Path, film: Path) -> Iterator[Mask]:
-    convert = _decoding.Converter()
-    with _encoding.writing(path, like=film) as add:
-        for mask, (frame, time) in zip(masks, _decoding.decode(film), strict=True):
+def _drawn(masks: Iterable[Mask], path: Path, video: Path) -> Iterator[Mask]:
+    convert = video_reader.FrameConverter()
+    with video_writer.writing(path, like=video) as add:
+        for mask, (frame, time) in zip(masks, video_reader.decode(video), strict=True):
             add(_tinted(convert(frame, (mask.shape[0], mask.shape[1])), mask), time)
             yield mask
 

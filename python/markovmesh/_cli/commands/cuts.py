@@ -1,4 +1,4 @@
-"""`markovmesh cuts`: list a film's cuts, dissolves and fades."""
+"""`markovmesh cuts`: list a video's cuts, dissolves and fades."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from ... import _io, video
+from ... import _io
+from ...video import Boundary, find_boundaries
 from .. import options, outputs
 from ..report import Report
 from ..safe_csv import write_csv
@@ -16,7 +17,7 @@ _COLUMNS = ("kind", "start", "end", "start_time", "end_time", "start_timecode", 
 
 
 @click.command("cuts")
-@click.argument("film", type=options.INPUT_PATH)
+@click.argument("video", type=options.INPUT_PATH)
 @click.option(
     "-o",
     "--output",
@@ -35,7 +36,7 @@ _COLUMNS = ("kind", "start", "end", "start_time", "end_time", "start_timecode", 
 @options.jobs
 @options.reporting
 def command(
-    film: Path,
+    video: Path,
     output: Path | None,
     strip: Path | None,
     mask: Path | None,
@@ -43,32 +44,32 @@ def command(
     jobs: int | None,
     report: Report,
 ) -> None:
-    """List a film's cuts, dissolves and fades.
+    """List a video's cuts, dissolves and fades.
 
     Frames count from 0. A boundary's end is the first frame wholly in the new shot.
 
     \b
-      markovmesh cuts film.mp4
-      markovmesh cuts film.mp4 --output cuts.csv --strip shots.png
+      markovmesh cuts video.mp4
+      markovmesh cuts video.mp4 --output cuts.csv --strip shots.png
     """
     if output is not None and output.suffix.lower() not in (".csv", ".json"):
         raise ValueError(f"{output}: a table is CSV or JSON; end the name in .csv or .json")
     if strip is not None:
         _io.checked_format(strip, _io.IMAGE_FORMATS, "images")
     written = {kind: path for kind, path in (("table", output), ("strip", strip)) if path}
-    outputs.prepare(list(written.values()), filter(None, (film, mask)), overwrite=overwrite)
+    outputs.prepare(list(written.values()), filter(None, (video, mask)), overwrite=overwrite)
 
-    boundaries = video.find_boundaries(film, mask=mask, n_jobs=jobs)
+    boundaries = find_boundaries(video, mask=mask, n_jobs=jobs)
     rows = [_as_row(boundary) for boundary in boundaries]
     if output is not None:
         _write_table(output, rows)
     if strip is not None:
-        _io.write_image(strip, shot_strip(film, boundaries, jobs))
-    summary = f"{film}: {len(rows)} {'boundary' if len(rows) == 1 else 'boundaries'}"
+        _io.write_image(strip, shot_strip(video, boundaries, jobs))
+    summary = f"{video}: {len(rows)} {'boundary' if len(rows) == 1 else 'boundaries'}"
     paths = {kind: str(path) for kind, path in written.items()}
     report.result(
         f"{summary} -> {', '.join(paths.values())}" if paths else summary,
-        {"input": str(film), "outputs": paths, "boundaries": rows},
+        {"input": str(video), "outputs": paths, "boundaries": rows},
     )
     if rows:
         line = "{kind:<8}  {start:>7}  {end:>7}  {start_timecode:<14}  {end_timecode}"
@@ -76,7 +77,7 @@ def command(
             report.say(line.format_map(row))
 
 
-def _as_row(boundary: video.Boundary) -> dict[str, Any]:
+def _as_row(boundary: Boundary) -> dict[str, Any]:
     times = boundary.start_time or 0.0, boundary.end_time or 0.0
     cells = (boundary.kind, boundary.start, boundary.end, *times, *map(_timecode, times))
     return dict(zip(_COLUMNS, cells, strict=True))

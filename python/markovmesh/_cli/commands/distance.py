@@ -8,7 +8,7 @@ import click
 
 import markovmesh
 
-from ..._native import MAX_STATES
+from ..._base.limits import MAX_STATES
 from .. import inputs, options, outputs
 from ..report import Report
 from ..safe_csv import write_csv
@@ -101,16 +101,13 @@ def _every_pair(
     files: list[Path], settings: dict[str, Any], report: Report
 ) -> list[tuple[Path, Path, float]]:
     """A bad file is reported and left out."""
-    from ..._retrieval.collection import Item
-    from ..._retrieval.reader import FEATURES, Reader
-
-    features, subjects = settings["features"], {}
-    read = Reader(features).read if features in FEATURES else Item.open
+    subjects = {}
+    probe: dict[str, Any] = settings | {"n_states": 1, "region_sizes": False}
     for file in report.each(files, "reading"):
         with report.attempting(str(file)):
             subject = _subject(file)
             if subject is file:
-                read(Item(file, settings["mask"], settings["channel_axis"]))
+                markovmesh.pairwise_distances([file], **probe)
             subjects[file] = subject
     if len(subjects) < 2:
         raise ValueError(f"{len(subjects)} image(s) can be read, but a distance needs two")

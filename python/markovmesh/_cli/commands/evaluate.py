@@ -7,16 +7,16 @@ from typing import Any
 
 import click
 
-from ..._semantic import Scores
-from .. import labelled, options
+from ..._input.image import ChannelAxis
+from .. import annotated, options
 from ..report import Report
 
 
 @click.command("evaluate")
-@labelled.model_file
+@annotated.model_file
 @options.images
-@labelled.masks
-@labelled.no_spatial
+@annotated.masks
+@annotated.no_spatial
 @options.stack
 @options.channel_axis
 @options.jobs
@@ -27,7 +27,7 @@ def command(
     masks: Path,
     spatial: bool,
     stack: bool,
-    channel_axis: int | str | None,
+    channel_axis: ChannelAxis,
     jobs: int | None,
     report: Report,
 ) -> None:
@@ -39,15 +39,15 @@ def command(
     \b
       markovmesh evaluate model.npz val/photos/ val/masks/
     """
-    segmenter = labelled.load(model, jobs)
-    found = labelled.find(images, masks, stack, channel_axis, report)
+    segmenter = annotated.load(model, jobs)
+    found = annotated.find(images, masks, stack, channel_axis, report)
     scores = segmenter.evaluate(found.images, found.masks, spatial=spatial)
     report.record["results"].append({"images": len(found.masks), **_details(scores)})
     for line in _tables(scores).splitlines():
         report.say(line)
 
 
-def _details(scores: Scores) -> dict[str, Any]:
+def _details(scores: Any) -> dict[str, Any]:
     """JSON has no NaN, so a class that the masks do not hold scores null."""
     return {
         "pixel_accuracy": scores.pixel_accuracy,
@@ -69,8 +69,8 @@ def _table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.rjust, map(str, row), widths)) for row in rows)
 
 
-def _tables(scores: Scores) -> str:
-    names = [labelled.class_name(value) for value in scores.classes.tolist()]
+def _tables(scores: Any) -> str:
+    names = [annotated.class_name(value) for value in scores.classes.tolist()]
     means = scores.pixel_accuracy, scores.class_average, scores.mean_iou
     by_class = zip(
         names, map(_percent, scores.class_accuracy), map(_percent, scores.iou), strict=True

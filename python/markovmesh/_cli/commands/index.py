@@ -5,16 +5,10 @@ from typing import Any
 
 import click
 
-from ... import _io
-from ..._retrieval.index import ImageIndex
-from ..._retrieval.reader import FEATURES
-from ..._retrieval.shared_mesh import TRAINING_IMAGES
+from ... import ImageIndex, _io
 from .. import options, outputs
-from ..folder_index import NAME, Scan, load_index, shown
+from ..folder_index import NAME, FolderScan, load_index, shown
 from ..report import Report
-
-#: A mesh that was trained on few images is worth replacing once there are this many times more.
-_OUTGROWN = 10
 
 
 @click.command("index")
@@ -27,7 +21,7 @@ _OUTGROWN = 10
 )
 @click.option(
     "--features",
-    type=click.Choice(FEATURES),
+    type=click.Choice(["appearance", "jpeg"]),
     help="Colour and texture, or JPEG files' own coefficients.  [default: appearance]",
 )
 @click.option("--rebuild", is_flag=True, help="Start afresh, and train the shared model again.")
@@ -60,7 +54,7 @@ def command(
         index = old
     else:
         raise ValueError(f"{path} was made with --features {old.features}; give --rebuild")
-    _update(index, path, Scan.of(folder, path, report), jobs, report)
+    _update(index, path, FolderScan.of(folder, path, report), jobs, report)
 
 
 def _existing(path: Path) -> ImageIndex | None:
@@ -72,14 +66,15 @@ def _existing(path: Path) -> ImageIndex | None:
         raise ValueError(f"{error}; choose another --output, or delete that file") from None
 
 
-def _update(index: ImageIndex, path: Path, scan: Scan, jobs: int | None, report: Report) -> None:
+def _update(
+    index: ImageIndex, path: Path, scan: FolderScan, jobs: int | None, report: Report
+) -> None:
     if not scan.found:
         raise ValueError(f"{shown(str(scan.folder))} holds no images")
     outputs.prepare([path], [], overwrite=False)
     is_new = not index.__sklearn_is_fitted__()
-    entries = [] if is_new else index._entries
-    lost = {place: entry.location for place, entry in enumerate(entries) if scan.has_lost(entry)}
-    known = {entry.location for place, entry in enumerate(entries) if place not in lost}
+    locations, lost = ([], {}) if is_new else (index.locations_, scan.lost_from(index))
+    known = {location for place, location in enumerate(locations) if place not in lost}
     files = [location for location in scan.found if location not in known]
     own = {file for file in files if _io.is_own_output(Path(file))}
     report.skipped([shown(file) for file in sorted(own)], "written by markovmesh")
@@ -89,7 +84,7 @@ def _update(index: ImageIndex, path: Path, scan: Scan, jobs: int | None, report:
         report.warning(f"skipped: {str(error).replace(file, shown(file))}")
         report.record["skipped"].append({"input": shown(file), "reason": str(error)})
 
-    before = len(entries) - len(lost)
+    before = len(locations) - len(lost)
     index.set_params(n_jobs=jobs)
     (index.fit if is_new else index.remove(list(lost)).add)(files, on_error=skip)
     read = set(index.paths_[before:])
@@ -106,8 +101,5 @@ def _update(index: ImageIndex, path: Path, scan: Scan, jobs: int | None, report:
     changes = ", ".join(f"{count} {word}" for word, count in counts.items())
     details = {"index": str(path), "images": index.n_images_, **counts}
     report.result(f"{path}: {index.n_images_} images ({changes})", details)
-    trained_on = index._model.trained_on
-    if read and trained_on < TRAINING_IMAGES and index.n_images_ > _OUTGROWN * trained_on:
-        report.warning(
-            f"the model was trained on {trained_on} image(s); --rebuild will match better"
-        )
+    if read and index.is_outgrown_:
+        report.warning("the model was trained on few of these images; --rebuild will match better")

@@ -12,15 +12,16 @@ import markovmesh
 
 from ... import _io
 from ..._base import threads
+from ..._input.image import ChannelAxis
 from ..._io import pictures
-from .. import batch, inputs, labelled, options, outputs, segment_outputs
-from ..labelling import Opened, StateWriter, Written, announce, work_through
+from .. import annotated, batch, inputs, options, outputs, segment_outputs
+from ..labelling import LabellingResult, StateWriter, announce, work_through
 from ..report import Report
-from ..segment_outputs import Destinations, Product
+from ..segment_outputs import Destinations, OutputKind
 
 
 @click.command("predict")
-@labelled.model_file
+@annotated.model_file
 @options.images
 @options.label_output
 @options.label_format
@@ -32,7 +33,7 @@ from ..segment_outputs import Destinations, Product
 )
 @options.label_table
 @options.first_label
-@labelled.no_spatial
+@annotated.no_spatial
 @options.stack
 @options.mask
 @options.channel_axis
@@ -49,7 +50,7 @@ def command(
     spatial: bool,
     stack: bool,
     mask: Path | None,
-    channel_axis: int | str | None,
+    channel_axis: ChannelAxis,
     overwrite: bool,
     jobs: int | None,
     report: Report,
@@ -67,17 +68,18 @@ def command(
       markovmesh predict model.npz photos/ --output results/
     """
     loaded = markovmesh.load(model)
-    asked = {Product(name): given for name, given in extras.items() if given is not None}
+    asked = {OutputKind(name): given for name, given in extras.items() if given is not None}
     given = {"--table": table, "--first-label": first_label, "--no-spatial": not spatial}
-    _check_options(loaded, model, given | {"--probabilities": Product.PROBABILITIES in asked})
-    # Files have their channels last, whatever the arrays that the model was fitted to had.
-    loaded.set_params(n_jobs=None, channel_axis="auto")
+    _check_options(loaded, model, given | {"--probabilities": OutputKind.PROBABILITIES in asked})
+    loaded.set_params(n_jobs=None)
     has_classes = hasattr(loaded, "classes_")
     with threads.limit(jobs):
         files = inputs.find_images(images, report, mask=mask)
-        sources = inputs.sources_of(files, stack, channel_axis, defer=not has_classes)
-        items = batch.survey(sources, mask, report)
-        plan = segment_outputs.plan(items, sources, {Product.LABELS: output, **asked}, label_format)
+        sources = inputs.sources_of(files, stack, mask, channel_axis, defer=not has_classes)
+        items = batch.scan_inputs(sources, report)
+        plan = segment_outputs.plan(
+            items, sources, {OutputKind.LABELS: output, **asked}, label_format
+        )
         written = [path for destinations in plan.values() for path in destinations.values()]
         outputs.prepare(
             [*written, *filter(None, [table])],
@@ -91,7 +93,7 @@ def command(
             if loaded.n_channels_ == 3:
                 plan = {item.in_colour(): paths for item, paths in plan.items()}
             writer = StateWriter(plan, first_label, table, report)
-            writer.run(list(plan), lambda some: writer.write_all(loaded, [*map(Opened.of, some)]))
+            writer.run(list(plan), partial(writer.write_all, loaded))
 
 
 def _check_options(model: Any, path: Path, given: Mapping[str, object]) -> None:
@@ -108,17 +110,21 @@ def _check_options(model: Any, path: Path, given: Mapping[str, object]) -> None:
 
 
 def _write_classes(
-    model: Any, plan: Mapping[batch.Item, Destinations], spatial: bool, items: Sequence[batch.Item]
-) -> list[Written]:
-    opened = [*map(Opened.of, items)]
+    model: Any,
+    plan: Mapping[batch.ScannedImage, Destinations],
+    spatial: bool,
+    items: Sequence[batch.ScannedImage],
+) -> list[LabellingResult]:
+    images = [item.load() for item in items]
     write = _io.write_image if model.classes_.ndim == 2 else _io.write_labels
-    predicted = model.predict([one.image for one in opened], spatial=spatial)
-    for (item, raster, image), labels in zip(opened, predicted, strict=True):
-        write(plan[item][Product.LABELS], labels, like=raster)
-        if path := plan[item].get(Product.OVERLAY):
+    predicted = model.predict(images, spatial=spatial)
+    for item, image, labels in zip(items, images, predicted, strict=True):
+        raster = image.grid
+        write(plan[item][OutputKind.LABELS], labels, like=raster)
+        if path := plan[item].get(OutputKind.OVERLAY):
             classes = np.append(model.state_classes_, -1).astype(np.int16)
             places = classes[model.predict_states(image, spatial=spatial)]
             segment_outputs.write_picture(path, pictures.overlay(raster.planes, places), raster)
-        if path := plan[item].get(Product.PROBABILITIES):
+        if path := plan[item].get(OutputKind.PROBABILITIES):
             _io.write_image(path, model.predict_proba(image, spatial=spatial), like=raster)
-    return [Written(item, {}) for item in items]
+    return [LabellingResult(item, {}) for item in items]

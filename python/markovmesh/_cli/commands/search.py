@@ -5,11 +5,12 @@ from pathlib import Path
 import click
 
 from ... import _io
+from ..._input.image import ChannelAxis
 from .. import options, outputs
 from ..folder_index import NAME, load_index, shown
 from ..report import Report
 
-_MOST_ON_A_SHEET = 1000
+_MAX_ON_A_SHEET = 1000
 
 
 @click.command("search")
@@ -47,7 +48,7 @@ def command(
     count: int,
     sheet: Path | None,
     mask: Path | None,
-    channel_axis: int | str | None,
+    channel_axis: ChannelAxis,
     overwrite: bool,
     jobs: int | None,
     report: Report,
@@ -57,13 +58,13 @@ def command(
     \b
       markovmesh search beach.jpg --index photos/ -k 20 --sheet matches.png
     """
-    if sheet is not None and count > _MOST_ON_A_SHEET:
-        raise click.UsageError(f"a sheet holds up to {_MOST_ON_A_SHEET} images; lower -k")
+    if sheet is not None and count > _MAX_ON_A_SHEET:
+        raise click.UsageError(f"a sheet holds up to {_MAX_ON_A_SHEET} images; lower -k")
     path = where / NAME if where.is_dir() else where
     if not path.exists():
         raise ValueError(f"there is no index at {path}; make one with: markovmesh index FOLDER")
     index = load_index(path).set_params(n_jobs=jobs, channel_axis=channel_axis)
-    locations = [entry.location for entry in index._entries]
+    locations = index.locations_
     if sheet is not None:
         _io.checked_format(sheet, _io.IMAGE_FORMATS, "images")
         # Only a file that exists can be overwritten, and a large collection is slow to check.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ from click.core import ParameterSource
 import markovmesh
 
 from ..._base import threads
-from ..._features.texture import MAX_SCALE
-from ..._native import MAX_STATES
+from ..._base.limits import MAX_STATES, MAX_TEXTURE_SCALE
+from ..._input.image import ChannelAxis
 from .. import batch, inputs, options, outputs, segment_outputs
-from ..labelling import Opened, StateWriter, Written
+from ..labelling import LabellingResult, StateWriter
 from ..report import Report
-from ..segment_outputs import Product
+from ..segment_outputs import OutputKind
 
 _FEATURES = ("pixels", "yuv", "lab", "luv", "dct", "texture")
 _TREE_ONLY = ("smoothness", "shading", "probabilities")
@@ -39,7 +40,7 @@ class _Request:
     each: bool
     stack: bool
     mask: Path | None
-    channel_axis: int | str | None
+    channel_axis: ChannelAxis
     first_label: int
     mean_colour: str | None
     overlay: str | None
@@ -67,17 +68,17 @@ class _Request:
             **{"n_states": "auto", "smoothness": self.smoothness, **shading, **settings}
         )
 
-    def products(self) -> dict[Product, str | None]:
+    def output_kinds(self) -> dict[OutputKind, str | None]:
         """What to write for each image, and where."""
         optional = {
-            Product.MEAN_COLOUR: self.mean_colour,
-            Product.OVERLAY: self.overlay,
-            Product.AMBIGUITY: self.ambiguity,
-            Product.PROBABILITIES: self.probabilities,
-            Product.MODEL: self.save_model if self.each else None,
+            OutputKind.MEAN_COLOUR: self.mean_colour,
+            OutputKind.OVERLAY: self.overlay,
+            OutputKind.AMBIGUITY: self.ambiguity,
+            OutputKind.PROBABILITIES: self.probabilities,
+            OutputKind.MODEL: self.save_model if self.each else None,
         }
-        asked = {product: given for product, given in optional.items() if given is not None}
-        return {Product.LABELS: self.output, **asked}
+        asked = {kind: given for kind, given in optional.items() if given is not None}
+        return {OutputKind.LABELS: self.output, **asked}
 
     def shared_model_path(self) -> Path | None:
         if self.save_model is None or self.each:
@@ -113,7 +114,7 @@ class _Request:
 )
 @click.option(
     "--texture-scale",
-    type=options.number_or({"auto": "auto"}, minimum=1, maximum=MAX_SCALE),
+    type=options.number_or({"auto": "auto"}, minimum=1, maximum=MAX_TEXTURE_SCALE),
     default="auto",
     metavar="PIXELS|auto",
     help="The size of the texture's grain.  [default: auto]",
@@ -198,13 +199,15 @@ def _refuse_tree_options(context: click.Context, request: _Request) -> None:
 
 def _segment(request: _Request, report: Report) -> None:
     files = inputs.find_images(request.images, report, mask=request.mask)
-    sources = inputs.sources_of(files, request.stack, request.channel_axis, defer=True)
-    items = batch.survey(sources, request.mask, report)
+    sources = inputs.sources_of(
+        files, request.stack, request.mask, request.channel_axis, defer=True
+    )
+    items = batch.scan_inputs(sources, report)
     items = (batch.without_empty if request.each else batch.sharing_a_model)(items, report)
     if not items:
         return None
 
-    plan = segment_outputs.plan(items, sources, request.products(), request.label_format)
+    plan = segment_outputs.plan(items, sources, request.output_kinds(), request.label_format)
     model_path = request.shared_model_path()
     paths = [path for destinations in plan.values() for path in destinations.values()]
     outputs.prepare(
@@ -216,17 +219,14 @@ def _segment(request: _Request, report: Report) -> None:
     writer = StateWriter(plan, request.first_label, request.table, report)
     if request.each:
 
-        def fit_one(some: Sequence[batch.Item]) -> list[Written]:
-            (one,) = map(Opened.of, some)
-            return writer.write_all(request.new_model().fit(one.image), [one])
+        def fit_one(some: Sequence[batch.ScannedImage]) -> list[LabellingResult]:
+            image = some[0].load()
+            return [writer.write(request.new_model().fit(image), some[0], image)]
 
         return writer.run(items, fit_one, together=1)
 
-    # An open image remembers the passes made over it, which labelling would otherwise repeat.
-    lone = [Opened.of(items[0])] if len(items) == 1 else []
-    to_fit = [batch.OnDemand(item) for item in items if item.peak is not None]
-    model = request.new_model().fit(lone[0].image if lone else to_fit)
+    model = request.new_model().fit([item for item in items if not item.is_empty])
     if model_path is not None:
         model.save(model_path)
         report.record["model"] = str(model_path)
-    return writer.run(items, lambda some: writer.write_all(model, lone or [*map(Opened.of, some)]))
+    return writer.run(items, partial(writer.write_all, model))

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from ... import SemanticSegmenter
-from .. import labelled, options, outputs
+from ..._input.image import ChannelAxis
+from .. import annotated, options, outputs
 from ..report import Report
 
 
@@ -24,18 +25,9 @@ def _label(text: str) -> int | list[int] | str | None:
     return words[text.lower()] if text.lower() in words else _numbers(text)
 
 
-def _as_options(message: str) -> str:
-    """The library's advice, in the command's words."""
-
-    def option(match: re.Match[str]) -> str:
-        return f"--{match[1].replace('_', '-')}" + (f" {match[2].lower()}" if match[2] else "")
-
-    return re.sub(r"\b(ignore_label|states_per_class|block_size)\b(?:=(\w+))?", option, message)
-
-
 @click.command("train")
 @options.images
-@labelled.masks
+@annotated.masks
 @click.option(
     "-o",
     "--output",
@@ -75,7 +67,7 @@ def command(
     output: str,
     published: bool,
     stack: bool,
-    channel_axis: int | str | None,
+    channel_axis: ChannelAxis,
     jobs: int | None,
     seed: int,
     report: Report,
@@ -92,7 +84,7 @@ def command(
       markovmesh train cells.tif strokes.png --ignore-label 0
       markovmesh train band*.tif cover.tif --stack
     """
-    found = labelled.find(images, masks, stack, channel_axis, report)
+    found = annotated.find(images, masks, stack, channel_axis, report)
     is_folder = outputs.is_folder(output, "--output", images=1)
     path = Path(output, "model.npz") if is_folder else Path(output)
     if path.suffix.lower() != ".npz":
@@ -101,14 +93,11 @@ def command(
     given = {name: value for name, value in sizes.items() if value is not None}
     make = SemanticSegmenter.published if published else SemanticSegmenter
     model = make(ignore_label=ignore_label, n_jobs=jobs, random_state=seed, **given)
-    try:
-        model.fit(found.images, found.masks)
-    except ValueError as error:
-        raise ValueError(_as_options(str(error))) from error
+    model.fit(found.images, found.masks)
     model.set_params(n_jobs=None).save(path)
 
     count, ignored = len(found.masks), model.ignore_label_
-    aside = "" if ignored is None else f", {labelled.class_name(ignored)} is unlabelled"
+    aside = "" if ignored is None else f", {annotated.class_name(ignored)} is unlabelled"
     report.result(
         f"{count} image{'s' * (count != 1)}, {len(model.classes_)} classes{aside} -> {path}",
         {

@@ -1,4 +1,7 @@
-"""From an image of any size to a small grid of features, in units that all images share."""
+"""From an image of any size to a small grid of features, in units that all images share.
+
+Part of the model format: the sizes, and every constant in `_jpeg_sites`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +16,9 @@ from .._base.parallel import attempt
 from .._base.types import Floats, Sites
 from .._features.colour import value_range
 from .._features.jpeg import coefficients_of
-from .collection import Item, map_each
+from .._input.source import ImageInput
+from .._input.spec import OTHER_SCALE
+from .collection import map_each
 
 #: The length of a site's vector, and its length with the further features that describe texture.
 _WIDTHS = {"appearance": (19, 44), "jpeg": (13, 13)}
@@ -23,15 +28,13 @@ FLOOR = 0.02
 #: Images are brought to about this many pixels squared, unless they have fewer...
 SIDE = 200
 #: ...and small ones are enlarged to this many, so that they have sites enough.
-_SMALLEST_SIDE = 96
+_MIN_SIDE = 96
 #: The value range is settled from this many images.
-_ASKED = 8
-#: An image whose own range is this far from the collection's is of another type.
-_OTHER_SCALE = 20.0
+_RANGE_IMAGES = 8
 
 
 @dataclass(frozen=True)
-class Reader:
+class AppearanceFeatures:
     """A feature set, and the values that are black and white in the collection."""
 
     features: str
@@ -43,17 +46,17 @@ class Reader:
         checks.number("white less black", self.white - self.black, 1e-300, math.inf)
 
     @classmethod
-    def for_items(cls, features: str, items: Sequence[Item]) -> Self:
+    def for_items(cls, features: str, items: Sequence[ImageInput]) -> Self:
         if cls(features).features == "jpeg":
             return cls(features)
-        asked = items[:: -(-len(items) // _ASKED) or 1]
+        asked = items[:: -(-len(items) // _RANGE_IMAGES) or 1]
         found = map_each(lambda item: attempt(_own_range, item), asked, "reading")
         ranges = sorted((each for each in found if isinstance(each, tuple)), key=_span)
         if not ranges:
             return cls(features)
         # Dark images understate the range, so take the widest that is of the usual type.
         usual = _span(ranges[len(ranges) // 2])
-        return cls(features, *[each for each in ranges if _span(each) < _OTHER_SCALE * usual][-1])
+        return cls(features, *[each for each in ranges if _span(each) < OTHER_SCALE * usual][-1])
 
     @property
     def floor(self) -> Floats:
@@ -63,12 +66,12 @@ class Reader:
     def long_width(self) -> int:
         return _WIDTHS[self.features][1]
 
-    def read(self, item: Item) -> Sites:
+    def read(self, item: ImageInput) -> Sites:
         """The sites of one image."""
         return self.read_zoomed(item, SIDE, [1.0], long=False)[0]
 
     def read_zoomed(
-        self, item: Item, side: int, zooms: Sequence[float], *, long: bool
+        self, item: ImageInput, side: int, zooms: Sequence[float], *, long: bool
     ) -> list[Sites]:
         """The sites at several sizes, with the further features if `long`. JPEG has one size."""
         if self.features == "jpeg":
@@ -81,7 +84,9 @@ class Reader:
             )
         return grids
 
-    def _appearance(self, item: Item, side: int, zooms: Sequence[float], long: bool) -> list[Sites]:
+    def _appearance(
+        self, item: ImageInput, side: int, zooms: Sequence[float], long: bool
+    ) -> list[Sites]:
         image = item.open()
         if len(image.user_shape) != 2 or image.channels not in (1, 3):
             raise ValueError(
@@ -90,12 +95,12 @@ class Reader:
                 "channels of one slice"
             )
         own, shared = value_range(image), (self.black, self.white)
-        is_alike = 1 / _OTHER_SCALE < _span(own) / _span(shared) < _OTHER_SCALE
+        is_alike = 1 / OTHER_SCALE < _span(own) / _span(shared) < OTHER_SCALE
         is_picture = np.dtype(np.uint8) == image.dtype or _span(shared) == 255
         limits = shared if is_alike and not is_picture else own
         rows, cols = image.user_shape
         own_side = math.sqrt(rows * cols)
-        scale = min(max(own_side, _SMALLEST_SIDE), side) / own_side
+        scale = min(max(own_side, _MIN_SIDE), side) / own_side
         # A long, thin strip keeps its area by losing length.
         sizes = (
             (min(max(1, round(n * scale * zoom)), 8 * side) for n in (rows, cols)) for zoom in zooms
@@ -107,7 +112,7 @@ class Reader:
             raise ValueError(f"{image.name}: {error}") from None
 
 
-def _own_range(item: Item) -> tuple[float, float]:
+def _own_range(item: ImageInput) -> tuple[float, float]:
     return value_range(item.open())
 
 
@@ -115,7 +120,7 @@ def _span(limits: tuple[float, float]) -> float:
     return limits[1] - limits[0]
 
 
-def _jpeg_sites(item: Item) -> Sites:
+def _jpeg_sites(item: ImageInput) -> Sites:
     """Each block's colour and chroma contrast, and in three bands its contrast and orientation."""
     (luma, *chroma), _, present = coefficients_of(item.image, item.mask, luma=8, chroma=2)
     sites = np.zeros((1, *luma.shape[:2], _WIDTHS["jpeg"][0]), np.float32)

@@ -109,7 +109,7 @@ def upright_shape(frame: "VideoFrame") -> tuple[int, int]:
     return (frame.width, frame.height) if is_turned else (frame.height, frame.width)
 
 
-class Converter:
+class FrameConverter:
     """Turns frames into upright 8-bit RGB, and keeps FFmpeg's tables from one to the next."""
 
     def __init__(self) -> None:

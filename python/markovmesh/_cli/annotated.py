@@ -8,8 +8,10 @@ import click
 
 import markovmesh
 
-from .._semantic import Deferred, SemanticSegmenter
-from .._semantic.pairing import image_files, pair_files
+from .. import SemanticSegmenter
+from .._input.files import ImageFiles
+from .._input.image import ChannelAxis
+from .._input.pairing import image_files, pair_files
 from . import inputs, options
 from .report import Report
 
@@ -24,15 +26,15 @@ no_spatial = click.option(
 )
 
 
-class Labelled(NamedTuple):
-    images: list[Deferred]
+class AnnotatedFiles(NamedTuple):
+    images: list[ImageFiles]
     masks: list[Path]
     files: list[Path]  #: all that will be read
 
 
 def find(
-    images: Sequence[Path], masks: Path, stack: bool, channel_axis: int | str | None, report: Report
-) -> Labelled:
+    images: Sequence[Path], masks: Path, stack: bool, channel_axis: ChannelAxis, report: Report
+) -> AnnotatedFiles:
     """One image and one mask belong together whatever their names; otherwise names pair them."""
     masks.stat()
     mask_files = image_files(masks) if masks.is_dir() else [masks]
@@ -51,8 +53,8 @@ def find(
     else:
         alone, paired = pair_files(files, mask_files)
         groups = [(file,) for file in alone]
-    opened = [Deferred(inputs.Source(paths, channel_axis).read, paths[0]) for paths in groups]
-    return Labelled(opened, paired, [*files, *mask_files])
+    opened = [ImageFiles(paths, None, channel_axis) for paths in groups]
+    return AnnotatedFiles(opened, paired, [*files, *mask_files])
 
 
 def load(path: Path, jobs: int | None) -> SemanticSegmenter:

@@ -1,4 +1,4 @@
-"""Ways to run the stages of a stream sooner, which leave its items as they are."""
+"""Batching and prefetching for the stages of a stream of frames."""
 
 from collections.abc import Iterator
 from contextvars import copy_context
@@ -7,26 +7,26 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_BURST = 12
+_BATCH = 12
 
 
-def in_bursts(items: Iterator[T]) -> Iterator[T]:
+def batched(items: Iterator[T]) -> Iterator[T]:
     """Makes several items at a time, so that each stage's code stays in the processor's caches."""
-    while burst := list(islice(items, _BURST)):
-        yield from burst
+    while batch := list(islice(items, _BATCH)):
+        yield from batch
 
 
-def made_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes the next burst on another thread while the caller uses this one."""
+def prefetched(items: Iterator[T]) -> Iterator[T]:
+    """Makes the next batch on another thread while the caller uses this one."""
     from concurrent.futures import ThreadPoolExecutor
 
     context = copy_context()
 
     def make() -> list[T]:
-        return context.run(list, islice(items, _BURST))
+        return context.run(list, islice(items, _BATCH))
 
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(make)
-        while burst := coming.result():
+        while batch := coming.result():
             coming = thread.submit(make)
-            yield from burst
+            yield from batch

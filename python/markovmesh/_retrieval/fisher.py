@@ -1,4 +1,7 @@
-"""One mesh for a whole collection, under which each image becomes one vector."""
+"""Fisher vectors with state co-occurrences, under one mesh that a whole collection shares.
+
+The layout of a vector is part of the model format: a saved index holds its codes.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,17 +14,18 @@ from .. import _native
 from .._base.parallel import attempt
 from .._base.points import points_of
 from .._base.types import Array, Floats, Labels, Sites
+from .._input.source import ImageInput
 from .._models import schema
 from .._models.emissions import Gaussians
 from .._models.mesh_prior import MeshParameters, MeshPrior, label_with_mesh
 from .._models.parameters import Parameters
 from .._training.loop import Alignment, train_viterbi
 from .._training.starts import emissions_from_labels
-from .collection import Item
-from .reader import Reader
+from .appearance import AppearanceFeatures
 
+#: A vector quantised to one byte for each number.
 Code = NDArray[np.int8]
-Counter = Callable[[list[Labels], int], MeshPrior]
+PriorEstimator = Callable[[list[Labels], int], MeshPrior]
 
 #: Training looks at this many images, and takes patches from them.
 TRAINING_IMAGES = 128
@@ -29,12 +33,12 @@ _PATCHES = 256
 _PATCH_SIDE = 12
 #: More iterations fit the patches better, but do not find better neighbours.
 _ITERATIONS = 3
-#: A state with less than this share of an image says little through its residuals.
+#: Shrinks the residuals of states with less than this share of an image. Part of the model format.
 _RARE = 0.002
 
 
 @dataclass(frozen=True)
-class Mesh:
+class GaussianMesh:
     """A mesh over sites that are already in working units."""
 
     emissions: Gaussians
@@ -47,7 +51,7 @@ class Mesh:
         images: list[Sites],
         labels: list[Labels],
         floor: Floats,
-        count: Counter = MeshPrior.counted,
+        count: PriorEstimator = MeshPrior.counted,
     ) -> Self:
         """Segmental k-means, from first labels whose states lie near `centres`."""
 
@@ -85,15 +89,17 @@ class Mesh:
 
 
 @dataclass(frozen=True)
-class SharedMesh:
+class FisherEncoder:
     """All that it takes to encode an image. It pickles, so other processes can do the work."""
 
-    reader: Reader
-    mesh: Mesh
+    appearance: AppearanceFeatures
+    mesh: GaussianMesh
     trained_on: int  #: how many images
 
     @classmethod
-    def fit(cls, reader: Reader, images: Sequence[Sites], states: int, seed: int) -> Self:
+    def fit(
+        cls, appearance: AppearanceFeatures, images: Sequence[Sites], states: int, seed: int
+    ) -> Self:
         rng = np.random.Generator(np.random.PCG64(seed))
         count = -(-_PATCHES // len(images))
         patches = [patch for sites in images for patch in _patches(sites, count, rng)]
@@ -101,11 +107,15 @@ class SharedMesh:
         labels = _native.kmeans_assign(patches, centres)
         # A flat image has fewer distinct sites than states.
         centres = centres[np.minimum(np.arange(states), len(centres) - 1)]
-        return cls(reader, Mesh.from_labels(centres, patches, labels, reader.floor), len(images))
+        return cls(
+            appearance,
+            GaussianMesh.from_labels(centres, patches, labels, appearance.floor),
+            len(images),
+        )
 
-    def encode(self, items: Sequence[Item]) -> list[Code | Exception]:
+    def encode(self, items: Sequence[ImageInput]) -> list[Code | Exception]:
         """Each image's code, or the reason why it cannot be read."""
-        read = [attempt(self.reader.read, item) for item in items]
+        read = [attempt(self.appearance.read, item) for item in items]
         codes = iter(self.codes([sites for sites in read if not isinstance(sites, Exception)]))
         return [sites if isinstance(sites, Exception) else next(codes) for sites in read]
 
@@ -118,10 +128,9 @@ class SharedMesh:
         return list(np.rint(vectors * (127 / peaks)).astype(np.int8))
 
     def vectors(self, images: Sequence[Sites]) -> Floats:
-        """Which states lie side by side in each image, and how its sites differ from each state.
+        """Each image's state co-occurrences, and its Fisher vector of means and variances.
 
-        The three parts (pair counts, residuals of the means, residuals of the variances) are the
-        statistics of one training step. Square roots keep a large region from swamping the rest.
+        Power normalisation keeps a large region from swamping the rest.
         """
         emissions, states = self.mesh.emissions, self.mesh.n_states
         labelled = list(zip(images, self.mesh.label(images), strict=True))
@@ -132,11 +141,11 @@ class SharedMesh:
         weights = 1 / np.sqrt(counts + _RARE * counts.sum(axis=1, keepdims=True) + 1e-9)
         means = moments[..., 1] / deviations * weights
         variances = (moments[..., 2] / deviations**2 - counts) * weights
-        return np.hstack([_rooted(part) for part in (pairs, means, variances)])
+        return np.hstack([_power_normalised(part) for part in (pairs, means, variances)])
 
     def to_arrays(self) -> dict[str, Array]:
         return {
-            **schema.APPEARANCE.write(self.reader),
+            **schema.APPEARANCE.write(self.appearance),
             **self.mesh.to_arrays("mesh"),
             **schema.SHARED_MESH.write(self),
         }
@@ -144,8 +153,8 @@ class SharedMesh:
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
         return cls(
-            Reader(**schema.APPEARANCE.read(arrays)),
-            Mesh.from_arrays("mesh", arrays),
+            AppearanceFeatures(**schema.APPEARANCE.read(arrays)),
+            GaussianMesh.from_arrays("mesh", arrays),
             **schema.SHARED_MESH.read(arrays),
         )
 
@@ -159,7 +168,7 @@ def _patches(sites: Sites, count: int, rng: np.random.Generator) -> list[Sites]:
     return [sites[:, r : r + _PATCH_SIDE, c : c + _PATCH_SIDE].copy() for r, c in corners]
 
 
-def _rooted(values: Floats) -> Floats:
+def _power_normalised(values: Floats) -> Floats:
     """Each image's signed square roots, as a vector of length 1."""
     values = values.reshape(len(values), -1)
     sizes = np.abs(values)

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from .._base.types import Array
-from .._io import atomic_write
-from .._io.formats import SIGNATURE
-from ._decoding import opened, pyav
+from .atomic import atomic_write
+from .formats import SIGNATURE
+from .video_reader import opened, pyav
 
 SUFFIXES = (".mp4", ".mkv", ".mov")
 _TICK = Fraction(1, 90000)
@@ -18,7 +18,7 @@ _TICK = Fraction(1, 90000)
 
 @contextmanager
 def writing(path: Path, like: Path) -> Iterator[Callable[[Array, float], None]]:
-    """A function that adds an RGB frame at a time in seconds, to a film shown as `like` is."""
+    """A function that adds an RGB frame at a time in seconds, to a video shown as `like` is."""
     av = pyav()
     with opened(like) as source:
         rate, aspect = source.guessed_rate, source.sample_aspect_ratio

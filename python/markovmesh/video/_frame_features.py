@@ -1,7 +1,7 @@
-"""A frame as the search for boundaries sees it, and the two ways in which one explains another.
+"""A frame's features for shot detection, and two measures of how well one frame explains another.
 
-The fine model says that a frame is an earlier one, moved. The coarse one is the earlier frame's
-mesh, which knows only which colours lie side by side, and so survives any motion.
+Registration correlates a frame with an earlier one after motion compensation. The mesh distance
+compares only which colours lie side by side, so it is insensitive to motion.
 """
 
 import math
@@ -23,15 +23,15 @@ _NEAR = 5
 #: How far it is sought when that fails, or across several frames.
 _FAR = 16
 #: From this similarity on, two frames show the same thing.
-SAME = 0.6
+SAME_SHOT = 0.6
 #: The similarity that spares the search at each of those reaches.
-_SURE = {_NEAR: 0.8, _FAR: SAME}
+_SUFFICIENT = {_NEAR: 0.8, _FAR: SAME_SHOT}
 _STATES = 8
 #: A frame whose brightness varies by fewer levels than this shows nothing.
 _BLANK = 1.5
 
 
-class Step(NamedTuple):
+class Registration(NamedTuple):
     #: The correlation of detail with the earlier frame's: about 0.25 by chance, 0 with no detail.
     similarity: float
     #: [frame, band]: the energy of the earlier and the later frame's detail, where they overlap.
@@ -40,44 +40,44 @@ class Step(NamedTuple):
     speed: int
 
 
-_NO_STEP = Step(1.0, np.zeros((2, _native.Thumbnail.BANDS), np.float32), 0)
+_IDENTITY = Registration(1.0, np.zeros((2, _native.Thumbnail.BANDS), np.float32), 0)
 
 
-class View:
+class FrameFeatures:
     def __init__(self, index: int, frame: Frame) -> None:
         self.index, self.time = index, frame.time
         self.level: float = frame.level
         self.thumbnail = _native.Thumbnail(frame.pixels, frame.level)
         #: The means of brightness and two colour differences, then their deviations.
-        self.tones = self.thumbnail.tones()
-        self.contrast: float = self.tones[3]
+        self.moments = self.thumbnail.tones()
+        self.contrast: float = self.moments[3]
         self.is_blank = self.contrast < _BLANK * self.level
         #: From the last frame before this one that is not part of a flash.
-        self.step = _NO_STEP
+        self.motion = _IDENTITY
         self.jump = 0.0
         self.is_cut = False
 
-    def follow(self, before: "View") -> None:
+    def follow(self, before: "FrameFeatures") -> None:
         """Make `before` this frame's predecessor."""
-        self.jump = self.tone_gap(before)
+        self.jump = self.colour_distance(before)
         # A camera seldom changes its speed much, so a short search usually finds the peak.
-        reach = min(before.step.speed + 1, _FAR) if self.index == before.index + 1 else _FAR
-        self.step = self.after(before, reach)
+        reach = min(before.motion.speed + 1, _FAR) if self.index == before.index + 1 else _FAR
+        self.motion = self.register(before, reach)
         for wider in (_NEAR, _FAR):
-            is_found = self.step.speed < reach and self.step.similarity > _SURE[wider]
+            is_found = self.motion.speed < reach and self.motion.similarity > _SUFFICIENT[wider]
             if wider > reach and not is_found and not (self.is_blank or before.is_blank):
-                self.step = self.after(before, reach := wider)
+                self.motion = self.register(before, reach := wider)
 
-    def after(self, before: "View", reach: int = _FAR) -> Step:
+    def register(self, before: "FrameFeatures", reach: int = _FAR) -> Registration:
         similarity, shift, energies = self.thumbnail.after(before.thumbnail, reach)
-        return Step(similarity, energies, max(map(abs, shift)))
+        return Registration(similarity, energies, max(map(abs, shift)))
 
-    def tone_gap(self, other: "View") -> float:
+    def colour_distance(self, other: "FrameFeatures") -> float:
         """How far apart the two frames' brightness, colour and contrast are, in levels."""
-        gaps: list[float] = list(map(operator.sub, self.tones, other.tones))
+        gaps: list[float] = list(map(operator.sub, self.moments, other.moments))
         return math.fsum(map(math.fabs, gaps)) / max(self.level, other.level)
 
-    def distance(self, other: "View") -> float:
+    def distance(self, other: "FrameFeatures") -> float:
         """How much worse each frame's mesh explains the other frame, in nats per site.
 
         DeMenthon et al. (2000), eq. 12.

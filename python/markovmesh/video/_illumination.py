@@ -1,4 +1,4 @@
-"""What holds for a whole frame of a fixed camera: its light and its noise, from sampled sites."""
+"""Per-frame illumination and noise for a fixed camera, estimated from sampled sites."""
 
 from typing import NamedTuple
 
@@ -9,19 +9,19 @@ from .._base.types import Array, Floats, Mask
 from .._training.noise import effective_sample_fraction
 from ._frames import Frame
 
-_SAMPLE = 1024
+_SAMPLED_PAIRS = 1024
 #: As in the core: brightness and two colour differences, from red, green and blue.
 _OPPONENT = np.array([[1 / 3, 1 / 3, 1 / 3], [0.5, 0, -0.5], [-0.25, 0.5, -0.25]])
 #: Variances in those channels, in squared levels.
-_LEAST_NOISE = np.array([4.0, 4.0, 4.0])
-_LEAST_CONTRAST = np.array([500.0, 150.0, 150.0])
+_MIN_NOISE = np.array([4.0, 4.0, 4.0])
+_MIN_CONTRAST = np.array([500.0, 150.0, 150.0])
 #: An encoder freezes the noise of a still scene, but leaves errors this large around what moves.
-_ENCODER_NOISE = np.array([45.0, 90.0, 90.0])
+_CODEC_NOISE = np.array([45.0, 90.0, 90.0])
 _UNCHANGED = np.tile([1.0, 0, 0, 0, 0, 0, 0], (3, 1))
 
 
-class Light(NamedTuple):
-    """The core's `video::Light`, and the weight that correlated noise leaves to each site."""
+class Illumination(NamedTuple):
+    """The core's lighting model, and the weight that correlated noise leaves to each site."""
 
     terms: list[list[float]]
     white: float
@@ -31,11 +31,13 @@ class Light(NamedTuple):
     weight: float
 
 
-class Meter:
-    def __init__(self, opening: list[Frame]) -> None:
-        rows, cols = self._size = opening[0].pixels.shape[:2]
+class IlluminationEstimator:
+    def __init__(self, initial: list[Frame]) -> None:
+        rows, cols = self._size = initial[0].pixels.shape[:2]
         # Sites come in pairs side by side, which show how correlated the noise is.
-        lefts = np.sort(np.random.default_rng(0).integers(max(1, rows * cols - 1), size=_SAMPLE))
+        lefts = np.sort(
+            np.random.default_rng(0).integers(max(1, rows * cols - 1), size=_SAMPLED_PAIRS)
+        )
         self._sites = np.minimum(np.concatenate([lefts, lefts + 1]), rows * cols - 1).astype(
             np.uint32
         )
@@ -45,7 +47,7 @@ class Meter:
         #: [kind, channel]: a residual times its neighbour's, and times itself, in recent frames
         self._products = np.zeros((2, 3))
         self._frames = 0
-        self._usual = 0.0
+        self._mean_noise = 0.0
         #: Whether no light makes the background fit the last frame nearly as well as usual.
         self.is_lost = False
 
@@ -56,52 +58,52 @@ class Meter:
     def _sample(self, frame: Frame) -> Floats:
         return np.asarray(frame.pixels.reshape(-1, 3).take(self._sites, axis=0), np.float64)
 
-    def first_background(self, opening: list[Frame]) -> _native.Background:
-        """The median of the opening frames under one light, so that what moves is left out."""
+    def first_background(self, initial: list[Frame]) -> _native.Background:
+        """The median of the initial frames under one light, so that what moves is left out."""
         # Black frames, as when a camera starts, say nothing about the scene.
-        glows = [np.median(np.abs(np.nan_to_num(self._sample(frame)))) for frame in opening]
-        least = np.quantile(glows, 0.75) / 4
-        opening = [frame for frame, glow in zip(opening, glows, strict=True) if glow >= least]
-        opening = opening[:: 1 + len(opening) // 13]
-        middle = opening[len(opening) // 2]
+        brightness = [np.median(np.abs(np.nan_to_num(self._sample(frame)))) for frame in initial]
+        least = np.quantile(brightness, 0.75) / 4
+        initial = [frame for frame, own in zip(initial, brightness, strict=True) if own >= least]
+        initial = initial[:: 1 + len(initial) // 13]
+        middle = initial[len(initial) // 2]
         reference = self._sample(middle)
         places = self._terms_at(*np.ogrid[: self._size[0], : self._size[1]]).astype(np.float32)
-        stack = np.empty((*middle.pixels.shape, len(opening)), np.float32)
-        for index, frame in reversed(list(enumerate(opening))):
+        stack = np.empty((*middle.pixels.shape, len(initial)), np.float32)
+        for index, frame in reversed(list(enumerate(initial))):
             self._fit(self._sample(frame), reference, middle, rounds=5)
             terms = self._terms.astype(np.float32)
             relit = (frame.pixels - terms[:, 6]) / np.maximum(places @ terms[:, :6].T, 0.1)
             stack[..., index] = np.where(frame.pixels == middle.pixels, frame.pixels, relit)
-        scene = np.sort(stack)[..., len(opening) // 2]
+        scene = np.sort(stack)[..., len(initial) // 2]
         misfits = np.abs(
             stack[..., 0, :] + stack[..., 1, :] + stack[..., 2, :] - scene.sum(axis=-1)[..., None]
         )
-        typical = np.median(np.nan_to_num(misfits.reshape(-1, len(opening))[self._sites]))
+        typical = np.median(np.nan_to_num(misfits.reshape(-1, len(initial))[self._sites]))
         support = (misfits < 4 * typical + 12 * middle.level).mean(axis=-1, dtype=np.float32)
         # Where under two thirds of the frames agree, the median may be an object, and soon yields.
-        return _native.Background(scene, len(opening) * (3 * support - 2).clip(0.1, 1))
+        return _native.Background(scene, len(initial) * (3 * support - 2).clip(0.1, 1))
 
-    def measure(self, frame: Frame, background: _native.Background) -> Light:
+    def estimate(self, frame: Frame, background: _native.Background) -> Illumination:
         """The light that turns the background into this frame, and the noise that remains."""
         seen, means = self._sample(frame), background.means(self._sites).astype(np.float64)
         residuals, is_used = self._fit(seen, means, frame, rounds=2)
         to_levels = _OPPONENT.T / frame.level
-        noise, contrast, weight = _ENCODER_NOISE, _LEAST_CONTRAST, 1.0
+        noise, contrast, weight = _CODEC_NOISE, _MIN_CONTRAST, 1.0
         if is_used.any():
             residuals = residuals @ to_levels
             measured = _variance(residuals[is_used])
             self._track_products(residuals, is_used, measured)
             products, squares = self._products
-            # With no noise at all, there is no telling that an encoder has not been at work.
+            # Zero noise may be a codec's skipped blocks, so it does not count as white.
             is_white = (products + np.array([1, 0, 0]) < 0.25 * (squares + 1)).all()
-            noise = np.maximum(measured, _LEAST_NOISE if is_white else _ENCODER_NOISE)
+            noise = np.maximum(measured, _MIN_NOISE if is_white else _CODEC_NOISE)
             # Noise well under what is assumed does no harm, however correlated it is.
             weight = effective_sample_fraction(min(1.0, float(products[0] / noise[0])))
-            self._usual += (measured[0] - self._usual) / min(self._frames, 50)
-            self.is_lost = measured[0] > 3 * self._usual + _ENCODER_NOISE[0] / 2
+            self._mean_noise += (measured[0] - self._mean_noise) / min(self._frames, 50)
+            self.is_lost = measured[0] > 3 * self._mean_noise + _CODEC_NOISE[0] / 2
             contrast = _contrast(seen[is_used] @ to_levels, noise)
         noise, contrast = noise * frame.level**2, contrast * frame.level**2
-        return Light(
+        return Illumination(
             self._terms.tolist(),
             frame.white,
             frame.level,
@@ -140,9 +142,9 @@ class Meter:
             typical = 2 * float(np.partition(squares[is_used], quarter)[quarter]) + level**2
             weights = is_used * (seen != 1) / (1 + squares / (4 * typical)) ** 2
             weighted = design * weights[:, None]
-            # What the scene leaves open, such as gain against offset on a plain wall, stays put.
-            stiffness = typical * np.array([30, 300, 300, 1000, 1000, 1000, 1000])
-            normal = weighted @ design.mT + np.diag(stiffness)
+            # The ridge holds what is unidentifiable, such as gain against offset on a plain wall.
+            ridge = typical * np.array([30, 300, 300, 1000, 1000, 1000, 1000])
+            normal = weighted @ design.mT + np.diag(ridge)
             terms = terms + np.linalg.solve(normal, weighted @ residuals[..., None])[..., 0]
             residuals = seen - (terms[:, None] @ design)[:, 0]
         self._terms = terms * scale
@@ -159,8 +161,8 @@ def _variance(residuals: Floats) -> Floats:
 
 def _contrast(colours: Floats, noise: Floats) -> Floats:
     """An object is taken to differ from what it hides about as the scene's parts differ."""
-    least = _LEAST_CONTRAST.copy()
-    # In a grey film a lack of colour says nothing, and brightness alone must speak for the scene.
+    least = _MIN_CONTRAST.copy()
+    # In a grey video the colour channels carry no evidence, so brightness needs more contrast.
     least[1:] = np.minimum(least[1:], 5 * np.mean(colours[:, 1:] ** 2))
-    least[0] = max(least[0], noise[0] * np.interp(least[1], [0, _LEAST_CONTRAST[1]], [36, 9]))
+    least[0] = max(least[0], noise[0] * np.interp(least[1], [0, _MIN_CONTRAST[1]], [36, 9]))
     return np.asarray(np.maximum(colours.var(axis=0), least))
