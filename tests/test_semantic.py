@@ -5,7 +5,7 @@ import pickle
 import markovmesh as mm
 import numpy as np
 import pytest
-from markovmesh._semantic import examples, learners
+from markovmesh._semantic import classifiers, stats
 from markovmesh._tiling import grid
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -17,7 +17,7 @@ COLOURS = np.array([[70, 120, 70], [130, 100, 70], [90, 110, 150]])
 
 @pytest.fixture(autouse=True)
 def short_training(monkeypatch):
-    monkeypatch.setattr(learners, "_ROUND", 2048)
+    monkeypatch.setattr(classifiers, "_ROUND", 2048)
 
 
 def regions(shape=(72, 88), seed=0):
@@ -148,18 +148,17 @@ def test_grey_joins_colour():
 
 
 def test_wide_context_in_tiles_and_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(examples.Survey, "is_rich", True)
-    monkeypatch.setattr(examples.Survey, "area", 1e7)
+    monkeypatch.setattr(stats.DatasetStats, "is_rich", True)
+    monkeypatch.setattr(stats.DatasetStats, "area", 1e7)
     images, masks = zip(*(scene((48, 56), seed) for seed in range(8)), strict=True)
     model = mm.SemanticSegmenter(block_size=2, n_jobs=1).fit(images, masks)
     image, truth = scene((301, 530), 9)
-    whole = model.predict_proba(image, spatial=False)
+    whole, labels = model.predict_proba(image, spatial=False), model.predict(image)
     model.save(tmp_path / "model.npz")
     monkeypatch.setattr(grid, "MAX_CHUNK_VALUES", 1 << 16)
     loaded = mm.load(tmp_path / "model.npz").set_params(n_jobs=2)
-    # Upsampling stops at a tile's edge, so only the pixels beside one may differ.
-    inside = np.ix_(*((np.arange(n) + 2) % 256 >= 4 for n in truth.shape))
-    assert_allclose(loaded.predict_proba(image, spatial=False)[inside], whole[inside], atol=1e-4)
+    assert_allclose(loaded.predict_proba(image, spatial=False), whole, atol=1e-4)
+    assert np.mean(loaded.predict(image) != labels) < 1e-4
     assert loaded.score(image, truth) > 0.95
 
 
@@ -207,17 +206,16 @@ def test_published_recipe(tmp_path):
 
 def test_published_features():
     from markovmesh._input.image import as_image
-    from markovmesh._semantic.mixtures import _blocks
     from scipy.fft import dctn
     from skimage.color import rgb2luv
 
     image, truth = scene((32, 48))
-    describer = mm.SemanticSegmenter.published(1).fit(image, truth)._fitted.labeller.describer
+    extractor = mm.SemanticSegmenter.published(1).fit(image, truth)._fitted.labeller.extractor
     block = rgb2luv(image)[16:, 16:32]
     cosines = dctn(block[..., 0], norm="ortho")[[0, 1, 2, 1, 0, 0], [1, 0, 0, 1, 2, 3]]
     expected = [*block.mean(axis=(0, 1)), *block.var(axis=(0, 1)), *np.rint(cosines)]
     # The two libraries round the white point differently.
-    assert_allclose(_blocks(describer, as_image(image))[0, 1, 1], expected, rtol=2e-3, atol=0.03)
+    assert_allclose(extractor.blocks(as_image(image))[0, 1, 1], expected, rtol=2e-3, atol=0.03)
 
 
 def test_a_class_for_unannotated_areas():

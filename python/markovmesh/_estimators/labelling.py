@@ -123,13 +123,14 @@ def _map_chunks(
     values_per_site: int,
 ) -> list[Array]:
     preprocessor = model.preprocessor
-    return map_chunks(
+    results = map_chunks(
         images.mapped(preprocessor.checked),
         preprocessor.features,
         compute,
         missing=missing,
         values_per_site=values_per_site + len(preprocessor.scaling.floor),
     )
+    return list(results)
 
 
 def bias_field_of(model: Fitted[Any], image: Image) -> Floats | None:

@@ -11,7 +11,7 @@ from .. import _native
 from .._base.points import present_rows, thinned, with_next
 from .._base.types import Array, Floats, Sites
 from .._input.image import Pixels
-from .pca import MAX_CHANNELS, principal
+from .pca import MAX_CHANNELS, mnf_basis
 
 #: Units are found from about this many values of all the channels together.
 _ENOUGH_VALUES = 1 << 18
@@ -115,7 +115,7 @@ class Scaling:
         """Project many channels onto a few coordinates, or else drop repeated channels."""
         if len(self.offset) <= MAX_CHANNELS:
             return self.without_repeats(points)
-        basis, weights = principal(points, states)
+        basis, weights = mnf_basis(points, states)
         noise = 1 / (weights @ basis**2)
         return replace(self, basis=basis, weights=weights, floor=np.minimum(0.01 * noise, 4e-4))
 

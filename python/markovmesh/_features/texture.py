@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _native
 from .._base import checks
-from .._base.boxes import grow, in_pixels, within
+from .._base.boxes import within
 from .._base.limits import MAX_TEXTURE_SCALE
 from .._base.points import points_of
 from .._base.types import Array, Floats, Labels, Shape, Sites
@@ -16,16 +16,23 @@ from .._input.image import Image, Pixels
 from .._tiling.chunks import Chunk
 from .._tiling.grid import PIXEL_GRID
 from .._tiling.sampling import choose_patches
+from .._tiling.upsample import joint_bilateral
 from .colour import RangedFeatures, value_range
+from .pca import pca
 from .scaling import Scaling
-from .whitening import against_steps, scatter
+from .whitening import against_steps
 
 #: The largest scale that is found, for pictures and for volumes; it bounds a chunk's memory.
 _MAX_FOUND = (32, 8)
 #: The colours here are Lab's, or are scaled like them. Lightness varies at least this much.
-_LEAST_DEVIATION = 15.0
+_MIN_DEVIATION = 15.0
 #: Components of the bands with less than this share of the first one's variance are dropped.
-_FAINTEST = 0.005
+_MIN_VARIANCE_SHARE = 0.005
+_COORDINATES = 20
+#: No state is narrower than this variance, in weighted units.
+_FLOOR = 0.004
+
+# Part of the model format, as is the number of octaves.
 #: Gradients well below this count as none.
 _FLAT = 1.0
 #: What a unit of lightness, of each of the two other colours, and of log energy counts for.
@@ -33,11 +40,8 @@ _COLOUR_WEIGHTS = np.array([0.1, 0.2, 0.2], np.float32)
 _ENERGY_WEIGHT = 0.3
 #: Passes of the blur that pools the energies of neighbouring blocks.
 _POOLING = 2
-_COORDINATES = 20
-#: No state is narrower than this variance, in weighted units.
-_FLOOR = 0.004
-#: A block whose colour is this far from a pixel's has a quarter of the say in its label.
-_UNLIKE = 12.0
+#: In joint bilateral upsampling, a block this far from a pixel's colour counts a quarter.
+_RANGE_SIGMA = 12.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class TextureFeatures(RangedFeatures):
         lightness = [chosen.colours(part)[..., 0] for part in parts]
         points = points_of([part[..., None] for part in lightness], 8192)
         deviation = float(points.std()) if points.size else 0.0
-        gain = max(1.0, _LEAST_DEVIATION / deviation) if deviation > 1e-3 else 1.0
+        gain = max(1.0, _MIN_DEVIATION / deviation) if deviation > 1e-3 else 1.0
         return replace(chosen, gain=gain, scale=scale or _find_scale(lightness, image.shape))
 
     @property
@@ -126,11 +130,10 @@ class TextureFeatures(RangedFeatures):
         points = points_of(patches, 8192).astype(np.float64)
         centre = np.nanmean(points, axis=0)
         whiten = against_steps(patches, lag=2, leniency=1.0)
-        directions = np.linalg.eigh(scatter((points - centre) @ whiten))[1]
-        projection = whiten @ directions[:, : -_COORDINATES - 1 : -1]
+        projection = whiten @ pca((points - centre) @ whiten)[1][:, :_COORDINATES]
         return replace(
             Scaling.around(centre, np.ones(len(centre))),
-            basis=np.linalg.pinv(projection).T,
+            basis=np.asarray(np.linalg.pinv(projection).T, np.float64),
             weights=np.full(len(centre), 1e6),
             floor=np.full(projection.shape[1], _FLOOR),
         )
@@ -145,19 +148,16 @@ class TextureFeatures(RangedFeatures):
 
         Each pixel heeds the blocks around it whose colour is like its own.
         """
-        near = grow(chunk.core, 1, self.site_shape(chunk.image.shape))
-        core, around, window = (
-            in_pixels(box, self.block, chunk.image.shape)
-            for box in (chunk.core, near, chunk.window)
+        near = chunk.padded_core
+        blocks = blocks[within(near, chunk.window)]
+        guide = self.colours(chunk.pixels.crop(chunk.pixels_of(near, chunk.window)))
+        pixels = joint_bilateral(
+            blocks, guide, self.block, _RANGE_SIGMA, probabilities=probabilities
         )
-        blocks = np.ascontiguousarray(blocks[within(near, chunk.window)])
-        guide = self.colours(chunk.pixels.crop(within(around, window)))
-        upsample = _native.upsample_probabilities if probabilities else _native.upsample_labels
-        pixels: Array = upsample([(blocks, guide)], self.block, _UNLIKE)[0]
         if (gaps := np.isnan(guide[..., 0])).any():
             blocks = blocks if probabilities else blocks.argmax(axis=-1).astype(pixels.dtype)
             pixels[gaps] = self.expand(blocks, gaps.shape)[gaps]
-        return pixels[within(core, around)]
+        return pixels[chunk.pixels_of(chunk.core, near)]
 
 
 def _principal_colours(parts: list[Pixels]) -> tuple[Floats, Floats]:
@@ -166,32 +166,31 @@ def _principal_colours(parts: list[Pixels]) -> tuple[Floats, Floats]:
     points = points_of(scaling.apply(parts), 8192).clip(-8, 8)
     # Filled gaps would make a component of their own, so complete pixels are used if possible.
     is_patchy = np.count_nonzero(~np.isnan(points).any(axis=1)) < len(points) / 10
-    covariance = scatter(np.nan_to_num(points) if is_patchy else points)
-    variances, directions = np.linalg.eigh(covariance)
-    kept = np.clip(np.count_nonzero(variances > _FAINTEST * variances[-1]), 1, 3)
-    directions = directions[:, ::-1][:, :kept]
-    directions *= np.where(directions.sum(axis=0) < 0, -1, 1)
-    unit = math.sqrt(variances[-1] + 1e-12) / (1.5 * _LEAST_DEVIATION)
+    variances, directions = pca(np.nan_to_num(points) if is_patchy else points)
+    directions = directions[
+        :, : np.clip(np.count_nonzero(variances > _MIN_VARIANCE_SHARE * variances[0]), 1, 3)
+    ]
+    unit = math.sqrt(variances[0] + 1e-12) / (1.5 * _MIN_DEVIATION)
     return scaling.offset, directions * unit * scaling.spread[:, None]
 
 
 def _find_scale(lightness: list[Sites], shape: Shape) -> int:
-    """The distance at which pixels stop growing more unlike, which is the size of the grain.
+    """The range of the variogram, which is the size of the grain.
 
-    In a photograph they never stop, and the size of the picture sets the scale.
+    A photograph's never levels off, and the size of the picture sets the scale.
     """
     long = [n for n in shape if n > 16] or [max(shape)]
     side = math.prod(long) ** (1 / len(long))
     most = min(max(side / 48, min(8, side / 16), 1), _MAX_FOUND[shape[0] > 1])
     least = min(max(4, side / 256), most)
     lags = np.unique(np.rint(np.geomspace(least, min(max(side / 12, most), 128), 8)).astype(int))
-    unlikeness = np.array([_unlikeness(lightness, lag) for lag in lags])
-    reached = np.maximum.accumulate(unlikeness)
+    variogram = np.array([_variogram(lightness, lag) for lag in lags])
+    reached = np.maximum.accumulate(variogram)
     grain = np.interp(0.93 * reached[-1], reached, lags) if reached[-1] > 0 else most
     return round(float(np.clip(grain, least, most)))
 
 
-def _unlikeness(lightness: list[Sites], lag: int) -> float:
+def _variogram(lightness: list[Sites], lag: int) -> float:
     """The mean root of the differences at this distance; roots mute the regions' boundaries."""
     lines = [side for part in lightness for side in (part[:, ::8], part[..., ::8].swapaxes(1, 2))]
     steps = np.concatenate([(line[..., lag:] - line[..., :-lag]).ravel() for line in lines])

@@ -134,10 +134,14 @@ OUTLINES = Section(
 )
 
 # SemanticSegmenter. Only the published recipe has a history.
-SEMANTIC = Section("", owners=_ARRAY, side=_INT, features=_STR, history=_ARRAY)
+SEMANTIC = Section("", owners=Key(np.ndarray, "state_classes"), history=_ARRAY)
+EXTRACTOR = Section("", side=_INT, features=_STR)
 CLASSES = Section("classes", codes=_ARRAY, kind=_STR, ignored=_INT)
 RGB_RANGE = Section("rgb", name=_STR, black=_FLOAT, white=_FLOAT)
-AUTO_CONTEXT = Section("context", blurs=_ARRAY, has_position=_BOOL, coarse=_INT, spreads=_ARRAY)
+PYRAMID = Section("context", blurs=Key(np.ndarray, "levels"), has_position=_BOOL)
+AUTO_CONTEXT = Section(
+    "context", coarse=Key(int, "level"), spreads=Key(np.ndarray, "pooled_levels")
+)
 NETWORK = Section(
     "network",
     centre=_ARRAY,
@@ -149,7 +153,12 @@ NETWORK = Section(
 )
 FIRST_STAGE = NETWORK.under("guesser")
 SMOOTHING = Section(
-    "smoothing", weight=_FLOAT, contrast=_FLOAT, grain=_FLOAT, trees=_INT, seed=_INT
+    "smoothing",
+    weight=Key(float, "emission_weight"),
+    contrast=Key(float, "edge_scale"),
+    grain=Key(float, "range_sigma"),
+    trees=_INT,
+    seed=_INT,
 )
 MIXTURE_SETTINGS = Section("settled", centre=_ARRAY, spread=_ARRAY, trees=_INT, seed=_INT)
 

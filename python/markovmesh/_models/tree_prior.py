@@ -107,6 +107,10 @@ class TreePrior:
     def frequencies(self) -> Floats:
         return np.asarray(self.shares[:, None] * self.tables)
 
+    def is_within(self, tol: float, old: Self) -> bool:
+        """Whether no transition's frequency has changed by more than `tol` since `old`."""
+        return bool(np.abs(self.frequencies - old.frequencies).max() <= tol)
+
     def shrunk_to_potts(self, amount: float) -> Self:
         """Move by `amount` toward tables in which a state that ends is followed by any other.
 

@@ -1,6 +1,5 @@
 """The system of Jiten and Merialdo, section 4: Gaussian mixtures, and Viterbi on single trees."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,111 +7,93 @@ from typing import Self
 import numpy as np
 
 from .. import _native
-from .._base import checks, progress
-from .._base.boxes import extents
+from .._base import checks
 from .._base.probability import normalised
 from .._base.types import Array, Floats, Labels, Shape, Sites
 from .._input.image import Image
 from .._models import schema
-from .._models.emissions import Gaussians
+from .._models.emissions import Emissions, Gaussians
+from .._models.parameters import Parameters
 from .._models.tree_prior import TreePrior
-from .describer import Describer, dense
-from .examples import Examples, Survey
-from .labeller import Output, by_class
+from .._training.loop import Alignment, train_viterbi
+from .examples import Examples
+from .extractor import FeatureExtractor
+from .model import Output, by_class
+from .stats import DatasetStats
 
 _COMPONENTS_PER_STATE = 3
 #: A class's first mixture is fitted to no more blocks than this.
 _MAX_POINTS = 4000
 #: A class's first mixture is only a start, so it is not run to convergence.
 _MIXTURE_ITERATIONS = 5
-_RULED_OUT = np.float32("-inf")
-
-
-def _blocks(describer: Describer, image: Image) -> Sites:
-    """The features of all of an image's blocks."""
-    margin = math.ceil(2**describer.scales / describer.side) * (describer.features == "texture")
-    whole = None
-    for tile in describer.tiles(image, margin, 0):
-        (layer,) = describer.own_features([tile], describer.guides([tile]))
-        part = dense([layer], extents(tile.context))[tile.inner]
-        whole = np.empty((*tile.grid, part.shape[-1]), np.float32) if whole is None else whole
-        whole[tile.core] = part
-    assert whole is not None
-    return whole
 
 
 @dataclass(frozen=True)
-class _Settled:
-    """What is fixed before training."""
-
+class MixtureModel:
+    extractor: FeatureExtractor
+    prior: TreePrior
+    state_classes: Array
+    emissions: Gaussians
+    history: Floats
     centre: Sites
     spread: Sites
     trees: int
     seed: int
 
-    def standardise(self, blocks: Sites) -> Sites:
-        return np.asarray(((blocks - self.centre) / self.spread).clip(-1e6, 1e6))
-
-
-@dataclass(frozen=True)
-class MixtureLabeller:
-    describer: Describer
-    settled: _Settled
-    emissions: Gaussians
-    transitions: TreePrior
-    owners: Array  #: (states,): each state's class
-    history: Floats
-
     def label(self, images: Iterable[Image], output: Output, spatial: bool) -> Iterator[Array]:
-        """Each image's array (depth, rows, cols[, classes]); -1 or NaN where it has no data."""
+        """Each image's labels or probabilities; -1 or NaN where it has no data."""
         for image in images:
-            sites = self.settled.standardise(_blocks(self.describer, image))
+            sites = _standardised(self.extractor.blocks(image), self.centre, self.spread)
             if output == "probabilities":
-                values: Array = by_class(self._probabilities(sites, spatial), self.owners)
+                values: Array = by_class(self._probabilities(sites, spatial), self.state_classes)
             else:
                 values = self._states(sites, spatial)
-                values = values if output == "states" else self.owners.astype(np.int16)[values]
-            for axis, (n, side) in enumerate(zip(image.shape, self.describer.block, strict=True)):
-                values = values.take(np.arange(n) // side, axis)
+                values = (
+                    values if output == "states" else self.state_classes.astype(np.int16)[values]
+                )
+            values = self.extractor.expand(values, image.shape)
             if (present := image.read().present()) is not None:
                 values[~present] = np.nan if output == "probabilities" else -1
-            yield values
+            yield values if self.extractor.is_volume else values[0]
 
     def _states(self, sites: Sites, spatial: bool) -> Labels:
         if spatial:
-            return self.transitions.tree().decode(
-                self.emissions.native, [sites], self.settled.seed
-            )[0][0]
+            return self.prior.tree().decode(self.emissions.native, [sites], self.seed)[0][0]
         return np.asarray(self.emissions.native.scores([sites])[0].argmax(axis=-1), np.int16)
 
     def _probabilities(self, sites: Sites, spatial: bool) -> Sites:
         if spatial:
-            trees, seed = self.settled.trees, self.settled.seed
-            return self.transitions.infer(
-                [sites], self.emissions, trees=trees, seed=seed, probabilities=True
+            return self.prior.infer(
+                [sites], self.emissions, trees=self.trees, seed=self.seed, probabilities=True
             )[0][1]
         (scores,) = self.emissions.native.scores([sites])
         odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
 
     def to_arrays(self) -> dict[str, Array]:
-        arrays = schema.MIXTURE_SETTINGS.write(self.settled) | {"history": self.history}
-        return arrays | schema.GAUSSIANS.write(self.emissions)
+        return schema.MIXTURE_SETTINGS.write(self) | schema.GAUSSIANS.write(self.emissions)
 
     @classmethod
     def from_arrays(
         cls,
         arrays: dict[str, Array],
-        describer: Describer,
-        transitions: TreePrior,
-        owners: Array,
+        extractor: FeatureExtractor,
+        prior: TreePrior,
+        state_classes: Array,
+        history: Floats,
     ) -> Self:
-        settled = _Settled(**schema.MIXTURE_SETTINGS.read(arrays))
-        checks.whole_number("the number of trees", settled.trees, 1, 1024)
-        if not (settled.spread > 0).all():
+        emissions, saved = (
+            Gaussians(**schema.GAUSSIANS.read(arrays)),
+            schema.MIXTURE_SETTINGS.read(arrays),
+        )
+        checks.whole_number("the number of trees", saved["trees"], 1, 1024)
+        if not (saved["spread"] > 0).all():
             raise ValueError("a feature's spread is not positive")
-        emissions = Gaussians(**schema.GAUSSIANS.read(arrays))
-        return cls(describer, settled, emissions, transitions, owners, arrays["history"])
+        return cls(extractor, prior, state_classes, emissions, history, **saved)
+
+
+def _standardised(blocks: Sites, centre: Sites, spread: Sites) -> Sites:
+    return np.asarray(((blocks - centre) / spread).clip(-1e6, 1e6))
 
 
 def _votes(labels: Labels, block: Shape, classes: int) -> Array:
@@ -130,16 +111,16 @@ def _votes(labels: Labels, block: Shape, classes: int) -> Array:
 
 
 def _annotated_blocks(
-    examples: Examples, survey: Survey, describer: Describer, has_unannotated: bool
+    examples: Examples, stats: DatasetStats, extractor: FeatureExtractor, has_unannotated: bool
 ) -> tuple[list[Sites], list[Labels]]:
     """Each image's blocks, and each block's commonest class or -1."""
-    count = len(survey.classes)
+    count = len(stats.classes)
     images, annotations = [], []
     # For each class, its pixels in the block that has the most of them, and that block.
     fullest: list[tuple[int, int, int]] = [(0, 0, 0)] * count
     for place, image, annotation in examples.read("describing"):
-        blocks = _blocks(describer, image)
-        votes = _votes(survey.classes.encode(annotation.codes), describer.block, count)
+        blocks = extractor.blocks(image)
+        votes = _votes(stats.classes.encode(annotation.codes), extractor.block, count)
         votes[np.isnan(blocks).all(axis=-1)] = 0
         votes[..., -1] *= has_unannotated
         images.append(blocks)
@@ -199,28 +180,28 @@ def _first_emissions(
     weights, centres, variances = [], [], []
     for label, count in enumerate(states.tolist()):
         points = [sites[labels == label] for sites, labels in zip(images, annotations, strict=True)]
-        own, means, spreads = _class_mixture(np.concatenate(points), count, floor, seed)
+        own, means, diagonals = _class_mixture(np.concatenate(points), count, floor, seed)
         padded = np.arange(most) % len(means)
         weights.append(np.pad(own, [(0, 0), (0, most - len(means))]))
         centres += [means[padded]] * count
-        variances += [spreads[padded, :, None]] * count
+        variances += [diagonals[padded, :, None]] * count
     return Gaussians(np.concatenate(weights), np.array(centres), np.array(variances))
 
 
 def train_mixtures(
     examples: Examples,
-    survey: Survey,
-    describer: Describer,
+    stats: DatasetStats,
+    extractor: FeatureExtractor,
     states: Array,
     *,
     min_variance: float,
     iterations: int,
     trees: int,
     seed: int,
-) -> MixtureLabeller:
+) -> MixtureModel:
     """Section 4.3. If `states` has an entry past the last class, it is for unannotated areas."""
     images, annotations = _annotated_blocks(
-        examples, survey, describer, len(states) > len(survey.classes)
+        examples, stats, extractor, len(states) > len(stats.classes)
     )
     points = np.ma.masked_invalid(np.concatenate([it.reshape(-1, it.shape[-1]) for it in images]))
     centre, spread = (
@@ -228,37 +209,45 @@ def train_mixtures(
         points.std(axis=0, dtype=float).filled(0),
     )
     spread = np.where(spread > 1e-6 * np.abs(centre), spread, 1)
-    settled = _Settled(centre.astype(np.float32), spread.astype(np.float32), trees, seed)
-    images = [settled.standardise(blocks) for blocks in images]
+    standard = centre.astype(np.float32), spread.astype(np.float32)
+    images = [_standardised(blocks, *standard) for blocks in images]
     presence = [~np.isnan(sites).all(axis=-1) for sites in images]
 
-    owners = np.repeat(np.arange(len(states)), states)
-    emissions = _first_emissions(images, annotations, states, min_variance, seed)
-    is_padding, n = emissions.weights == 0, len(owners)
-    transitions = TreePrior(np.full((3, n, n), 1 / n), np.full(n, 1 / n))
-    history, given = [], _native.Emissions.given(n)
-    for iteration in range(iterations):
-        tree, total = transitions.tree(), 0.0
+    state_classes, n = np.repeat(np.arange(len(states)), states), int(states.sum())
+    first = _first_emissions(images, annotations, states, min_variance, seed)
+
+    def unpadded(emissions: Emissions) -> Gaussians:
+        assert isinstance(emissions, Gaussians)
+        return replace(emissions, weights=np.where(first.weights == 0, 0, emissions.weights))
+
+    def decode(model: Parameters[TreePrior], iteration: int) -> Alignment[TreePrior]:
+        tree, emissions, total = model.prior.tree(), unpadded(model.emissions).native, 0.0
         paths: list[Labels] = []
-        for first in range(0, len(images), 64):
-            scores = emissions.native.scores(images[first : first + 64])
-            for part, labels in zip(scores, annotations[first:], strict=False):
-                part[(labels[..., None] >= 0) & (labels[..., None] != owners)] = _RULED_OUT
-            fresh = (seed + 1 + iteration * len(images) + first) % 2**63
-            for path, log_prob, _ in tree.decode(given, scores, fresh):
+        for at in range(0, len(images), 64):
+            scores = emissions.scores(images[at : at + 64])
+            for part, labels in zip(scores, annotations[at:], strict=False):
+                part[(labels[..., None] >= 0) & (labels[..., None] != state_classes)] = -np.inf
+            fresh = (seed + 1 + iteration * len(images) + at) % 2**63
+            for path, log_prob, _ in tree.decode(_native.Emissions.given(n), scores, fresh):
                 paths.append(np.where(presence[len(paths)], path, np.int16(-1)))
                 total += log_prob
-        history.append(total / sum(map(np.count_nonzero, presence)) - float(np.log(spread).sum()))
-        # A block with no annotation has a say in the transitions, but not in the emissions.
-        taught = [
+        # A block with no annotation counts for the transitions, but not for the emissions.
+        annotated = [
             np.where(known >= 0, path, np.int16(-1))
             for known, path in zip(annotations, paths, strict=True)
         ]
-        moments = emissions.native.moments(images, taught)
-        emissions = emissions.updated(moments, np.full(len(spread), min_variance))
-        emissions = replace(emissions, weights=np.where(is_padding, 0, emissions.weights))
         # Laplace smoothing, which the paper calls Lagrange smoothing.
         pairs = _native.count_pairs(paths, n) + 1
-        transitions = TreePrior(normalised(pairs), normalised(pairs.sum(axis=(0, 1))))
-        progress.report("training", iteration + 1, iterations)
-    return MixtureLabeller(describer, settled, emissions, transitions, owners, np.array(history))
+        return Alignment(
+            emissions.moments(images, annotated),
+            TreePrior(normalised(pairs), normalised(pairs.sum(axis=(0, 1)))),
+            total / sum(map(np.count_nonzero, presence)) - float(np.log(spread).sum()),
+        )
+
+    start = Parameters(first, TreePrior(np.full((3, n, n), 1 / n), np.full(n, 1 / n)))
+    # Each round has a fresh tree, so none is the last for want of change.
+    floor = np.full(len(spread), min_variance)
+    result = train_viterbi(start, decode, floor, max_iter=iterations, tol=-1)
+    prior, emissions = result.parameters.prior, unpadded(result.parameters.emissions)
+    history = np.array(result.history)
+    return MixtureModel(extractor, prior, state_classes, emissions, history, *standard, trees, seed)

@@ -16,24 +16,25 @@ from .._input.image import ChannelAxis, Image, ImageLike
 from .._input.source import ImageSource
 from .._models import schema
 from .._models.tree_prior import TreePrior
-from .describer import FEATURES, MAX_SIDE, Describer
-from .examples import Example, Examples, Survey, listed
-from .labeller import Labeller, Output
+from .examples import Example, Examples, listed
+from .extractor import FEATURES, MAX_SIDE, FeatureExtractor
 from .masks import BLANK, Classes, check_same_kind, code_of
-from .mixtures import MixtureLabeller, train_mixtures
+from .mixtures import MixtureModel, train_mixtures
+from .model import ClassifierModel, Output
 from .scores import Scores, confusion
-from .teaching import Teacher, block_side
+from .stats import DatasetStats
+from .training import SemanticTrainer, block_side
 
 _MAX_STATES = 512
 
 
 @dataclass(frozen=True)
-class _Fitted:
+class _Trained:
     classes: Classes
-    labeller: Labeller | MixtureLabeller
+    labeller: ClassifierModel | MixtureModel
 
 
-class SemanticSegmenter(Estimator[_Fitted]):
+class SemanticSegmenter(Estimator[_Trained]):
     """Learns classes from masks or brush strokes, and labels new images with them.
 
     Parameters
@@ -157,22 +158,22 @@ class SemanticSegmenter(Estimator[_Fitted]):
         self._check_params()
         seed, trees = checks.seed(self.random_state), int(self.n_trees)
         examples = Examples(images, masks, mask, self.channel_axis)
-        labeller: Labeller | MixtureLabeller
+        model: ClassifierModel | MixtureModel
         with threads.limit(self.n_jobs):
-            survey = Survey.of(examples, self.ignore_label)
-            states = self._state_counts(survey.classes)
+            stats = DatasetStats.of(examples, self.ignore_label)
+            states = self._state_counts(stats.classes)
             is_coarse = self.emissions == "mixture" or self.features == "luv-dct"
             side = (
-                (16 if is_coarse else block_side(survey))
+                (16 if is_coarse else block_side(stats))
                 if self.block_size == "auto"
                 else int(self.block_size)
             )
-            describer = Describer.fit(survey, self.features, side)
+            extractor = FeatureExtractor.fit(stats, self.features, side)
             if self.emissions == "mixture":
-                labeller = train_mixtures(
+                model = train_mixtures(
                     examples,
-                    survey,
-                    describer,
+                    stats,
+                    extractor,
                     states,
                     min_variance=self.min_variance,
                     iterations=self.max_iter,
@@ -181,10 +182,10 @@ class SemanticSegmenter(Estimator[_Fitted]):
                 )
             else:
                 weight = None if self.emission_weight == "auto" else float(self.emission_weight)
-                labeller = Teacher(
-                    examples, survey, describer, states, self.emissions, weight, trees, seed
-                ).train()
-        self._fitted = _Fitted(survey.classes, labeller)
+                model = SemanticTrainer(
+                    examples, stats, states, self.emissions, weight, trees, seed
+                ).train(extractor)
+        self._fitted = _Trained(stats.classes, model)
         return self
 
     def predict(
@@ -210,21 +211,18 @@ class SemanticSegmenter(Estimator[_Fitted]):
         return self._map(images, mask, "states", spatial)
 
     def _map(self, images: ImageLike, mask: ImageLike | None, output: Output, spatial: bool) -> Any:
-        labeller = self._model.labeller
-        signature = labeller.describer.signature
-        opened = ImageSource(listed(images), mask, self.channel_axis, signature.layout)
+        model = self._model.labeller
+        spec = model.extractor.spec
+        opened = ImageSource(listed(images), mask, self.channel_axis, spec.layout)
         results = []
         with threads.limit(self.n_jobs):
-            for values in labeller.label(
-                opened.mapped(labeller.describer.checked), output, spatial
-            ):
-                values = values if signature.ndim == 3 else values[0]
+            for values in model.label(opened.mapped(model.extractor.checked), output, spatial):
                 results.append(self._in_user_values(values) if output == "classes" else values)
         return opened.like_input(results)
 
     def _in_user_values(self, labels: Array) -> Array:
         classes = self._model.classes
-        has_unannotated = self._model.labeller.owners[-1] == len(classes)
+        has_unannotated = self._model.labeller.state_classes[-1] == len(classes)
         extra = [BLANK if classes.ignored is None else classes.ignored] * int(has_unannotated)
         table = classes.decode(np.array([*classes.codes, *extra, BLANK]))
         table[-1] = BLANK if classes.kind == "numbers" else 0
@@ -253,25 +251,24 @@ class SemanticSegmenter(Estimator[_Fitted]):
         The result has `pixel_accuracy`, `class_average`, `mean_iou`, and by class `iou`,
         `class_accuracy` and `confusion`. A class that training never saw counts as missed.
         """
-        known, labeller = self._model.classes, self._model.labeller
-        examples = Examples(
-            images, masks, mask, self.channel_axis, labeller.describer.signature.layout
-        )
+        known, model = self._model.classes, self._model.labeller
+        examples = Examples(images, masks, mask, self.channel_axis, model.extractor.spec.layout)
         waiting: deque[Example] = deque()
 
         def opened() -> Iterator[Image]:
             for example in examples.read("scoring"):
                 check_same_kind(example.annotation, known.kind, "the training set")
                 waiting.append(example)
-                yield labeller.describer.checked(example.image)
+                yield model.extractor.checked(example.image)
 
         def with_codes(codes: set[int]) -> Classes:
             return replace(known, codes=np.array(sorted(codes - {BLANK, known.ignored})))
 
         classes, counts = known, np.zeros((len(known), len(known) + 1), np.int64)
         with threads.limit(self.n_jobs):
-            for found in labeller.label(opened(), "classes", spatial):
+            for found in model.label(opened(), "classes", spatial):
                 annotation = waiting.popleft().annotation
+                found = found.reshape(annotation.codes.shape)
                 before, classes = (
                     classes,
                     with_codes({*classes.codes.tolist(), *annotation.counts()}),
@@ -302,33 +299,33 @@ class SemanticSegmenter(Estimator[_Fitted]):
     @property
     def state_classes_(self) -> Array:
         """(states,): each state's place in `classes_`; unannotated states come one past the end."""
-        return self._model.labeller.owners.copy()
+        return self._model.labeller.state_classes.copy()
 
     @property
     def transitions_(self) -> Floats:
         """[axis, parent, state]: along the depth of a volume, down columns, and along rows."""
-        labeller = self._model.labeller
-        return labeller.transitions.tables[-labeller.describer.signature.ndim :].copy()
+        model = self._model.labeller
+        return model.prior.tables[-model.extractor.spec.ndim :].copy()
 
     @property
     def block_size_(self) -> int:
-        return self._model.labeller.describer.side
+        return self._model.labeller.extractor.side
 
     @property
     def emission_weight_(self) -> float:
-        labeller = self._model.labeller
-        return labeller.smoothing.weight if isinstance(labeller, Labeller) else 1.0
+        return self._model.labeller.prior.emission_weight
 
     @property
     def history_(self) -> Floats:
         """For mixtures, each round's log-probability per block of the features and their states."""
-        return self._model.labeller.history.copy()
+        model = self._model.labeller
+        return model.history.copy() if isinstance(model, MixtureModel) else np.empty(0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to an `.npz` file, which `markovmesh.load` reads."""
-        labeller = self._model.labeller
-        classifier = getattr(getattr(labeller, "classifier", None), "estimator", None)
-        for name, value in ("features", labeller.describer.features), ("emissions", classifier):
+        model = self._model.labeller
+        classifier = getattr(getattr(model, "classifier", None), "estimator", None)
+        for name, value in ("features", model.extractor.features), ("emissions", classifier):
             if not isinstance(value, str | None):
                 raise TypeError(
                     f"cannot save {name}={value!r}: a model file holds no code; "
@@ -337,30 +334,39 @@ class SemanticSegmenter(Estimator[_Fitted]):
         super().save(path)
 
     def _to_arrays(self) -> dict[str, Array]:
-        labeller = self._model.labeller
+        model = self._model.labeller
         return {
             **schema.CLASSES.write(self._model.classes),
-            **schema.TREE_PRIOR.write(labeller.transitions),
-            **labeller.describer.to_arrays(),
-            **labeller.to_arrays(),
-            "owners": labeller.owners,
+            **schema.TREE_PRIOR.write(model.prior),
+            **model.extractor.to_arrays(),
+            **model.to_arrays(),
+            **schema.SEMANTIC.write(model),
         }
 
     def _from_arrays(self, arrays: dict[str, Array]) -> None:
-        classes, owners = Classes(**schema.CLASSES.read(arrays)), arrays["owners"]
+        classes, saved = Classes(**schema.CLASSES.read(arrays)), schema.SEMANTIC.read(arrays)
+        state_classes = saved["state_classes"]
         checks.choice("the masks' kind", classes.kind, ("numbers", "booleans", "colours"))
         is_rising = classes.codes.ndim == 1 and (np.diff(classes.codes) > 0).all()
-        is_whole = classes.codes.dtype.kind == owners.dtype.kind == "i"
-        is_ordered = owners.ndim == 1 and owners[0] == 0 and set(np.diff(owners)) <= {0, 1}
-        if not (is_rising and is_whole and is_ordered and owners[-1] + 1 - len(classes) in (0, 1)):
+        is_whole = classes.codes.dtype.kind == state_classes.dtype.kind == "i"
+        is_ordered = (
+            state_classes.ndim == 1
+            and state_classes[0] == 0
+            and set(np.diff(state_classes)) <= {0, 1}
+        )
+        if not (
+            is_rising and is_whole and is_ordered and state_classes[-1] + 1 - len(classes) in (0, 1)
+        ):
             raise ValueError("its classes and states do not agree")
-        describer = Describer.from_arrays(arrays)
-        transitions = TreePrior(**schema.TREE_PRIOR.read(arrays))
-        checks.distributions("transitions", transitions.tables, (3, len(owners), len(owners)))
-        checks.distributions("shares", transitions.shares, (len(owners),))
-        kind = MixtureLabeller if "history" in arrays else Labeller
-        labeller = kind.from_arrays(arrays, describer, transitions, owners)
+        extractor = FeatureExtractor.from_arrays(arrays)
+        prior = TreePrior(**schema.TREE_PRIOR.read(arrays))
+        checks.distributions(
+            "transitions", prior.tables, (3, len(state_classes), len(state_classes))
+        )
+        checks.distributions("shares", prior.shares, (len(state_classes),))
+        kind: Any = MixtureModel if "history" in saved else ClassifierModel
+        model = kind.from_arrays(arrays, extractor, prior, **saved)
         # One run has the core check every parameter now.
-        shape = (2,) * describer.signature.ndim + (describer.signature.channels,)
-        list(labeller.label([Image(np.zeros(shape), None, len(shape) - 1)], "classes", True))
-        self._fitted = _Fitted(classes, labeller)
+        shape = (2,) * extractor.spec.ndim + (extractor.spec.channels,)
+        list(model.label([Image(np.zeros(shape), None, len(shape) - 1)], "classes", True))
+        self._fitted = _Trained(classes, model)

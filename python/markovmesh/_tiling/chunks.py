@@ -1,6 +1,8 @@
 """Cuts images into chunks and gathers small ones into batches, so that memory stays bounded."""
 
+import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -31,6 +33,7 @@ class Chunk:
 
     index: int  #: the image's place in the list
     image: Image  #: as `SiteGrid.prepare` gave it
+    grid: SiteGrid
     core: Box
     window: Box  #: the core with its halo
     pixels: Pixels  #: of the window
@@ -40,21 +43,66 @@ class Chunk:
         """The core's start and shape inside the window."""
         return tuple(span.start for span in within(self.core, self.window)), extents(self.core)
 
+    @property
+    def padded_core(self) -> Box:
+        """The core and the sites next to it, which upsampling reads."""
+        return self.grown(1)
+
+    def grown(self, sites: int) -> Box:
+        """The core and as much of a margin as the window has."""
+        inner = within(self.core, self.window)
+        return outside(grow(inner, sites, extents(self.window)), self.window)
+
+    def pixels_of(self, box: Box, outer: Box | None = None) -> Box:
+        """The pixels of a box of sites, counted from the start of `outer` or else of the image."""
+        pixels = in_pixels(box, self.grid.block, self.image.shape)
+        return pixels if outer is None else within(pixels, self.pixels_of(outer))
+
 
 def _wanted(image: Image, grid: SiteGrid) -> Box:
     """The sites that are to be labelled."""
     return in_blocks(image.region or whole(image.shape), grid.block)
 
 
-def _chunks(index: int, image: Image, grid: SiteGrid, per_site: int) -> Iterator[Chunk]:
+def cores_of(image: Image, grid: SiteGrid, values_per_site: int) -> list[Box]:
+    """The cores of an image's chunks, for work that holds this many values for each site."""
     shape, wanted = grid.site_shape(image.shape), _wanted(image, grid)
-    per_site += image.channels * math.prod(grid.block)
-    size = chunk_shape(extents(wanted), per_site, tile_multiple(shape, grid))
-    for box in progress.each(boxes(extents(wanted), size), "labelling"):
-        core = outside(box, wanted)
-        window = grow(core, halo_sites(shape, grid), shape)
-        pixels = image.read(in_pixels(window, grid.block, image.shape))
-        yield Chunk(index, image, core, window, pixels)
+    values_per_site += image.channels * math.prod(grid.block)
+    size = chunk_shape(extents(wanted), values_per_site, tile_multiple(shape, grid))
+    return [outside(box, wanted) for box in boxes(extents(wanted), size)]
+
+
+def read_chunk(image: Image, grid: SiteGrid, core: Box, halo: int, index: int = 0) -> Chunk:
+    window = grow(core, halo, grid.site_shape(image.shape))
+    pixels = image.read(in_pixels(window, grid.block, image.shape))
+    return Chunk(index, image, grid, core, window, pixels)
+
+
+def batches(chunks: Iterable[Chunk], values_per_site: int) -> Iterator[list[Chunk]]:
+    """Small chunks together, so that the kernels fill their lanes. Each list is then emptied."""
+    batch, size = [], 0
+    for chunk in chunks:
+        batch.append(chunk)
+        size += chunk.pixels.values.size + math.prod(extents(chunk.core)) * values_per_site
+        if is_full_batch(size):
+            yield batch
+            batch.clear()
+            size = 0
+    if batch:
+        yield batch
+
+
+def stitch(pieces: Iterable[tuple[Box, Array]], covered: Box) -> Array:
+    """One array (depth, rows, cols, ...) for the box that the pieces' boxes cover."""
+    result = None
+    for box, values in pieces:
+        if box == covered:
+            return values
+        if result is None:
+            result = np.empty(extents(covered) + values.shape[3:], values.dtype)
+        result[within(box, covered)] = values
+    assert result is not None
+    return result
 
 
 def map_chunks(
@@ -64,56 +112,46 @@ def map_chunks(
     *,
     missing: float | None,
     values_per_site: int = 1,
-) -> list[Array]:
-    """Apply `compute` to batches of chunks, and put together one array of pixels for each image.
+    halo: int | None = None,
+) -> Iterator[Array]:
+    """Apply `compute` to batches of chunks, and yield one array of pixels for each image.
 
     `compute` returns an array (depth, rows, cols, ...) for each chunk's core, with an entry for
     each site or for each pixel. Pixels with no data are then set to `missing`, unless it is None.
-    Of an image with a `region`, only that is returned.
+    Of an image with a `region`, only that is returned. `halo` replaces the usual one.
     """
-    results: dict[int, Array] = {}
-    originals: list[tuple[int, Box, Box, Array | None]] = []
-    batch: list[Chunk] = []
-    size = 0
+    originals: deque[tuple[int, Box, Box, Box, Array | None]] = deque()
 
-    def flush() -> None:
-        for chunk, values in zip(batch, compute(batch) if batch else [], strict=True):
-            shape = chunk.image.shape
-            box = in_pixels(chunk.core, grid.block, shape)
-            values = grid.expand(values, extents(box))
-            if missing is not None:
-                inner = within(box, in_pixels(chunk.window, grid.block, shape))
-                if (present := chunk.pixels.crop(inner).present()) is not None:
-                    values[~present] = missing
-            covered = in_pixels(_wanted(chunk.image, grid), grid.block, shape)
-            if box == covered:
-                results[chunk.index] = values
-                continue
-            if chunk.index not in results:
-                results[chunk.index] = np.empty(extents(covered) + values.shape[3:], values.dtype)
-            results[chunk.index][within(box, covered)] = values
-        batch.clear()
+    def chunks() -> Iterator[Chunk]:
+        for index, image in enumerate(images):
+            region = image.region or whole(image.shape)
+            check_result_size(extents(region), image.name)
+            prepared = grid.prepare(image)
+            stitched = in_pixels(_wanted(prepared, grid), grid.block, prepared.shape)
+            covered = stitched if prepared is image else whole(image.shape)
+            present = None if prepared is image else image.read().present()
+            originals.append((len(image.user_shape), stitched, covered, region, present))
+            sites = halo_sites(grid.site_shape(prepared.shape), grid) if halo is None else halo
+            for core in progress.each(cores_of(prepared, grid, values_per_site), "labelling"):
+                yield read_chunk(prepared, grid, core, sites, index)
 
-    for index, image in enumerate(images):
-        region = image.region or whole(image.shape)
-        check_result_size(extents(region), image.name)
-        prepared = grid.prepare(image)
-        if prepared is image:
-            covered = in_pixels(_wanted(image, grid), grid.block, image.shape)
-            originals.append((len(image.user_shape), covered, region, None))
-        else:
-            present = image.read().present()
-            originals.append((len(image.user_shape), whole(image.shape), region, present))
-        for chunk in _chunks(index, prepared, grid, values_per_site):
-            batch.append(chunk)
-            size += chunk.pixels.values.size + math.prod(extents(chunk.core)) * values_per_site
-            if is_full_batch(size):
-                flush()
-                size = 0
-    flush()
-    for index, (axes, covered, region, present) in enumerate(originals):
-        values = grid.expand(results[index], extents(covered))
+    def piece(chunk: Chunk, values: Array) -> tuple[int, Box, Array]:
+        box = chunk.pixels_of(chunk.core)
+        values = grid.expand(values, extents(box))
+        if missing is not None:
+            present = chunk.pixels.crop(chunk.pixels_of(chunk.core, chunk.window)).present()
+            if present is not None:
+                values[~present] = missing
+        return chunk.index, box, values
+
+    pieces = (
+        piece(chunk, values)
+        for batch in batches(chunks(), values_per_site)
+        for chunk, values in zip(batch, compute(batch), strict=True)
+    )
+    for _, own in itertools.groupby(pieces, lambda piece: piece[0]):
+        axes, stitched, covered, region, present = originals.popleft()
+        values = grid.expand(stitch((piece[1:] for piece in own), stitched), extents(covered))
         if missing is not None and present is not None:
             values[~present] = missing
-        results[index] = values[within(region, covered)][(0,) * (3 - axes)]
-    return [results[index] for index in range(len(originals))]
+        yield values[within(region, covered)][(0,) * (3 - axes)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._base.types import Array, Shape
 from .._input.image import Image
+from .upsample import nearest
 
 
 class SiteGrid:
@@ -30,6 +31,11 @@ class SiteGrid:
         """How many sites away a pixel can still change a site's features."""
         return 0
 
+    @property
+    def alignment(self) -> int:
+        """Chunks start at multiples of this many sites, so that their coarser grids line up."""
+        return 1
+
     def prepare(self, image: Image) -> Image:
         """The image from whose boxes the sites are computed."""
         return image
@@ -39,10 +45,7 @@ class SiteGrid:
 
     def expand(self, values: Array, shape: Shape) -> Array:
         """Give each of the pixels in `shape` the value of its site."""
-        for axis, n in enumerate(shape):
-            if values.shape[axis] != n:
-                values = values.take(self._site_of_pixel(axis, n, values.shape[axis]), axis)
-        return values
+        return nearest(values, shape, self._site_of_pixel)
 
     def _site_of_pixel(self, axis: int, pixels: int, sites: int) -> Array:
         return np.arange(pixels) // self.block[axis]
@@ -73,9 +76,11 @@ def tile_multiple(shape: Shape, grid: SiteGrid) -> Shape:
 
     Large blocks give that up, since such chunks would hold too many pixels.
     """
-    if shape[0] > 1:
-        return (min(32, max(1, 128 // grid.block[-1])),) * 3
-    return (1, *[min(128, 1024 // grid.block[-1])] * 2)
+    is_volume = shape[0] > 1
+    sites, pixels = (32, 128) if is_volume else (128, 1024)
+    side = min(sites, max(1, pixels // grid.block[-1]))
+    side += -side % grid.alignment
+    return (side if is_volume else 1, side, side)
 
 
 def halo_sites(shape: Shape, grid: SiteGrid) -> int:

@@ -12,6 +12,7 @@ from .._base import threads
 from .._base.types import Mask
 from .._input.image import ChannelAxis, ImageLike
 from .._models.tree_prior import MeanFieldCrf, TreePrior
+from .._tiling.upsample import nearest
 from . import _frames
 from ._frames import Frame, Size, VideoLike
 from ._illumination import IlluminationEstimator
@@ -119,8 +120,7 @@ class _BackgroundSubtractor:
 
 
 def _at_full_size(changed: Mask, frame: Frame) -> Mask:
-    if changed.shape != frame.full_size:
-        for axis, full in enumerate(frame.full_size):
-            nearest = (2 * np.arange(full) + 1) * changed.shape[axis] // (2 * full)
-            changed = changed.repeat(np.bincount(nearest), axis=axis)
+    changed = nearest(
+        changed, frame.full_size, lambda _, n, of: (2 * np.arange(n) + 1) * of // (2 * n)
+    )
     return changed if frame.valid is None else changed & frame.valid

@@ -1,0 +1,165 @@
+"""The default model: a classifier's scores, the tree prior, and joint bilateral upsampling."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from .. import _native
+from .._base import checks
+from .._base.boxes import extents, grow, within
+from .._base.types import Array, Box, Sites
+from .._input.image import Image
+from .._models import schema
+from .._models.tree_prior import EdgeModel, TreePrior
+from .._tiling.chunks import Chunk, map_chunks, stitch
+from .._tiling.upsample import joint_bilateral
+from .classifiers import Classifier, MlpClassifier
+from .extractor import ChunkFeatures, FeatureExtractor
+from .feature_maps import start_of
+
+Output = Literal["classes", "states", "probabilities"]
+
+#: The floor under a classifier's probabilities. Part of the model format.
+_MIN_PROBABILITY = 1e-6
+
+
+class Unaries(NamedTuple):
+    """What the prior needs to know of some sites."""
+
+    scores: Sites  #: log-probabilities of the states; NaN at a missing site
+    colours: Sites  #: the blocks' mean pixels
+
+
+def unaries_in(classifier: Classifier, parts: list[tuple[ChunkFeatures, Box]]) -> list[Unaries]:
+    """Classify a box of each chunk, given in the image's sites."""
+    boxes = [within(box, found.chunk.window) for found, box in parts]
+    grids = [
+        ([it.shifted(start_of(box)) for it in found.maps], extents(box))
+        for (found, _), box in zip(parts, boxes, strict=True)
+    ]
+    colours = _native.block_means([found.guide for found, _ in parts], parts[0][0].chunk.grid.block)
+    results = []
+    for scores, means, box in zip(classifier.classify(grids), colours, boxes, strict=True):
+        np.log(np.maximum(scores, np.float32(_MIN_PROBABILITY), out=scores), out=scores)
+        scores[np.isnan(means[box][..., 0])] = np.nan
+        results.append(Unaries(scores, np.ascontiguousarray(means[box])))
+    return results
+
+
+def by_class(probabilities: Sites, state_classes: Array) -> Sites:
+    """Add up each class's states, which are numbered one after another."""
+    firsts = np.flatnonzero(np.diff(state_classes, prepend=-1))
+    is_plain = len(firsts) == len(state_classes)
+    return probabilities if is_plain else np.add.reduceat(probabilities, firsts, axis=-1)
+
+
+@dataclass(frozen=True)
+class ClassifierModel:
+    extractor: FeatureExtractor
+    prior: TreePrior
+    state_classes: Array
+    classifier: Classifier
+    range_sigma: float  #: of joint bilateral upsampling
+    trees: int
+    seed: int
+
+    def label(self, images: Iterable[Image], output: Output, spatial: bool) -> Iterator[Array]:
+        """Each image's labels or probabilities; -1 or NaN where it has no data."""
+        return map_chunks(
+            images,
+            self.extractor,
+            partial(self._label, output, spatial),
+            missing=None,
+            values_per_site=self.extractor.values_per_site(len(self.state_classes)),
+            halo=self.extractor.halo,
+        )
+
+    @property
+    def _margin(self) -> int:
+        return 5 if self.extractor.is_volume else 12
+
+    def _label(self, output: Output, spatial: bool, chunks: list[Chunk]) -> list[Array]:
+        parts = [(it, it.chunk.grown(self._margin)) for it in self.extractor.extract(chunks)]
+        unaries = unaries_in(self.classifier, parts)
+        # Both boxes count from the start of the unaries.
+        boxes = [
+            (within(it.chunk.core, box), within(it.chunk.padded_core, box)) for it, box in parts
+        ]
+        if spatial:
+            found = self._posteriors(unaries, boxes)
+        else:
+            found = [
+                np.exp(it.scores[padded]) for it, (_, padded) in zip(unaries, boxes, strict=True)
+            ]
+        results = []
+        for blocks, ((chunk, guide, _), _) in zip(found, parts, strict=True):
+            pixels = joint_bilateral(
+                blocks if output == "states" else by_class(blocks, self.state_classes),
+                guide[chunk.pixels_of(chunk.padded_core, chunk.window)],
+                self.extractor.block,
+                self.range_sigma,
+                probabilities=output == "probabilities",
+            )
+            results.append(pixels[chunk.pixels_of(chunk.core, chunk.padded_core)])
+        return results
+
+    def _posteriors(self, unaries: list[Unaries], boxes: list[tuple[Box, Box]]) -> list[Sites]:
+        """The states' probabilities in each padded core.
+
+        The padding is solved in strips of its own, so that the core's tiles, and with them its
+        random trees, are those of the whole image.
+        """
+        pieces = [_partition(*pair) for pair in boxes]
+        scores, guides, windows = [], [], []
+        for part, own in zip(unaries, pieces, strict=True):
+            for piece in own:
+                around = grow(piece, self._margin, part.scores.shape[:3])
+                scores.append(np.ascontiguousarray(part.scores[around]))
+                guides.append(np.ascontiguousarray(part.colours[around]))
+                windows.append((start_of(within(piece, around)), extents(piece)))
+        found = self.prior.infer(
+            scores,
+            trees=self.trees,
+            seed=self.seed,
+            windows=windows,
+            guides=guides,
+            probabilities=True,
+        )
+        results = (probabilities for _, probabilities in found)
+        return [
+            stitch(zip(own, results, strict=False), padded)
+            for own, (_, padded) in zip(pieces, boxes, strict=True)
+        ]
+
+    def to_arrays(self) -> dict[str, Array]:
+        assert self.prior.edges is not None
+        prior = {
+            "emission_weight": self.prior.emission_weight,
+            "edge_scale": self.prior.edges.scale,
+        }
+        return schema.NETWORK.write(self.classifier) | schema.SMOOTHING.write(self, **prior)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        arrays: dict[str, Array],
+        extractor: FeatureExtractor,
+        prior: TreePrior,
+        state_classes: Array,
+    ) -> Self:
+        saved = schema.SMOOTHING.read(arrays)
+        checks.whole_number("the number of trees", saved["trees"], 1, 1024)
+        edges = EdgeModel(saved.pop("edge_scale"), extractor.is_volume, 1.0)
+        prior = replace(prior, emission_weight=saved.pop("emission_weight"), edges=edges)
+        network = MlpClassifier(**schema.NETWORK.read(arrays))
+        return cls(extractor, prior, state_classes, network, **saved)
+
+
+def _partition(inner: Box, outer: Box) -> list[Box]:
+    """`inner`, and the boxes around it that fill `outer`."""
+    cuts = [sorted({b.start, a.start, a.stop, b.stop}) for a, b in zip(inner, outer, strict=True)]
+    return list(itertools.product(*([slice(*it) for it in itertools.pairwise(at)] for at in cuts)))
