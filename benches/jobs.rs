@@ -1,11 +1,12 @@
 //! The kernels of semantic segmentation, search and video.
 
 use criterion::{Criterion, criterion_group, criterion_main};
+use markovmesh::apps::mlp::{self, Lesson, Network, Trainer};
+use markovmesh::apps::retrieval;
+use markovmesh::apps::video::{Background, Light, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail};
 use markovmesh::features::{self, Layer, Stack, Texture};
 use markovmesh::ndarray::{Array, Array1, Array2, Dimension, ShapeBuilder};
-use markovmesh::network::{self, Lesson, Network, Trainer};
-use markovmesh::video::{Background, Light, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail};
-use markovmesh::{Random, Runtime, Sites, codes};
+use markovmesh::{Random, Runtime, Sites};
 
 const ROWS: usize = 360;
 const COLS: usize = 480;
@@ -32,7 +33,9 @@ fn semantic(criterion: &mut Criterion) {
     });
 
     let cells = noise([1, ROWS / 8, COLS / 8, inputs], 1);
-    let stack = Stack::new(vec![Layer::halved(Sites::new(cells.view()).unwrap(), 1)]).unwrap();
+    let layer =
+        Layer { cells: Sites::new(cells.view()).unwrap(), origin: [-0.25; 3], step: [0.5; 3] };
+    let stack = Stack::new(vec![layer]).unwrap();
     let layer = |from, to| (noise([from, to], 2) - 0.5, Array1::zeros(to));
     let layers = vec![layer(inputs, hidden), layer(hidden, classes)];
     let network = Network::new(Array1::zeros(inputs), Array1::ones(inputs), layers).unwrap();
@@ -57,7 +60,7 @@ fn semantic(criterion: &mut Criterion) {
     let by_feature = values.t().as_standard_layout().into_owned();
     let answers: Vec<u16> = answers.iter().map(|&class| class as u16).collect();
     group.bench_function("relevance", |b| {
-        b.iter(|| network::relevance(&runtime, by_feature.view(), &answers, random).unwrap())
+        b.iter(|| mlp::relevance(&runtime, by_feature.view(), &answers, random).unwrap())
     });
 }
 
@@ -71,7 +74,7 @@ fn search(criterion: &mut Criterion) {
     let bytes = |count| noise([count, 1024], 1).mapv(|value| (254.0 * value - 127.0) as i8);
     let (stored, query) = (bytes(100_000), bytes(1));
     group.bench_function("a query of 100,000", |b| {
-        b.iter(|| codes::cosine_distances(&runtime, stored.view(), query.view()).unwrap())
+        b.iter(|| retrieval::cosine_distances(&runtime, stored.view(), query.view()).unwrap())
     });
 }
 

@@ -4,10 +4,10 @@ use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use markovmesh::emissions::{Emissions, GaussianParameters, Gaussians};
-use markovmesh::mesh::{self, Plan, Transitions};
+use markovmesh::mesh::{self, Plan, Sizes, Transitions};
 use markovmesh::ndarray::{Array2, Array3, Array4, s};
-use markovmesh::sizes::Sizes;
-use markovmesh::{Label, Labels, Random, Runtime, Sites};
+use markovmesh::train::statistics;
+use markovmesh::{Decoding, Label, Labels, Random, Runtime, Sites};
 
 const SIDE: usize = 512;
 
@@ -55,7 +55,7 @@ impl Scene {
         Sizes::measure(&[self.labels.view()], self.states).unwrap()
     }
 
-    fn decode(&self, transitions: &Transitions, plan: Plan) -> Vec<mesh::Decoding> {
+    fn decode(&self, transitions: &Transitions, plan: Plan) -> Vec<Decoding> {
         let sites = Sites::new(self.values.view()).unwrap();
         let images = [(sites, sites.whole())];
         mesh::decode(&Runtime::default(), &self.emissions, transitions, &images, plan).unwrap()
@@ -89,8 +89,9 @@ fn training_and_sampling(criterion: &mut Criterion) {
     group.sample_size(10);
     group.bench_function("count triples", |timer| timer.iter(|| mesh::count_triples(&labels, 10)));
     group.bench_function("tally", |timer| {
-        timer
-            .iter(|| mesh::tally(&runtime, &scene.emissions, &transitions, &sites, Plan::default()))
+        timer.iter(|| {
+            statistics::tally(&runtime, &scene.emissions, &transitions, &sites, Plan::default())
+        })
     });
     group.bench_function("measure sizes", |timer| timer.iter(|| Sizes::measure(&labels, 10)));
     group.bench_function("tables of the chance to stay", |timer| {

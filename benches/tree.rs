@@ -4,8 +4,9 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use markovmesh::emissions::Emissions;
 use markovmesh::features::{self, ColourSpace, Pixels, Scaling};
 use markovmesh::ndarray::{Array1, Array3, Array4, s};
+use markovmesh::train::kmeans;
 use markovmesh::tree::{Context, Forest, Scene, Tree, random_parents};
-use markovmesh::{Random, Runtime, Sites, kmeans};
+use markovmesh::{Random, Runtime, Sites};
 
 const SIDE: usize = 512;
 

@@ -1,13 +1,15 @@
-//! Emissions and their statistics.
+//! Emissions, their M-step, and the bias field.
 
-use markovmesh::emissions::{self, GaussianParameters, Gaussians, Histograms};
-use markovmesh::statistics;
-use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3};
+use markovmesh::emissions::bias_field::{self, Shaded, Witnesses};
+use markovmesh::emissions::{self, Estimate, GaussianParameters, Gaussians, Histograms};
+use markovmesh::train::statistics;
+use numpy::{
+    IntoPyArray, PyArray2, PyArray3, PyArray4, PyReadonlyArray1, PyReadonlyArray2,
+    PyReadonlyArray3, PyReadonlyArray4,
+};
 use pyo3::prelude::*;
 
-use crate::arrays::{LabelsIn, SitesIn, SitesOut, all_labels, all_sites};
-use crate::features::map_images;
-use crate::threads::{raise, run};
+use crate::base::{LabelsIn, SitesIn, SitesOut, all_labels, all_sites, map_images, raise, run};
 
 #[pyclass(frozen, module = "markovmesh._native")]
 pub struct Emissions(pub emissions::Emissions);
@@ -63,17 +65,73 @@ impl Emissions {
     }
 }
 
+/// Weights, means and covariances.
+type GaussiansOut<'py> =
+    (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray3<f64>>, Bound<'py, PyArray4<f64>>);
+
 #[pyfunction]
-fn count_pairs<'py>(
+pub fn estimate_gaussians<'py>(
     py: Python<'py>,
-    labels: Vec<LabelsIn>,
-    states: usize,
-) -> PyResult<Bound<'py, PyArray3<f64>>> {
-    let labels = all_labels(&labels);
-    Ok(run(py, |_| statistics::count_pairs(&labels, states))?.into_pyarray(py))
+    moments: PyReadonlyArray3<f64>,
+    means: PyReadonlyArray3<f64>,
+    covariances: PyReadonlyArray4<f64>,
+    floor: PyReadonlyArray1<f64>,
+    pooled: bool,
+) -> PyResult<GaussiansOut<'py>> {
+    let Estimate { weights, means, covariances } = Estimate::new(
+        moments.as_array(),
+        means.as_array(),
+        covariances.as_array(),
+        floor.as_array(),
+        pooled,
+    )
+    .map_err(raise)?;
+    Ok((weights.into_pyarray(py), means.into_pyarray(py), covariances.into_pyarray(py)))
 }
 
-pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add_class::<Emissions>()?;
-    module.add_function(wrap_pyfunction!(count_pairs, module)?)
+/// Means, loadings and covariances.
+type ShadedIn<'py> =
+    (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, f64>, PyReadonlyArray3<'py, f64>);
+
+fn shaded<'a>((means, loadings, covariances): &'a ShadedIn) -> Shaded<'a> {
+    Shaded {
+        means: means.as_array(),
+        loadings: loadings.as_array(),
+        covariances: covariances.as_array(),
+    }
+}
+
+#[pyfunction]
+pub fn field_pulls<'py>(
+    gaussians: ShadedIn,
+    values: PyReadonlyArray2<'py, f32>,
+    posteriors: PyReadonlyArray2<f32>,
+    field: Option<PyReadonlyArray1<f32>>,
+) -> PyResult<Bound<'py, PyArray2<f32>>> {
+    let field = field.as_ref().map(|field| field.as_array());
+    let sites = Witnesses { values: values.as_array(), posteriors: posteriors.as_array(), field };
+    Ok(shaded(&gaussians).pulls(sites).map_err(raise)?.into_pyarray(values.py()))
+}
+
+#[pyfunction]
+pub fn reload<'py>(
+    gaussians: ShadedIn,
+    moments: PyReadonlyArray3<'py, f64>,
+) -> PyResult<[Bound<'py, PyArray2<f64>>; 2]> {
+    let arrays = shaded(&gaussians).reloaded(moments.as_array()).map_err(raise)?;
+    Ok(arrays.map(|array| array.into_pyarray(moments.py())))
+}
+
+#[pyfunction]
+pub fn fit_fields<'py>(
+    terms: PyReadonlyArray2<'py, f64>,
+    images: PyReadonlyArray1<u32>,
+    cells: PyReadonlyArray1<u32>,
+    pulls: PyReadonlyArray2<f32>,
+    stiffness: PyReadonlyArray1<f64>,
+) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    let (images, cells, stiffness) = (images.as_slice()?, cells.as_slice()?, stiffness.as_slice()?);
+    let fields =
+        bias_field::fit_fields(terms.as_array(), images, cells, pulls.as_array(), stiffness);
+    Ok(fields.map_err(raise)?.into_pyarray(terms.py()))
 }

@@ -1,8 +1,10 @@
-//! Pixels to features.
+//! Pixels to features, and the edges of a guide image.
 
-use markovmesh::features::{self, ColourSpace, Features, Pixels, Projection, Scaling, Units};
+use markovmesh::features::{
+    self, ColourSpace, Layer, Pixels, Projection, Scaling, Stack, Texture, Units, Upsampler,
+};
 use markovmesh::ndarray::arr2;
-use markovmesh::{Runtime, Shape};
+use markovmesh::{Runtime, Shape, Sites};
 use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2,
     PyReadonlyArray3, PyReadonlyArray4, ToPyArray,
@@ -11,8 +13,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use crate::arrays::{SitesIn, SitesOut, all_sites};
-use crate::threads::run;
+use crate::base::{
+    LabelsOut, SitesIn, SitesOut, all_sites, into_arrays, map_images, raise, run, sites,
+};
 
 #[derive(FromPyObject)]
 pub enum ValuesIn<'py> {
@@ -46,26 +49,13 @@ macro_rules! each_type {
     };
 }
 
-pub(crate) use each_type;
-
 pub fn pixels<'a>((values, valid): &'a PixelsIn) -> AnyPixels<'a> {
     let valid = valid.as_ref().map(|valid| valid.as_array());
     each_type!(ValuesIn, values, array => Pixels { values: array.as_array(), valid }, wrapped in AnyPixels)
 }
 
-/// Applies one kernel to each of several images, in parallel.
-pub fn map_images<'py, I: Sync>(
-    py: Python<'py>,
-    images: &[I],
-    kernel: impl Fn(&Runtime, &I) -> markovmesh::Result<Features> + Send + Sync,
-) -> PyResult<Vec<SitesOut<'py>>> {
-    let results: Vec<Features> =
-        run(py, |runtime| images.par_iter().map(|i| kernel(runtime, i)).collect())?;
-    Ok(results.into_iter().map(|features| features.into_pyarray(py)).collect())
-}
-
 #[pyfunction]
-fn scale<'py>(
+pub fn scale<'py>(
     py: Python<'py>,
     images: Vec<PixelsIn>,
     offset: PyReadonlyArray1<f64>,
@@ -90,7 +80,7 @@ fn scale<'py>(
 type SurveyOut<'py> = (Bound<'py, PyArray1<u32>>, Bound<'py, PyArray3<f64>>);
 
 #[pyfunction]
-fn survey<'py>(py: Python<'py>, image: PixelsIn, tile: Shape) -> PyResult<SurveyOut<'py>> {
+pub fn survey<'py>(py: Python<'py>, image: PixelsIn, tile: Shape) -> PyResult<SurveyOut<'py>> {
     let image = pixels(&image);
     let survey =
         run(py, |runtime| each_type!(AnyPixels, image, p => features::survey(runtime, p, tile)))?;
@@ -98,7 +88,7 @@ fn survey<'py>(py: Python<'py>, image: PixelsIn, tile: Shape) -> PyResult<Survey
 }
 
 #[pyfunction]
-fn convert_colour<'py>(
+pub fn convert_colour<'py>(
     py: Python<'py>,
     images: Vec<SitesIn>,
     space: &str,
@@ -115,7 +105,7 @@ fn convert_colour<'py>(
 }
 
 #[pyfunction]
-fn block_dct<'py>(
+pub fn block_dct<'py>(
     py: Python<'py>,
     images: Vec<SitesIn>,
     side: usize,
@@ -127,13 +117,13 @@ fn block_dct<'py>(
 }
 
 #[pyfunction]
-fn despeckle<'py>(py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
+pub fn despeckle<'py>(py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
     map_images(py, &all_sites(&images)?, |_, &sites| features::despeckle(sites))
 }
 
 /// For each image, the places of its spikes among its values, and their calm values.
 #[pyfunction]
-fn find_spikes(
+pub fn find_spikes(
     py: Python,
     images: Vec<SitesIn>,
     limits: Vec<f32>,
@@ -144,13 +134,17 @@ fn find_spikes(
 }
 
 #[pyfunction]
-fn blur<'py>(py: Python<'py>, images: Vec<SitesIn>, passes: usize) -> PyResult<Vec<SitesOut<'py>>> {
+pub fn blur<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    passes: usize,
+) -> PyResult<Vec<SitesOut<'py>>> {
     map_images(py, &all_sites(&images)?, |_, &sites| features::blur(sites, passes))
 }
 
 /// `[offset, step, unit or floor, channel]`
 #[pyfunction]
-fn find_units<'py>(
+pub fn find_units<'py>(
     py: Python<'py>,
     values: PyReadonlyArray2<f64>,
     neighbours: PyReadonlyArray2<f64>,
@@ -161,13 +155,132 @@ fn find_units<'py>(
     Ok(arr2(&rows).t().as_standard_layout().to_pyarray(py))
 }
 
-pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(scale, module)?)?;
-    module.add_function(wrap_pyfunction!(survey, module)?)?;
-    module.add_function(wrap_pyfunction!(convert_colour, module)?)?;
-    module.add_function(wrap_pyfunction!(block_dct, module)?)?;
-    module.add_function(wrap_pyfunction!(despeckle, module)?)?;
-    module.add_function(wrap_pyfunction!(find_spikes, module)?)?;
-    module.add_function(wrap_pyfunction!(blur, module)?)?;
-    module.add_function(wrap_pyfunction!(find_units, module)?)
+#[pyfunction]
+pub fn appearance<'py>(
+    py: Python<'py>,
+    image: PixelsIn,
+    range: [f64; 2],
+    size: [usize; 2],
+    long: bool,
+) -> PyResult<SitesOut<'py>> {
+    let image = pixels(&image);
+    let sites = run(py, |runtime| {
+        let rgb = each_type!(AnyPixels, image, p => features::resize(runtime, p, range, size))?;
+        features::appearance(runtime, rgb, long)
+    })?;
+    Ok(sites.into_pyarray(py))
+}
+
+#[pyfunction]
+#[pyo3(signature = (images, block, scales, floor, *, volume=false))]
+pub fn texture<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    block: Shape,
+    scales: usize,
+    floor: f32,
+    volume: bool,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    let texture = Texture { block, scales, floor, is_volume: volume };
+    map_images(py, &all_sites(&images)?, |runtime, &sites| texture.measure(runtime, sites))
+}
+
+#[pyfunction]
+pub fn block_means<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    block: Shape,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &s| features::block_means(runtime, s, block))
+}
+
+#[pyfunction]
+pub fn halve<'py>(py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &sites| features::halve(runtime, sites))
+}
+
+/// Cells, their origin and their step.
+pub type LayersIn<'py> = Vec<(SitesIn<'py>, [f64; 3], [f64; 3])>;
+
+pub fn stack<'a>(layers: &'a LayersIn) -> PyResult<Stack<'a>> {
+    let layers = layers.iter().map(|(cells, origin, step)| {
+        Ok(Layer { cells: sites(cells)?, origin: *origin, step: *step })
+    });
+    Stack::new(layers.collect::<PyResult<_>>()?).map_err(raise)
+}
+
+#[pyfunction]
+pub fn gather<'py>(
+    py: Python<'py>,
+    layers: LayersIn,
+    sites: PyReadonlyArray2<u32>,
+) -> PyResult<Bound<'py, PyArray2<f32>>> {
+    let (stack, sites) = (stack(&layers)?, sites.as_array());
+    Ok(run(py, |runtime| stack.gather(runtime, sites))?.into_pyarray(py))
+}
+
+#[pyfunction]
+#[pyo3(signature = (images, *, volume=false))]
+pub fn edge_steps<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    volume: bool,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &s| features::edge_steps(runtime, s, volume))
+}
+
+#[pyfunction]
+#[pyo3(signature = (images, contrast, ceiling=1.0, *, volume=false))]
+pub fn edge_cuts<'py>(
+    py: Python<'py>,
+    images: Vec<SitesIn>,
+    contrast: f32,
+    ceiling: f32,
+    volume: bool,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    map_images(py, &all_sites(&images)?, |runtime, &guide| {
+        features::edge_cuts(runtime, guide, volume, contrast, ceiling)
+    })
+}
+
+/// Each image's block probabilities and its guide.
+type GuidedIn<'py> = Vec<(SitesIn<'py>, SitesIn<'py>)>;
+
+fn upsample<T: Send>(
+    py: Python,
+    images: &GuidedIn,
+    block: Shape,
+    contrast: f32,
+    finish: impl Fn(&Upsampler, &Runtime) -> markovmesh::Result<T> + Send + Sync,
+) -> PyResult<Vec<T>> {
+    let images = images.iter().map(|(blocks, guide)| Ok((sites(blocks)?, sites(guide)?)));
+    let images: Vec<(Sites, Sites)> = images.collect::<PyResult<_>>()?;
+    run(py, |runtime| {
+        let one = |&(blocks, guide)| {
+            finish(&Upsampler::new(runtime, blocks, guide, block, contrast)?, runtime)
+        };
+        images.par_iter().map(one).collect()
+    })
+}
+
+#[pyfunction]
+pub fn upsample_labels<'py>(
+    py: Python<'py>,
+    images: GuidedIn,
+    block: Shape,
+    contrast: f32,
+) -> PyResult<Vec<LabelsOut<'py>>> {
+    let labels = upsample(py, &images, block, contrast, |it, runtime| it.labels(runtime))?;
+    Ok(into_arrays(py, labels))
+}
+
+#[pyfunction]
+pub fn upsample_probabilities<'py>(
+    py: Python<'py>,
+    images: GuidedIn,
+    block: Shape,
+    contrast: f32,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    let arrays = upsample(py, &images, block, contrast, |it, runtime| it.probabilities(runtime))?;
+    Ok(into_arrays(py, arrays))
 }

@@ -1,20 +1,21 @@
-//! The Markov mesh.
+//! The Markov mesh, plain and semi-Markov.
 
 use markovmesh::Random;
-use markovmesh::mesh::{self, Decoding, Plan, Transitions};
+use markovmesh::mesh::{self, Frequencies, Outlines, Plan, Sizes, Transitions};
 use markovmesh::ndarray::{Axis, arr2};
-use markovmesh::sizes::Sizes;
+use markovmesh::train::statistics;
 use numpy::{
-    IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
-    ToPyArray,
+    IntoPyArray, PyArray2, PyArray3, PyArrayDyn, PyReadonlyArray1, PyReadonlyArray2,
+    PyReadonlyArray3, ToPyArray,
 };
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
-use crate::arrays::{
-    DecodingOut, LabelsIn, LabelsOut, ScoresIn, SitesIn, WindowsIn, all_labels, all_sites, windowed,
+use crate::base::{
+    DecodingOut, LabelsIn, LabelsOut, ScoresIn, SitesIn, WindowsIn, all_labels, all_sites, raise,
+    run, unpack, windowed,
 };
 use crate::emissions::Emissions;
-use crate::threads::{raise, run};
 
 type CountsOut<'py> = Bound<'py, PyArray3<f64>>;
 /// Means and variances as `[state, axis]`, and the share of surprises.
@@ -27,11 +28,6 @@ fn to_sizes((means, variances, surprises): &SizesIn) -> markovmesh::Result<Sizes
 
 fn from_sizes<'py>(py: Python<'py>, sizes: &Sizes) -> SizesOut<'py> {
     (sizes.means().to_pyarray(py), sizes.variances().to_pyarray(py))
-}
-
-fn unpack(py: Python, decoding: Decoding) -> DecodingOut {
-    let ambiguity = decoding.ambiguity.map(|ambiguity| ambiguity.into_pyarray(py));
-    (decoding.labels.into_pyarray(py), decoding.log_prob, ambiguity)
 }
 
 #[pyclass(frozen, module = "markovmesh._native")]
@@ -100,7 +96,8 @@ impl Mesh {
     ) -> PyResult<(CountsOut<'py>, CountsOut<'py>, Option<SizesOut<'py>>, f64)> {
         let (py, emissions) = (emissions.py(), &emissions.get().0);
         let (images, plan) = (all_sites(&images)?, Plan { tiled, refine, ambiguity: false });
-        let tally = run(py, |runtime| mesh::tally(runtime, emissions, &self.0, &images, plan))?;
+        let tally =
+            run(py, |runtime| statistics::tally(runtime, emissions, &self.0, &images, plan))?;
         let sizes = tally.sizes.map(|sizes| from_sizes(py, &sizes));
         Ok((tally.moments.into_pyarray(py), tally.triples.into_pyarray(py), sizes, tally.log_prob))
     }
@@ -117,7 +114,7 @@ impl Mesh {
 }
 
 #[pyfunction]
-fn count_triples<'py>(
+pub fn count_triples<'py>(
     py: Python<'py>,
     labels: Vec<LabelsIn>,
     states: usize,
@@ -127,7 +124,7 @@ fn count_triples<'py>(
 }
 
 #[pyfunction]
-fn measure_sizes<'py>(
+pub fn measure_sizes<'py>(
     py: Python<'py>,
     labels: Vec<LabelsIn>,
     states: usize,
@@ -138,15 +135,58 @@ fn measure_sizes<'py>(
 
 /// The log of the chance that a state's region grows, at sizes from 1 to `len`.
 #[pyfunction]
-fn log_stay(mean: f64, variance: f64, surprises: f64, len: usize) -> PyResult<Vec<f64>> {
+pub fn log_stay(mean: f64, variance: f64, surprises: f64, len: usize) -> PyResult<Vec<f64>> {
     let (means, variances) = (arr2(&[[mean; 2]]), arr2(&[[variance; 2]]));
     let sizes = Sizes::new(means.view(), variances.view(), surprises).map_err(raise)?;
     Ok(sizes.log_stay(0, 0).take(len).collect())
 }
 
-pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(measure_sizes, module)?)?;
-    module.add_function(wrap_pyfunction!(log_stay, module)?)?;
-    module.add_class::<Mesh>()?;
-    module.add_function(wrap_pyfunction!(count_triples, module)?)
+/// The table, the first row's and the first column's, the contexts and the shares.
+#[pyfunction]
+pub fn mesh_frequencies<'py>(
+    triples: PyReadonlyArray3<'py, f64>,
+) -> PyResult<[Bound<'py, PyArrayDyn<f64>>; 5]> {
+    let Frequencies { table, first_row, first_col, contexts, shares } =
+        Frequencies::new(triples.as_array()).map_err(raise)?;
+    let arrays = [
+        table.into_dyn(),
+        first_row.into_dyn(),
+        first_col.into_dyn(),
+        contexts.into_dyn(),
+        shares.into_dyn(),
+    ];
+    Ok(arrays.map(|array| array.into_pyarray(triples.py())))
+}
+
+type Table<'py> = PyReadonlyArray3<'py, f64>;
+type PerAxis<'py> = PyReadonlyArray2<'py, f64>;
+
+/// The fields of [`Outlines`], in order.
+#[pyfunction]
+pub fn fit_outlines<'py>(
+    py: Python<'py>,
+    labels: Vec<LabelsIn>,
+    states: usize,
+) -> PyResult<Bound<'py, PyTuple>> {
+    let labels = all_labels(&labels);
+    let Outlines { factors, births, means, limits, shares } =
+        run(py, |runtime| Outlines::fit(runtime, &labels, states))?;
+    let [factors, births] = [factors, births].map(|array| array.into_pyarray(py));
+    let [means, limits] = [means, limits].map(|array| array.into_pyarray(py));
+    (factors, births, means, limits, shares.into_pyarray(py)).into_pyobject(py)
+}
+
+#[pyfunction]
+pub fn sample_outlines<'py>(
+    py: Python<'py>,
+    outlines: (Table, Table, PerAxis, PerAxis, PyReadonlyArray1<f64>),
+    shape: [usize; 2],
+    seed: u64,
+) -> PyResult<LabelsOut<'py>> {
+    let (factors, births, means, limits, shares) = outlines;
+    let [factors, births] = [factors, births].map(|array| array.as_array().to_owned());
+    let [means, limits] = [means, limits].map(|a| a.as_array().to_owned());
+    let shares = shares.as_array().to_owned();
+    let outlines = Outlines { factors, births, means, limits, shares };
+    Ok(run(py, |runtime| outlines.sample(runtime, shape, Random::new(seed)))?.into_pyarray(py))
 }

@@ -9,15 +9,15 @@ use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray1, PyReadonlyArray3}
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use crate::arrays::{
-    DecodingOut, LabelsOut, ScoresIn, SitesIn, SitesOut, WindowsIn, all_sites, windowed,
+use crate::base::{
+    DecodingOut, LabelsOut, ScoresIn, SitesIn, SitesOut, WindowsIn, all_sites, into_arrays, raise,
+    run, unpack, windowed,
 };
 use crate::emissions::Emissions;
-use crate::threads::{raise, run};
 
 /// Tables for single trees, which are given or drawn from a seed.
 #[pyclass(frozen, module = "markovmesh._native")]
-struct Tree {
+pub struct Tree {
     log_transitions: Array3<f64>,
     log_start: Array1<f64>,
 }
@@ -96,11 +96,7 @@ impl Tree {
         let decodings: Vec<_> = run(py, |runtime| {
             (0..images.len()).into_par_iter().map(|i| decode(runtime, i)).collect()
         })?;
-        let unpack = |decoding: tree::TreeDecoding| {
-            let ambiguity = decoding.ambiguity.map(|ambiguity| ambiguity.into_pyarray(py));
-            (decoding.labels.into_pyarray(py), decoding.log_prob, ambiguity)
-        };
-        Ok(decodings.into_iter().map(unpack).collect())
+        Ok(decodings.into_iter().map(|decoding| unpack(py, decoding)).collect())
     }
 
     /// Draws states on the tree that `decode` uses for its first image.
@@ -131,7 +127,7 @@ fn scenes<'a>(
 type Sums<'py> = Bound<'py, PyArray3<f64>>;
 
 #[pyclass(frozen, module = "markovmesh._native")]
-struct Forest {
+pub struct Forest {
     forest: tree::Forest,
     trees: usize,
     random: Random,
@@ -195,7 +191,7 @@ impl Forest {
         let tree::Expectation { statistics, posteriors } = run(py, |runtime| {
             self.forest.expect(runtime, emissions, &patches, self.trees, self.random, posteriors)
         })?;
-        let posteriors = posteriors.into_iter().map(|array| array.into_pyarray(py)).collect();
+        let posteriors = into_arrays(py, posteriors);
         let (moments, pairs) =
             (statistics.moments.into_pyarray(py), statistics.pairs.into_pyarray(py));
         Ok((moments, pairs, statistics.log_likelihood, posteriors))
@@ -223,9 +219,4 @@ impl Forest {
         };
         Ok(predictions.into_iter().map(unpack).collect())
     }
-}
-
-pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add_class::<Tree>()?;
-    module.add_class::<Forest>()
 }

@@ -3,8 +3,8 @@
 use ndarray::{ArrayView1, ArrayView3};
 
 use crate::Result;
-use crate::error::{check_finite, check_positive, check_shape};
-use crate::simd::{LANES, Lanes};
+use crate::base::error::{check_finite, check_positive, check_shape};
+use crate::base::simd::{LANES, Lanes};
 
 /// Independent channels, each with equal bins. Values past the ends fall in the end bins.
 ///

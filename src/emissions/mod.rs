@@ -3,6 +3,7 @@
 //! Kernels here take sites packed eight to a vector, `sites[vector, column]`, and do not care
 //! which eight: neighbours in a row, or the same place in eight windows.
 
+pub mod bias_field;
 mod dense;
 mod gaussian;
 mod histogram;
@@ -13,8 +14,8 @@ use fearless_simd_macros::simd;
 pub use gaussian::{Estimate, GaussianParameters, Gaussians};
 pub use histogram::Histograms;
 
-use crate::error::check_shape;
-use crate::simd::{Lanes, or_zero};
+use crate::base::error::check_shape;
+use crate::base::simd::{Lanes, or_zero};
 use crate::{Result, Sites};
 
 /// A family of emission distributions with its parameters. A missing site scores 0 everywhere.
@@ -52,7 +53,7 @@ impl Emissions {
         self.channels() + usize::from(matches!(self, Self::Gaussians(g) if g.is_shaded()))
     }
 
-    /// The shape of [`crate::statistics::Statistics::moments`]; each family says what it holds.
+    /// The shape of the emissions' sufficient statistics; each family says what it holds.
     pub fn moments_shape(&self) -> [usize; 3] {
         match self {
             Self::Gaussians(gaussians) => gaussians.moments_shape(),

@@ -7,8 +7,8 @@
 use ndarray::{Zip, s};
 
 use super::{Features, Texture, blur, features};
-use crate::error::{check_shape, check_values};
-use crate::runtime::filled;
+use crate::base::error::{check_shape, check_values};
+use crate::base::runtime::filled;
 use crate::{Result, Runtime, Sites};
 
 /// Pixels per site along rows and columns.

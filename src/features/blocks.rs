@@ -5,9 +5,9 @@ use fearless_simd_macros::simd;
 use rayon::prelude::*;
 
 use super::{Features, features};
-use crate::error::{check_positive, check_values};
-use crate::runtime::filled;
-use crate::simd::{LANES, Lanes, or_zero, presence, splat};
+use crate::base::error::{check_positive, check_values};
+use crate::base::runtime::filled;
+use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
 use crate::{Result, Runtime, Sites, Window};
 
 /// The first `count` frequencies `(vertical, horizontal)` in JPEG's zigzag order.

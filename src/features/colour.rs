@@ -5,10 +5,10 @@ use fearless_simd_macros::simd;
 use rayon::prelude::*;
 
 use super::{Features, features};
-use crate::error::check_shape;
-use crate::grid::pack;
-use crate::runtime::filled;
-use crate::simd::{LANES, Lanes, exp, ln, splat};
+use crate::base::error::check_shape;
+use crate::base::grid::pack;
+use crate::base::runtime::filled;
+use crate::base::simd::{LANES, Lanes, exp, ln, splat};
 use crate::{Result, Runtime, Sites};
 
 /// A space in which lightness is apart from colour.

@@ -6,10 +6,10 @@ use rayon::prelude::*;
 
 use super::pyramid::{block_grid, block_means};
 use super::{Features, features};
-use crate::error::{check_shape, check_values};
-use crate::grid::{shaped, strides, volume};
-use crate::runtime::filled;
-use crate::simd::{LANES, Lanes, or_zero, presence, splat};
+use crate::base::error::{check_shape, check_values};
+use crate::base::grid::{shaped, strides, volume};
+use crate::base::runtime::filled;
+use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
 use crate::{Label, Labels, MISSING, Result, Runtime, Shape, Sites};
 
 fn check_contrast(contrast: f32) -> Result<()> {

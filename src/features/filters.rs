@@ -1,9 +1,9 @@
 //! Small neighbourhood filters that step over missing values.
 
 use super::{Features, features};
-use crate::error::check_shape;
-use crate::grid::strides;
-use crate::runtime::filled;
+use crate::base::error::check_shape;
+use crate::base::grid::strides;
+use crate::base::runtime::filled;
 use crate::{Result, Sites};
 
 /// Values that are checked for spikes together.

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ndarray::{ArrayView3, ArrayView4, Axis, Slice, s};
 
-use crate::error::{check_positive, check_shape, check_values};
-use crate::runtime::reserve;
+use crate::base::error::{check_positive, check_shape, check_values};
+use crate::base::runtime::reserve;
 use crate::{Result, Shape};
 
 /// About how many values of a row are read at a time, so that they stay in the cache.

@@ -4,9 +4,9 @@ use fearless_simd::{dispatch, prelude::*};
 use fearless_simd_macros::simd;
 use ndarray::{Array1, Array2, Axis};
 
-use crate::cholesky::inverse_cholesky;
-use crate::error::{check_positive, check_shape};
-use crate::simd::{LANES, Lanes, flat, flat_mut, splat};
+use crate::base::error::{check_positive, check_shape};
+use crate::base::linalg::inverse_cholesky;
+use crate::base::simd::{LANES, Lanes, flat, flat_mut, splat};
 use crate::{Result, Runtime};
 
 /// A site's coordinates `z` minimise the weighted squared error of `basis * z` over the channels

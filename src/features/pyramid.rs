@@ -9,10 +9,10 @@ use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
 use super::{Features, features};
-use crate::error::{check_finite, check_positive, check_shape, check_values};
-use crate::grid::volume;
-use crate::runtime::filled;
-use crate::simd::LANES;
+use crate::base::error::{check_finite, check_positive, check_shape, check_values};
+use crate::base::grid::volume;
+use crate::base::runtime::filled;
+use crate::base::simd::LANES;
 use crate::{Result, Runtime, Shape, Sites};
 
 /// Values that are worth a task of their own.
@@ -127,12 +127,6 @@ pub struct Layer<'a> {
 }
 
 impl<'a> Layer<'a> {
-    /// What `count` calls of [`halve`] left of a grid.
-    pub fn halved(cells: Sites<'a>, count: usize) -> Self {
-        let step = 0.5f64.powi(count as i32);
-        Self { cells, origin: [0.5 * step - 0.5; 3], step: [step; 3] }
-    }
-
     /// The cell at or before a site, and the next cell's share. The border's cells extend outwards.
     #[inline(always)]
     fn locate(&self, axis: usize, site: usize) -> (usize, f32) {
@@ -249,18 +243,6 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// The vectors of all sites of a grid.
-    pub fn dense(&self, runtime: &Runtime, shape: Shape) -> Result<Features> {
-        let run = 1 + GRAIN / self.width;
-        let len = shape.iter().fold(self.width, |len, &extent| len.saturating_mul(extent));
-        let mut values = filled(0.0, len)?;
-        values.par_chunks_mut(run * self.width).enumerate().try_for_each(|(index, out)| {
-            self.read_run(runtime, shape, index * run, out);
-            runtime.check()
-        })?;
-        Ok(features(shape, self.width, values))
-    }
-
     /// The vectors at `sites[site, axis]`.
     pub fn gather(&self, runtime: &Runtime, sites: ArrayView2<u32>) -> Result<Array2<f32>> {
         check_shape("the sites' last axis", &[sites.ncols()], &[3])?;
@@ -273,24 +255,4 @@ impl<'a> Stack<'a> {
         })?;
         Ok(Array2::from_shape_vec([sites.nrows(), self.width], values).expect("a vector per site"))
     }
-}
-
-/// A blur whose deviation is about `0.65 * 2^halvings` sites, and which reaches `2.5 * 2^halvings`
-/// sites. Missing values stay missing. A crop gives the same values as the whole if it starts at a
-/// multiple of `2^halvings`.
-pub fn wide_blur(runtime: &Runtime, sites: Sites, halvings: usize) -> Result<Features> {
-    check_values("the number of halvings", [halvings as f64], "from 1 to 30", |count| {
-        (1.0..=30.0).contains(&count)
-    })?;
-    let mut cells = halve(runtime, sites)?;
-    for _ in 1..halvings {
-        cells = halve(runtime, Sites::new(cells.view())?)?;
-    }
-    let stack = Stack::new(vec![Layer::halved(Sites::new(cells.view())?, halvings)])?;
-    let mut blurred = stack.dense(runtime, sites.shape)?;
-    let values = blurred.as_slice_mut().expect("standard layout");
-    for (blurred, value) in values.iter_mut().zip(sites.values) {
-        *blurred = if value.is_nan() { f32::NAN } else { *blurred };
-    }
-    Ok(blurred)
 }

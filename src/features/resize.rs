@@ -3,8 +3,8 @@
 use rayon::prelude::*;
 
 use super::{Features, Pixel, Pixels, features};
-use crate::error::{check_positive, check_values};
-use crate::runtime::filled;
+use crate::base::error::{check_positive, check_values};
+use crate::base::runtime::filled;
 use crate::{Result, Runtime};
 
 /// Red, green and blue times a weight, and the weight; all zero for a missing pixel.

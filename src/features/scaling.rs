@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use super::pixels::PIECE;
 use super::projection::Projector;
 use super::{Features, Pixel, Pixels, Projection, features};
-use crate::error::check_shape;
-use crate::runtime::{filled, resize};
+use crate::base::error::check_shape;
+use crate::base::runtime::{filled, resize};
 use crate::{Result, Runtime};
 
 /// The pieces that are worth a thread.

@@ -9,10 +9,10 @@ use rayon::prelude::*;
 
 use super::pyramid::{block_grid, block_means};
 use super::{Features, features};
-use crate::error::check_values;
-use crate::grid::volume;
-use crate::runtime::filled;
-use crate::simd::{LANES, Lanes, flat, flat_mut, ln, or_zero, splat};
+use crate::base::error::check_values;
+use crate::base::grid::volume;
+use crate::base::runtime::filled;
+use crate::base::simd::{LANES, Lanes, flat, flat_mut, ln, or_zero, splat};
 use crate::{Result, Runtime, Shape, Sites};
 
 /// Only this many of the first channels have their texture measured.

@@ -4,7 +4,7 @@ use ndarray::{ArrayView1, ArrayView2};
 use rayon::prelude::*;
 
 use crate::Result;
-use crate::error::check_shape;
+use crate::base::error::check_shape;
 
 /// Values are rounded to this fraction of the data's own step.
 const FINER: f64 = 16.0;

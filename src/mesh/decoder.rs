@@ -9,9 +9,9 @@ use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::transitions::{Transitions, WIDEST_PAIRS};
-use crate::runtime::resize;
-use crate::scores::{Scores, impossible};
-use crate::simd::{LANES, Lanes, arg_max, flat, splat};
+use crate::base::runtime::resize;
+use crate::base::scores::{Scores, impossible};
+use crate::base::simd::{LANES, Lanes, arg_max, flat, splat};
 use crate::{Result, Runtime};
 
 /// Rows that the sweep works on together.
@@ -222,7 +222,7 @@ pub(crate) struct Plain<'a, const W: usize> {
 
 impl<'a, const W: usize> Plain<'a, W> {
     pub fn new(transitions: &'a Transitions, sites: usize) -> Result<Self> {
-        Ok(Self { transitions, upsets: crate::runtime::filled(Marks::NONE, sites)? })
+        Ok(Self { transitions, upsets: crate::base::runtime::filled(Marks::NONE, sites)? })
     }
 }
 

@@ -2,8 +2,9 @@
 
 use ndarray::{Array1, Array2, Array3, ArrayView3, Axis, s};
 
-use crate::Result;
-use crate::error::{check_positive, check_shape};
+use crate::base::error::{check_positive, check_shape};
+use crate::base::grid::check_labels;
+use crate::{Label, Result};
 
 /// The weight, in sites, of the guess that fills each row of a table.
 const PSEUDO_COUNT: f64 = 0.5;
@@ -32,7 +33,7 @@ fn normalised<D: ndarray::Dimension>(mut counts: ndarray::Array<f64, D>) -> ndar
 }
 
 impl Frequencies {
-    /// Takes counts as from [`super::count_triples`].
+    /// Takes counts as from [`count_triples`].
     pub fn new(triples: ArrayView3<f64>) -> Result<Self> {
         let n = triples.dim().2;
         check_positive("the number of states", n)?;
@@ -52,4 +53,31 @@ impl Frequencies {
             shares,
         })
     }
+}
+
+/// Counts `[left, up, state]`, with a neighbour outside the image numbered `states`. Triples that
+/// hold a negative label are skipped.
+pub fn count_triples(labels: &[ArrayView3<Label>], states: usize) -> Result<Array3<f64>> {
+    check_labels(labels, states)?;
+    // Whole numbers add faster than floats when one count is raised over and over.
+    let mut triples = Array3::<u64>::zeros([states + 1, states + 1, states]);
+    let counts = triples.as_slice_mut().expect("standard layout");
+    let outside = states as Label;
+    for image in labels.iter().flat_map(|labels| labels.outer_iter()).filter(|i| !i.is_empty()) {
+        let (cols, image) = (image.ncols(), image.as_standard_layout());
+        let first = vec![outside; cols];
+        let mut above = first.as_slice();
+        for row in image.as_slice().expect("standard layout").chunks_exact(cols) {
+            let mut left = outside;
+            for (&up, &state) in above.iter().zip(row) {
+                if (left | up | state) >= 0 {
+                    let pair = left as usize * (states + 1) + up as usize;
+                    counts[pair * states + state as usize] += 1;
+                }
+                left = state;
+            }
+            above = row;
+        }
+    }
+    Ok(triples.mapv(|count| count as f64))
 }

@@ -1,25 +1,20 @@
 //! The second-order Markov mesh of DeMenthon, Vuilleumier and Doermann (2000): each site's state
 //! depends on the states to its left and above it.
 
-mod counts;
+mod backtrack;
 mod decoder;
 mod estimate;
-mod merging;
-mod outlines;
 mod passes;
 mod refine;
 mod sample;
 mod semi_markov;
-mod sized;
 mod transitions;
-mod votes;
 
-pub use counts::{Tally, count_triples, tally};
-pub use estimate::Frequencies;
-pub use merging::merge_states;
-pub use outlines::Outlines;
-pub use passes::{Decoding, Plan, decode, viterbi};
+pub use estimate::{Frequencies, count_triples};
+pub use passes::{MESH_MARGIN, MESH_TILE, Plan, decode, viterbi};
 pub use sample::sample;
+pub use semi_markov::outlines::Outlines;
+pub use semi_markov::sizes::{Gamma, Sizes};
 pub use transitions::{MAX_STATES, Transitions};
 
 /// Runs `$body` with `$width` as a constant, so that a site's scores can stay in registers.

@@ -3,25 +3,25 @@
 use std::sync::Mutex;
 
 use fearless_simd::dispatch;
-use ndarray::{Array3, ArrayView3, Axis};
+use ndarray::{ArrayView3, Axis};
 use rayon::prelude::*;
 
+use super::backtrack::backtrack;
 use super::decoder::{Plain, TransitionSource, Trellis, sweep};
 use super::refine::refine;
-use super::sized::WithSizes;
-use super::votes::backtrack;
+use super::semi_markov::decode::WithSizes;
 use super::{Transitions, with_width};
+use crate::base::error::check_shape;
+use crate::base::grid::{shaped, volume};
+use crate::base::runtime::{filled, resize};
+use crate::base::scores::Scores;
 use crate::emissions::Emissions;
-use crate::error::check_shape;
-use crate::grid::{shaped, volume};
-use crate::runtime::{filled, resize};
-use crate::scores::Scores;
-use crate::{Label, Labels, MISSING, Result, Runtime, Sites, Window};
+use crate::{Decoding, Label, MISSING, Result, Runtime, Sites, Window};
 
 /// A tile's side: its trellis stays in the processor's cache.
-const TILE: usize = 128;
+pub const MESH_TILE: usize = 128;
 /// Sites decoded around a tile and then dropped, so that its edges see their context.
-const MARGIN: usize = 8;
+pub const MESH_MARGIN: usize = 8;
 
 /// How to decode.
 #[derive(Debug, Clone, Copy, Default)]
@@ -32,17 +32,6 @@ pub struct Plan {
     pub refine: bool,
     /// Also measure each site's ambiguity.
     pub ambiguity: bool,
-}
-
-/// A labelling and what is known about it.
-#[derive(Debug, Clone)]
-pub struct Decoding {
-    /// `[1, rows, cols]`
-    pub labels: Labels,
-    /// The log of the joint probability of the labels and the sites (DeMenthon et al., eq. 5).
-    pub log_prob: f64,
-    /// `[1, rows, cols]`: the entropy, in nats, of the states that the backward paths reach.
-    pub ambiguity: Option<Array3<f32>>,
 }
 
 /// One thread's buffers, which hold the result of its last window.
@@ -182,10 +171,10 @@ pub fn decode(
         // A thin image gets long tiles, so that every tile is worth a task.
         // The last sliver of a large image is not one.
         let across = |axis: usize| match sites.shape[axis] {
-            extent if extent == window.shape[axis] => extent.min(TILE),
-            _ => TILE,
+            extent if extent == window.shape[axis] => extent.min(MESH_TILE),
+            _ => MESH_TILE,
         };
-        let tile = [1, TILE * TILE / across(2), TILE * TILE / across(1)];
+        let tile = [1, MESH_TILE * MESH_TILE / across(2), MESH_TILE * MESH_TILE / across(1)];
         let tile = if plan.tiled { tile } else { window.shape };
         tiles.extend(window.tiles(tile).map(|tile| (image, tile.clip(*window))));
         let ambiguity = filled(0.0, if plan.ambiguity { rows * cols } else { 0 })?;
@@ -194,7 +183,7 @@ pub fn decode(
     let decode_tile = |(decoder, values): &mut (Decoder, Vec<f32>),
                        &(image, tile): &(usize, Window)| {
         let (sites, window) = images[image];
-        let context = tile.grow([0, MARGIN, MARGIN]).clip(sites.whole());
+        let context = tile.grow([0, MESH_MARGIN, MESH_MARGIN]).clip(sites.whole());
         sites.crop(context, values)?;
         decoder.scores.compute(runtime, emissions, values, context.shape, transitions.width)?;
         decoder.run(runtime, transitions, plan)?;

@@ -11,9 +11,9 @@ use fearless_simd_macros::simd;
 
 use super::Transitions;
 use super::decoder::{Marks, StateSet, best_sum, load, relax};
-use crate::runtime::filled;
-use crate::scores::Scores;
-use crate::simd::{Lanes, arg_max, flat};
+use crate::base::runtime::filled;
+use crate::base::scores::Scores;
+use crate::base::simd::{Lanes, arg_max, flat};
 use crate::{Label, Result, Runtime};
 
 /// A label that scores less than this would cost the other states their precision.

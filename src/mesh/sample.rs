@@ -1,9 +1,9 @@
 //! Draws state maps from a mesh.
 
 use super::Transitions;
-use crate::grid::shaped;
-use crate::runtime::filled;
-use crate::sizes::Scan;
+use super::semi_markov::sizes::Scan;
+use crate::base::grid::shaped;
+use crate::base::runtime::filled;
 use crate::{Label, Labels, Random, Result, Runtime};
 
 /// Draws `rows` by `cols` states in raster order, each given its two parents, as published.

@@ -7,10 +7,10 @@ use fearless_simd_macros::simd;
 use ndarray::{Array3, ArrayView1, ArrayView2, ArrayView3, Axis, s};
 
 use super::semi_markov::SemiMarkov;
+use super::semi_markov::sizes::Sizes;
 use crate::Result;
-use crate::error::{check_logs, check_shape, check_values};
-use crate::simd::{LANES, Lanes, flat, flat_mut, splat};
-use crate::sizes::Sizes;
+use crate::base::error::{check_logs, check_shape, check_values};
+use crate::base::simd::{LANES, Lanes, flat, flat_mut, splat};
 
 /// The most states that a mesh can have. Its table grows with the cube of the number.
 pub const MAX_STATES: usize = 128;

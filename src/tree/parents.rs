@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ndarray::Array3;
 
-use crate::grid::{shaped, strides, volume};
-use crate::runtime::{filled, reserve};
+use crate::base::grid::{shaped, strides, volume};
+use crate::base::runtime::{filled, reserve};
 use crate::{Random, Result, Shape};
 
 /// The axis along which the site `at` hangs from its predecessor: a fair choice among the axes

@@ -7,9 +7,9 @@ mod plain;
 mod sizes;
 
 use markovmesh::emissions::Emissions;
-use markovmesh::mesh::{self, Decoding, Plan, Transitions};
+use markovmesh::mesh::{self, Plan, Transitions};
 use markovmesh::ndarray::{Array2, Array3, Axis};
-use markovmesh::{Runtime, Sites};
+use markovmesh::{Decoding, Runtime, Sites};
 
 fn labels_of(decoding: &Decoding) -> Array2<usize> {
     decoding.labels.index_axis(Axis(0), 0).mapv(|label| label as usize)

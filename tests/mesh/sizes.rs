@@ -1,8 +1,8 @@
 //! The semi-Markov mesh, against the paper's five cases written out with their corrections.
 
-use markovmesh::mesh::{self, Plan, Transitions};
+use markovmesh::mesh::{self, Gamma, Plan, Sizes, Transitions};
 use markovmesh::ndarray::{Array2, Array3, Axis, array, s};
-use markovmesh::sizes::{Gamma, Sizes};
+
 use markovmesh::{Label, Random, Runtime};
 
 use crate::common::random_array;

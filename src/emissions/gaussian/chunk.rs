@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::Gaussians;
 use super::whitening::Whitening;
-use crate::simd::{LANES, Lanes, or_zero, presence, splat};
+use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
 
 /// Vectors handled at a time. It also bounds how much is summed in single precision.
 pub(super) const CHUNK: usize = 32;

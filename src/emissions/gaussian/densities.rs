@@ -7,7 +7,7 @@ use fearless_simd_macros::simd;
 
 use super::chunk::{CHUNK, Chunk};
 use super::{FARTHEST, Gaussians};
-use crate::simd::{Lanes, exp, ln, presence, rough_ln, splat};
+use crate::base::simd::{Lanes, exp, ln, presence, rough_ln, splat};
 
 impl Gaussians {
     /// The squared Mahalanobis distances of four vectors of deviations, from `first` on.

@@ -8,7 +8,7 @@ use fearless_simd_macros::simd;
 
 use super::{FARTHEST, SUMS};
 use crate::Label;
-use crate::simd::{LANES, Lanes, splat};
+use crate::base::simd::{LANES, Lanes, splat};
 
 /// One channel of eight states. A site scores `peak - ((x - mean) * scale)²`.
 #[derive(Debug, Clone, Copy)]

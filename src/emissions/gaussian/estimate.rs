@@ -4,7 +4,7 @@ use ndarray::{Array2, Array3, Array4, ArrayView1, ArrayView3, ArrayView4, s};
 
 use super::SUMS;
 use crate::Result;
-use crate::error::check_shape;
+use crate::base::error::check_shape;
 
 /// A component with less weight than this keeps its parameters.
 const EMPTY: f64 = 1e-3;

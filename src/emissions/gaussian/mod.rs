@@ -17,7 +17,7 @@ pub use estimate::Estimate;
 use whitening::Whitening;
 
 use crate::Result;
-use crate::error::{check_finite, check_positive, check_shape};
+use crate::base::error::{check_finite, check_positive, check_shape};
 
 /// The sums kept for each channel, ahead of the cross products.
 const SUMS: usize = 6;

@@ -5,7 +5,7 @@ use fearless_simd_macros::simd;
 
 use super::chunk::{CHUNK, Chunk};
 use super::{Gaussians, SUMS};
-use crate::simd::{Lanes, exp, splat};
+use crate::base::simd::{Lanes, exp, splat};
 
 impl Gaussians {
     #[simd]

@@ -3,7 +3,7 @@
 use ndarray::ArrayView3;
 
 use crate::Result;
-use crate::cholesky::{checked_root, inverse_cholesky};
+use crate::base::linalg::{checked_root, inverse_cholesky};
 
 /// The factors of every component, for sites that have a given set of channels.
 #[derive(Debug)]

@@ -1,0 +1,5 @@
+//! The kernels of single applications. Nothing else in the crate uses them.
+
+pub mod mlp;
+pub mod retrieval;
+pub mod video;

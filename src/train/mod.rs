@@ -1,0 +1,10 @@
+//! The kernels of training: initial labels, and the statistics of a labelling.
+
+pub mod kmeans;
+mod merge_regions;
+mod merge_states;
+pub mod residuals;
+pub mod statistics;
+
+pub use merge_regions::merge_regions;
+pub use merge_states::merge_states;

@@ -1,0 +1,186 @@
+//! Fits the weights of the last step, by logistic regression on sites whose states are known.
+
+use fearless_simd::{f32x8, prelude::*};
+use fearless_simd_macros::simd;
+use ndarray::{Array1, Array2};
+
+use super::{CUT_TERM, Context, EVIDENCE_TERM, Surroundings, TERMS, offsets};
+use crate::Result;
+use crate::base::grid::volume;
+use crate::base::linalg::solve;
+use crate::base::simd::{LANES, Lanes, splat};
+
+/// The states that compete at a site in the regression: its true one and the likeliest others.
+const RIVALS: usize = 3;
+const NEWTON_STEPS: usize = 7;
+/// The precision of the prior on each weight.
+const RIDGE: f64 = 2.0;
+/// Sites are visited this far apart, so that the first few cover a window.
+const SPACING: usize = 17;
+
+/// The terms of the competing states at one site, less those of its true state.
+pub(in crate::tree) type Example = [[f32; TERMS]; RIVALS - 1];
+
+impl Context {
+    /// Where the regression starts: the evidence as it is, and a Potts prior.
+    pub(in crate::tree) fn prior(is_volume: bool) -> Self {
+        let mut weights = [0.0; TERMS];
+        weights[..if is_volume { 3 } else { 4 }].fill(1.0);
+        weights[EVIDENCE_TERM] = 1.0;
+        Self { offsets: offsets(is_volume), weights }
+    }
+
+    /// The same step with `pull` more on the nearest sites, and no distrust of the evidence.
+    ///
+    /// Where the residuals are an image's structure rather than noise, a rehearsal can teach
+    /// weights that dither a gradient.
+    pub fn steadied(mut self, pull: f32) -> Result<Self> {
+        let prior = Self::prior(self.is_volume());
+        for term in 0..self.offsets.len() {
+            self.weights[term] += pull * prior.weights[term];
+        }
+        self.weights[EVIDENCE_TERM] = self.weights[EVIDENCE_TERM].max(pull);
+        Self::new(&self.weights, self.is_volume())
+    }
+
+    fn is_volume(&self) -> bool {
+        self.offsets.iter().any(|offset| offset[0] != 0)
+    }
+
+    /// The sites of a rehearsal at which the trees were wrong or unsure, or near which they change
+    /// their mind. `truth` holds each site's state. The rest teach the regression nothing. It stops
+    /// at about `quota` of them, which lie all over the windows.
+    #[simd]
+    pub(in crate::tree) fn examples<S: Simd>(
+        &self,
+        simd: S,
+        around: Surroundings,
+        chances: &[Lanes],
+        truth: &[Lanes],
+        quota: usize,
+    ) -> Vec<Example> {
+        let (n, shape) = (around.states, around.shape);
+        let mut examples = Vec::new();
+        let mut terms = vec![[Lanes::ZERO; TERMS]; n];
+        let mut odds = vec![Lanes::ZERO; n];
+        for site in (0..SPACING).flat_map(|first| (first..volume(shape)).step_by(SPACING)) {
+            if examples.len() >= quota {
+                break;
+            }
+            let at = [site / (shape[1] * shape[2]), site / shape[2] % shape[1], site % shape[2]];
+            // Near an edge the neighbourhood is not what it will be inside an image.
+            if (0..3).any(|a| shape[a] > 8 && (at[a] < 2 || at[a] + 2 >= shape[a])) {
+                continue;
+            }
+            for (term, &offset) in self.offsets.iter().enumerate() {
+                let (ahead, behind) = (around.place(at, offset, 1), around.place(at, offset, -1));
+                for (state, terms) in terms.iter_mut().enumerate() {
+                    terms[term].store(
+                        chances[ahead + state].load(simd) + chances[behind + state].load(simd),
+                    );
+                }
+            }
+            terms.iter_mut().for_each(|terms| terms[CUT_TERM] = Lanes::ZERO);
+            around.across_cuts(
+                simd,
+                chances,
+                at,
+                site,
+                #[inline(always)]
+                |other, cut| {
+                    for (terms, chance) in terms.iter_mut().zip(other) {
+                        terms[CUT_TERM]
+                            .store(chance.load(simd).mul_add(cut, terms[CUT_TERM].load(simd)));
+                    }
+                },
+            );
+            for (state, terms) in terms.iter_mut().enumerate() {
+                terms[EVIDENCE_TERM].store(around.log_evidence(simd, site * n + state).max(-20.0));
+                let mut sum = splat(simd, 0.0);
+                for (term, &weight) in terms.iter().zip(&self.weights) {
+                    sum = term.load(simd).mul_add(weight, sum);
+                }
+                odds[state].store(sum);
+            }
+            for lane in (0..LANES)
+                .filter(|&lane| around.present[site].0[lane] > 0.0 && truth[site].0[lane] >= 0.0)
+            {
+                let answer = (truth[site].0[lane] as usize).min(n - 1);
+                let mut rivals = [(f32::NEG_INFINITY, answer); RIVALS - 1];
+                for state in (0..n).filter(|&state| state != answer) {
+                    let mut entry = (odds[state].0[lane], state);
+                    for rival in &mut rivals {
+                        if entry.0 > rival.0 {
+                            std::mem::swap(rival, &mut entry);
+                        }
+                    }
+                }
+                if odds[answer].0[lane] - rivals[0].0 < 7.0 {
+                    examples.push(rivals.map(|(_, rival)| {
+                        let mut lead = std::array::from_fn(|t| {
+                            terms[rival][t].0[lane] - terms[answer][t].0[lane]
+                        });
+                        if rival == answer {
+                            lead[EVIDENCE_TERM] = f32::NAN;
+                        }
+                        lead
+                    }));
+                }
+            }
+        }
+        examples
+    }
+
+    /// Newton's method on the regression, from these weights, which are also its prior's mean.
+    #[simd]
+    pub(in crate::tree) fn fitted<S: Simd>(&self, simd: S, examples: &[Example]) -> Result<Self> {
+        let mut weights = self.weights;
+        for _ in 0..NEWTON_STEPS {
+            let (mut gradient, mut curvature) = ([0.0; TERMS], [[0.0; TERMS]; TERMS]);
+            for rivals in examples {
+                let rivals = || rivals.iter().filter(|lead| !lead[EVIDENCE_TERM].is_nan());
+                let mut odds = [0.0; RIVALS - 1];
+                for (odds, lead) in odds.iter_mut().zip(rivals()) {
+                    let mut sum = splat(simd, 0.0);
+                    for (a, b) in lead.as_chunks().0.iter().zip(weights.as_chunks().0) {
+                        sum = f32x8::load_array_ref(simd, a)
+                            .mul_add(f32x8::load_array_ref(simd, b), sum);
+                    }
+                    *odds = sum.reduce_sum().clamp(-30.0, 30.0).exp();
+                }
+                let total = 1.0 + odds.iter().sum::<f32>();
+                for (odds, lead) in odds.iter().zip(rivals()) {
+                    let chance = odds / total;
+                    add_scaled(simd, &mut gradient, lead, chance);
+                    // Each rival's own curvature, kept from vanishing so that a step stays short.
+                    let bend = chance * (1.0 - chance).max(0.25);
+                    if bend > 1e-3 {
+                        // The factorisation reads only the lower triangle.
+                        for row in 0..TERMS {
+                            let len = (row + 1).next_multiple_of(LANES);
+                            add_scaled(simd, &mut curvature[row][..len], lead, bend * lead[row]);
+                        }
+                    }
+                }
+            }
+            let matrix = Array2::from_shape_fn([TERMS; 2], |(i, j)| {
+                f64::from(curvature[i][j]) * if i == j { 1.001 } else { 1.0 }
+                    + RIDGE * f64::from(i == j)
+            });
+            let slope =
+                |t: usize| f64::from(gradient[t]) + RIDGE * f64::from(weights[t] - self.weights[t]);
+            let step = solve(matrix.view(), Array1::from_shape_fn(TERMS, slope).view())?;
+            weights.iter_mut().zip(step).for_each(|(weight, step)| *weight -= step as f32);
+        }
+        Self::new(&weights, self.is_volume())
+    }
+}
+
+#[inline(always)]
+fn add_scaled<S: Simd>(simd: S, sum: &mut [f32], terms: &[f32; TERMS], factor: f32) {
+    for (sum, terms) in sum.as_chunks_mut().0.iter_mut().zip(terms.as_chunks().0) {
+        f32x8::load_array_ref(simd, terms)
+            .mul_add(factor, f32x8::load_array_ref(simd, sum))
+            .store_array(sum);
+    }
+}

@@ -1,0 +1,115 @@
+//! A last step that weighs the states all around a site, which no single tree can.
+//!
+//! A state's log-odds become its own evidence plus a weighted sum of its probability at nearby
+//! sites. The weights are a logistic regression, fitted on a rehearsal whose answer is known. They
+//! come out negative at some distances, which keeps corners and thin layers that a Potts prior
+//! would wear away. This is in neither paper.
+
+mod apply;
+mod fit;
+
+use fearless_simd::{f32x8, prelude::*};
+
+use super::transitions::Cuts;
+use crate::base::error::{check_finite, check_shape};
+use crate::base::grid::strides;
+use crate::base::simd::{Lanes, ln};
+use crate::{Result, Shape};
+
+/// The weights, padded to whole vectors: pairs of offsets, then cut neighbours, then the evidence.
+const TERMS: usize = 24;
+const CUT_TERM: usize = TERMS - 2;
+const EVIDENCE_TERM: usize = TERMS - 1;
+
+/// One of each pair of opposite offsets, nearest first.
+fn offsets(is_volume: bool) -> Vec<[isize; 3]> {
+    let (depth, limit) = if is_volume { (2, 4) } else { (0, 10) };
+    let length = |offset: &[isize; 3]| offset.iter().map(|step| step * step).sum::<isize>();
+    let all =
+        (0..=depth).flat_map(|z| (-3..=3).flat_map(move |y| (-3..=3).map(move |x| [z, y, x])));
+    let mut offsets: Vec<_> =
+        all.filter(|offset| *offset > [0; 3] && length(offset) <= limit).collect();
+    offsets.sort_by_key(length);
+    offsets
+}
+
+/// The weights of the last step.
+#[derive(Debug, Clone)]
+pub struct Context {
+    offsets: Vec<[isize; 3]>,
+    weights: [f32; TERMS],
+}
+
+/// The arrays of eight windows that the step reads, `[site, state]`.
+#[derive(Clone, Copy)]
+pub(super) struct Surroundings<'a> {
+    pub shape: Shape,
+    pub states: usize,
+    pub evidence: &'a [Lanes],
+    /// `[site]`
+    pub present: &'a [Lanes],
+    pub cuts: Option<Cuts<'a>>,
+}
+
+impl Surroundings<'_> {
+    /// The place in a `[site, state]` array of the site `offset` from `at`, or of the nearest one.
+    #[inline(always)]
+    fn place(&self, at: Shape, offset: [isize; 3], sign: isize) -> usize {
+        let along = |a: usize| at[a].saturating_add_signed(sign * offset[a]).min(self.shape[a] - 1);
+        ((along(0) * self.shape[1] + along(1)) * self.shape[2] + along(2)) * self.states
+    }
+
+    /// Hands `take` the probabilities at each nearest neighbour, and the chance of a cut to it.
+    #[inline(always)]
+    fn across_cuts<S: Simd>(
+        &self,
+        simd: S,
+        chances: &[Lanes],
+        at: Shape,
+        site: usize,
+        mut take: impl FnMut(&[Lanes], f32x8<S>),
+    ) {
+        let Some(cuts) = self.cuts else { return };
+        for (column, axis) in (3 - cuts.axes..3).enumerate() {
+            let step = strides(self.shape)[axis];
+            for (exists, other) in [
+                (at[axis] > 0, site.wrapping_sub(step)),
+                (at[axis] + 1 < self.shape[axis], site + step),
+            ] {
+                if exists {
+                    let cut = cuts.chances[site.max(other) * cuts.axes + column].load(simd);
+                    take(&chances[other * self.states..][..self.states], cut);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn log_evidence<S: Simd>(&self, simd: S, place: usize) -> f32x8<S> {
+        ln(simd, self.evidence[place].load(simd).max(1e-36))
+    }
+}
+
+impl Context {
+    /// The step with weights that [`Self::weights`] gave.
+    pub fn new(weights: &[f32], is_volume: bool) -> Result<Self> {
+        check_shape("the context's weights", &[weights.len()], &[TERMS])?;
+        check_finite("a weight of the context", weights.iter().map(|&weight| weight.into()))?;
+        Ok(Self { offsets: offsets(is_volume), weights: weights.try_into().expect("checked") })
+    }
+
+    /// A Potts prior that needs no rehearsal. `strength` is given a site's squared distance.
+    pub fn potts(strength: impl Fn(usize) -> f32, is_volume: bool) -> Result<Self> {
+        let mut weights = [0.0; TERMS];
+        for (weight, offset) in weights.iter_mut().zip(offsets(is_volume)) {
+            *weight = strength(offset.iter().map(|step| step.unsigned_abs().pow(2)).sum());
+        }
+        weights[EVIDENCE_TERM] = 1.0;
+        Self::new(&weights, is_volume)
+    }
+
+    /// The weights, to be saved.
+    pub fn weights(&self) -> &[f32] {
+        &self.weights
+    }
+}

@@ -1,0 +1,283 @@
+//! Passes of a [`Forest`] over many windows: expected statistics, and labels.
+
+use std::sync::Mutex;
+
+use fearless_simd::dispatch;
+use ndarray::{Array3, Array4};
+use rayon::prelude::*;
+
+use super::Forest;
+use super::batch::{Group, copy_lane};
+use crate::base::error::{check_positive, check_shape};
+use crate::base::grid::{features, shaped, volume};
+use crate::base::runtime::{filled, reserve, sum_in_order};
+use crate::base::simd::{LANES, Lanes};
+use crate::emissions::Emissions;
+use crate::tree::Context;
+use crate::tree::parents::Trees;
+
+use crate::{Label, Labels, MISSING, Random, Result, Runtime, Shape, Sites, Window};
+
+/// The most sites on which the last step's few weights are fitted.
+const EXAMPLES: usize = 6000;
+
+/// The most bytes that the tiles being labelled take together, however many threads there are.
+const TILE_BYTES: usize = 1 << 29;
+
+/// The side of a tile in a flat image and in a volume, where it is halved above 48 states. Part of
+/// the model format: the random trees repeat with this period.
+pub const TREE_TILE: (usize, usize) = (64, 32);
+/// The halo that is solved with a tile and then dropped, in a flat image and in a volume.
+pub const TREE_MARGIN: (usize, usize) = (12, 5);
+
+/// The tile and the margin around it in which a scene is labelled.
+fn tile_shape(scene: &Scene, states: usize) -> (Shape, Shape) {
+    let shape = scene.sites.shape;
+    let volume_side = if states > 48 { TREE_TILE.1 / 2 } else { TREE_TILE.1 };
+    let (side, margin) =
+        if shape[0] > 1 { (volume_side, TREE_MARGIN.1) } else { (TREE_TILE.0, TREE_MARGIN.0) };
+    // The last sliver of a large image gets the same tiles as the rest.
+    let is_split: [bool; 3] =
+        std::array::from_fn(|a| shape[a] > side + 2 * margin || scene.window.shape[a] < shape[a]);
+    let tile = std::array::from_fn(|axis| if is_split[axis] { side } else { shape[axis] });
+    (tile, is_split.map(|is_split| if is_split { margin } else { 0 }))
+}
+
+/// The sites of an image, and what else bears on their states.
+#[derive(Debug, Clone, Copy)]
+pub struct Scene<'a> {
+    /// The observations.
+    pub sites: Sites<'a>,
+    /// With a channel for each of the last axes: the chance, as at an edge in the picture, that a
+    /// site is independent of its predecessor along that axis.
+    pub cuts: Option<Sites<'a>>,
+    /// The sites to label. The others serve as context.
+    pub window: Window,
+}
+
+impl Scene<'_> {
+    fn check(&self, forest: &Forest, emissions: &Emissions, first: &Scene) -> Result<()> {
+        emissions.check(&self.sites, forest.states)?;
+        check_shape("the cuts' channel axis", &[self.cut_axes()], &[first.cut_axes().min(3)])?;
+        check_shape("the cuts", &self.cuts.unwrap_or(self.sites).shape, &self.sites.shape)?;
+        self.window.check_inside(&self.sites)
+    }
+
+    pub(super) fn cut_axes(&self) -> usize {
+        self.cuts.map_or(0, |cuts| cuts.channels)
+    }
+}
+
+/// What one pass over some sites adds up.
+#[derive(Debug, Clone)]
+pub struct Statistics {
+    /// The emissions' sums; see [`Emissions::moments_shape`].
+    pub moments: Array3<f64>,
+    /// `[axis, earlier state, later state]`: expected neighbours along depth, rows and columns.
+    pub pairs: Array3<f64>,
+    /// The log-likelihood of the sites.
+    pub log_likelihood: f64,
+}
+
+impl Statistics {
+    fn zero(emissions: &Emissions) -> Self {
+        Self {
+            moments: Array3::zeros(emissions.moments_shape()),
+            pairs: Array3::zeros([3, emissions.states(), emissions.states()]),
+            log_likelihood: 0.0,
+        }
+    }
+
+    fn merge(mut self, other: Self) -> Self {
+        self.moments += &other.moments;
+        self.pairs += &other.pairs;
+        self.log_likelihood += other.log_likelihood;
+        self
+    }
+}
+
+/// The result of the expectation step.
+#[derive(Debug, Clone)]
+pub struct Expectation {
+    /// The sums over all patches.
+    pub statistics: Statistics,
+    /// If asked for, each patch's `[depth, row, col, state]`.
+    pub posteriors: Vec<Array4<f32>>,
+}
+
+/// The labels of one window.
+#[derive(Debug, Clone)]
+pub struct Prediction {
+    /// Each site's most probable state, or [`MISSING`].
+    pub labels: Labels,
+    /// If asked for, `[depth, row, col, state]`. Missing sites have what their context implies.
+    pub probabilities: Option<Array4<f32>>,
+}
+
+impl Forest {
+    /// The expectation step of EM over small `patches`, each solved whole on `trees` trees.
+    pub fn expect(
+        &self,
+        runtime: &Runtime,
+        emissions: &Emissions,
+        patches: &[Scene],
+        trees: usize,
+        random: Random,
+        keep_posteriors: bool,
+    ) -> Result<Expectation> {
+        check_positive("the number of trees", trees)?;
+        patches.iter().try_for_each(|patch| patch.check(self, emissions, &patches[0]))?;
+        let n = self.states;
+        let groups: Vec<_> = patches.chunks(LANES).enumerate().collect();
+        let expect = |group: &mut Group, groups: &[(usize, &[Scene])]| {
+            let (mut statistics, mut posteriors) = (Statistics::zero(emissions), Vec::new());
+            for &(index, patches) in groups {
+                let plan = Trees::over(patches, index, trees, random);
+                let shape = plan.shape;
+                let windows = patches.iter().map(|patch| (patch, patch.window.start));
+                let mut pairs = filled(Lanes::ZERO, 6 * n * n)?;
+                let moments = statistics.moments.as_slice_mut().expect("standard layout");
+                statistics.log_likelihood += dispatch!(runtime.level, simd => {
+                    let shift = group.load(simd, self, emissions, shape, windows)?;
+                    let rest = group.average(simd, runtime, self, plan, Some(&mut pairs))?;
+                    emissions.accumulate(simd, &group.sites, &group.mean, moments);
+                    Ok(shift + rest / plan.count as f64)
+                })?;
+                for (at, sum) in pairs.iter().enumerate() {
+                    let (table, state, parent) = (at / (n * n), at / n % n, at % n);
+                    let chance = self.by_state(table as u32)[state * self.width() + parent];
+                    let count = sum.sum() * f64::from(chance);
+                    let at =
+                        if table < 3 { [table, parent, state] } else { [table - 3, state, parent] };
+                    statistics.pairs[at] += count / plan.count as f64;
+                }
+                for (lane, patch) in patches.iter().enumerate().filter(|_| keep_posteriors) {
+                    let (window, frame) = (patch.window, Window { shape, ..patch.window });
+                    let mut values = filled(0.0, volume(window.shape) * n)?;
+                    copy_lane(&group.mean, lane, [window, frame, window], &mut values, |p| p);
+                    posteriors.push(features(window.shape, n, values));
+                }
+            }
+            Ok(Expectation { statistics, posteriors })
+        };
+        let part = |groups: &[_]| Group::lend(|group| expect(group, groups));
+        sum_in_order(&groups, groups.len().div_ceil(64).max(1), &part, &|mut first, second| {
+            first.posteriors.extend(second.posteriors);
+            Expectation { statistics: first.statistics.merge(second.statistics), ..first }
+        })
+    }
+
+    /// Fits the last step to `patches` whose true states are known: `answers` has one channel.
+    pub fn rehearse(
+        &self,
+        runtime: &Runtime,
+        emissions: &Emissions,
+        patches: &[Scene],
+        answers: &[Sites],
+        trees: usize,
+        random: Random,
+    ) -> Result<Context> {
+        check_positive("the number of trees", trees)?;
+        check_shape("the list of answers", &[answers.len()], &[patches.len()])?;
+        for (patch, answer) in patches.iter().zip(answers) {
+            patch.check(self, emissions, &patches[0])?;
+            check_shape("an answer's channel axis", &[answer.channels], &[1])?;
+        }
+        let prior = Context::prior(patches.iter().any(|patch| patch.sites.shape[0] > 1));
+        let quota = (2 * EXAMPLES).div_ceil(patches.len().div_ceil(LANES).max(1));
+        let groups = patches.par_chunks(LANES).zip(answers.par_chunks(LANES)).enumerate();
+        let examples = groups.map(|(index, (patches, answers))| {
+            let plan = Trees::over(patches, index, trees, random);
+            let mut truth = filled(Lanes::NAN, volume(plan.shape))?;
+            for (lane, (answer, patch)) in answers.iter().zip(patches).enumerate() {
+                answer.fill_lane(Window { shape: plan.shape, ..patch.window }, lane, &mut truth);
+            }
+            let windows = patches.iter().map(|patch| (patch, patch.window.start));
+            Group::lend(|group| {
+                dispatch!(runtime.level, simd => {
+                    group.load(simd, self, emissions, plan.shape, windows)?;
+                    group.average(simd, runtime, self, plan, None)?;
+                    Ok(prior.examples(simd, group.surroundings(plan.shape), &group.mean, &truth, quota))
+                })
+            })
+        });
+        let examples: Vec<Vec<_>> = examples.collect::<Result<_>>()?;
+        let stride = 1 + examples.iter().map(Vec::len).sum::<usize>() / EXAMPLES;
+        let examples: Vec<_> = examples.iter().flatten().step_by(stride).copied().collect();
+        dispatch!(runtime.level, simd => prior.fitted(simd, &examples))
+    }
+
+    /// Labels each scene's window by the mean posterior of `trees` trees, in overlapping tiles,
+    /// and then by the last step if the forest has one.
+    pub fn predict(
+        &self,
+        runtime: &Runtime,
+        emissions: &Emissions,
+        scenes: &[Scene],
+        trees: usize,
+        random: Random,
+        keep_probabilities: bool,
+    ) -> Result<Vec<Prediction>> {
+        check_positive("the number of trees", trees)?;
+        let n = self.states;
+        let (mut tiles, mut outputs) = (Vec::new(), Vec::new());
+        for (index, scene) in scenes.iter().enumerate() {
+            scene.check(self, emissions, &scenes[0])?;
+            let (tile, margin) = tile_shape(scene, n);
+            let own = scene.window.tiles(tile).map(|tile| (index, tile, margin));
+            let room = (tiles.len() + own.size_hint().0).next_power_of_two();
+            reserve(&mut tiles, room)?;
+            tiles.extend(own);
+            let sites = volume(scene.window.shape);
+            let probabilities = filled(0.0, if keep_probabilities { sites * n } else { 0 })?;
+            outputs.push(Mutex::new((filled(MISSING, sites)?, probabilities)));
+        }
+        // Lanes are independent, so tiles of one shape may share a group whatever their image.
+        let layout = |&(_, tile, margin): &(usize, Window, Shape)| (tile.shape, margin);
+        tiles.sort_unstable_by_key(|tile| (layout(tile), tile.0, tile.1.start));
+        let alike = tiles.chunk_by(|a, b| layout(a) == layout(b));
+        let groups: Vec<_> = alike.flat_map(|tiles| tiles.chunks(LANES)).collect();
+        let label = |group: &mut Group, tiles: &[(usize, Window, Shape)]| {
+            let (_, first, margin) = tiles[0];
+            let shape = first.grow(margin).shape;
+            let plan = Trees::new(shape, margin, first.shape, 0..trees, random);
+            let windows =
+                tiles.iter().map(|(index, tile, _)| (&scenes[*index], tile.grow(margin).start));
+            let best = dispatch!(runtime.level, simd => {
+                group.load(simd, self, emissions, shape, windows)?;
+                group.average(simd, runtime, self, plan, None)?;
+                if let Some(context) = &self.context {
+                    group.weigh_context(simd, context, plan)?;
+                }
+                group.labels(simd, n)
+            })?;
+            for (lane, &(index, tile, _)) in tiles.iter().enumerate() {
+                let target = scenes[index].window;
+                let windows = [tile.clip(target), tile.grow(margin), target];
+                let (labels, probabilities) =
+                    &mut *outputs[index].lock().expect("no holder panics");
+                copy_lane(&best, lane, windows, labels, |label| label as Label);
+                if keep_probabilities {
+                    copy_lane(&group.mean, lane, windows, probabilities, |p| p);
+                }
+            }
+            Ok(())
+        };
+        // Each worker keeps one set of buffers, and takes the next group until none is left.
+        let largest = tiles.iter().map(|(_, tile, margin)| volume(tile.grow(*margin).shape)).max();
+        let bytes = largest.unwrap_or(1) * (3 * n + emissions.columns() + 4) * size_of::<Lanes>();
+        let workers = (TILE_BYTES / bytes).clamp(1, rayon::current_num_threads());
+        let queue = Mutex::new(groups.into_iter());
+        let next = || queue.lock().expect("no holder panics").next();
+        (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| {
+            Group::lend(|group| std::iter::from_fn(next).try_for_each(|tiles| label(group, tiles)))
+        })?;
+        let finish = |(output, scene): (Mutex<_>, &Scene)| {
+            let ((labels, probabilities), shape) =
+                (output.into_inner().expect("no holder panics"), scene.window.shape);
+            let probabilities = keep_probabilities.then(|| features(shape, n, probabilities));
+            Prediction { labels: shaped(shape, labels), probabilities }
+        };
+        Ok(outputs.into_iter().zip(scenes).map(finish).collect())
+    }
+}

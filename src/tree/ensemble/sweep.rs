@@ -1,0 +1,277 @@
+//! Exact posteriors on one tree, for eight windows at once.
+//!
+//! Each lane of a vector is its own window and all lanes share the tree, so a message is a plain
+//! matrix product with no shuffles. Probabilities are rescaled at every site, which is cheaper
+//! than logarithms and safe because no transition is near zero.
+//!
+//! A window does not fit in the faster caches, so each site keeps only one array: its message on
+//! the way to the root, and its posterior on the way back. The likelihood of its subtree is the
+//! product of its evidence and its children's messages, and is formed again when it is needed.
+
+use fearless_simd::{f32x8, prelude::*};
+use fearless_simd_macros::simd;
+
+use super::Forest;
+use crate::Result;
+use crate::base::runtime::resize;
+use crate::base::simd::{LANES, Lanes, ln, splat};
+use crate::tree::parents::Link;
+use crate::tree::transitions::Cuts;
+
+/// A table's rows are padded to a multiple of this many states.
+pub(super) const BLOCK: usize = 4;
+
+/// What a training sweep adds up.
+pub(super) struct Tally<'a> {
+    /// `[site]`: 1 where there is an observation.
+    pub present: &'a [Lanes],
+    /// `[table, state, parent]`, still to be multiplied by the tables.
+    pub pairs: &'a mut [Lanes],
+    pub log_likelihood: f64,
+}
+
+/// One tree over eight windows.
+pub(super) struct Sweep<'a, 'b> {
+    pub forest: &'a Forest,
+    /// The root first, and parents before their children.
+    pub links: &'a [Link],
+    pub is_volume: bool,
+    /// `[site, state]`
+    pub evidence: &'a [Lanes],
+    pub cuts: Option<Cuts<'a>>,
+    pub tally: Option<&'a mut Tally<'b>>,
+    /// `[site, state]`: a running mean of posteriors, and the share that this tree has in it.
+    pub mean: Option<(&'a mut [Lanes], f32)>,
+}
+
+impl Sweep<'_, '_> {
+    /// Leaves the posteriors `[site, state]` in `chances`.
+    pub fn run<S: Simd>(self, simd: S, chances: &mut Vec<Lanes>) -> Result<()> {
+        let (len, n) = (self.evidence.len(), self.forest.states);
+        // One site past the end stands for an absent child.
+        resize(chances, Lanes::ZERO, len + n)?;
+        chances[len..].fill(Lanes([1.0; LANES]));
+        // A known number of states keeps a site in registers.
+        match n {
+            2 => self.sized::<S, 2>(simd, chances),
+            3 => self.sized::<S, 3>(simd, chances),
+            4 => self.sized::<S, 4>(simd, chances),
+            5 => self.sized::<S, 5>(simd, chances),
+            6 => self.sized::<S, 6>(simd, chances),
+            7 => self.sized::<S, 7>(simd, chances),
+            8 => self.sized::<S, 8>(simd, chances),
+            9 => self.sized::<S, 9>(simd, chances),
+            10 => self.sized::<S, 10>(simd, chances),
+            _ => self.sized::<S, 0>(simd, chances),
+        }
+        chances.truncate(len);
+        Ok(())
+    }
+
+    /// `N` is the number of states, or 0 if that is only known at run time.
+    #[simd]
+    fn sized<S: Simd, const N: usize>(mut self, simd: S, chances: &mut [Lanes]) {
+        let n = if N == 0 { self.forest.states } else { N };
+        let (mut fixed, mut any) = ([[Lanes::ZERO; N]; 2], vec![Lanes::ZERO; 2 * (n - N)]);
+        let (own, ratios) =
+            if N == 0 { &mut any } else { fixed.as_flattened_mut() }.split_at_mut(n);
+        let (root, links) = self.links.split_first().expect("a window has a site");
+        self.inward::<S, N>(simd, links, chances, own);
+
+        let start = &self.forest.start[..n];
+        self.subtree(simd, root, chances, own);
+        let total = dot(simd, start, own);
+        if let Some(tally) = &mut self.tally {
+            tally.log_likelihood += f64::from(ln(simd, total).reduce_sum());
+        }
+        for state in 0..n {
+            chances[root.site as usize * n + state]
+                .store(own[state].load(simd) * start[state] / total);
+        }
+        self.average(simd, root, chances, n);
+        self.outward::<S, N>(simd, links, chances, own, ratios);
+    }
+
+    /// Writes the likelihood of a site's subtree under each state, and returns their sum.
+    #[inline(always)]
+    fn subtree<S: Simd>(
+        &self,
+        simd: S,
+        link: &Link,
+        chances: &[Lanes],
+        own: &mut [Lanes],
+    ) -> f32x8<S> {
+        let n = own.len();
+        let evidence = &self.evidence[link.site as usize * n..][..n];
+        let message = |axis: usize| &chances[link.children[axis] as usize * n..][..n];
+        let (deeper, below, beside) = (message(0), message(1), message(2));
+        let mut total = splat(simd, 0.0);
+        for state in 0..n {
+            let mut product = evidence[state].load(simd) * below[state].load(simd);
+            if self.is_volume {
+                product *= deeper[state].load(simd);
+            }
+            product *= beside[state].load(simd);
+            own[state].store(product);
+            total += product;
+        }
+        total
+    }
+
+    /// From the leaves to the root: each site's message to its parent.
+    #[inline(always)]
+    fn inward<S: Simd, const N: usize>(
+        &mut self,
+        simd: S,
+        links: &[Link],
+        chances: &mut [Lanes],
+        own: &mut [Lanes],
+    ) {
+        let n = own.len();
+        for links in links.rchunks(64) {
+            let mut log_scale = splat(simd, 0.0);
+            for link in links.iter().rev() {
+                let total = self.subtree(simd, link, chances, own);
+                let (mut kept, mut fresh) = (splat(simd, 1.0) / total, splat(simd, 0.0));
+                if let Some(cuts) = &self.cuts {
+                    let cut = cuts.of(simd, link) * kept;
+                    (kept, fresh) = (kept - cut, cut * dot(simd, &self.forest.start, own));
+                }
+                let message = &mut chances[link.site as usize * n..][..n];
+                multiply::<S, N>(
+                    simd,
+                    self.forest.by_state(link.table),
+                    own,
+                    #[inline(always)]
+                    |parent, sum| message[parent].store(sum.mul_add(kept, fresh)),
+                );
+                if self.tally.is_some() {
+                    log_scale += ln(simd, total);
+                }
+            }
+            if let Some(tally) = &mut self.tally {
+                tally.log_likelihood += f64::from(log_scale.reduce_sum());
+            }
+        }
+    }
+
+    /// From the root to the leaves: each site's posterior, in place of its message.
+    #[inline(always)]
+    fn outward<S: Simd, const N: usize>(
+        &mut self,
+        simd: S,
+        links: &[Link],
+        chances: &mut [Lanes],
+        own: &mut [Lanes],
+        ratios: &mut [Lanes],
+    ) {
+        let n = own.len();
+        let (ratios, start) = (&mut ratios[..n], &self.forest.start[..n]);
+        for link in links {
+            let (site, parent) = (link.site as usize, link.parent as usize);
+            let mut kept = splat(simd, 1.0) / self.subtree(simd, link, chances, own);
+            // What the parent believes without this subtree.
+            let (belief, message) = (&chances[parent * n..][..n], &chances[site * n..][..n]);
+            for state in 0..n {
+                ratios[state].store(belief[state].load(simd) / message[state].load(simd));
+            }
+            let mut fresh = splat(simd, 0.0);
+            if let Some(cuts) = &self.cuts {
+                let cut = cuts.of(simd, link) * kept;
+                kept -= cut;
+                for ratio in ratios.iter() {
+                    fresh = ratio.load(simd).mul_add(cut, fresh);
+                }
+            }
+            if let Some(tally) = &mut self.tally {
+                let both = tally.present[site].load(simd) * tally.present[parent].load(simd);
+                let pairs = &mut tally.pairs[link.table as usize * n * n..][..n * n];
+                for state in 0..n {
+                    let own = own[state].load(simd) * (both * kept);
+                    for (pair, ratio) in pairs[state * n..][..n].iter_mut().zip(ratios.iter()) {
+                        pair.store(ratio.load(simd).mul_add(own, pair.load(simd)));
+                    }
+                }
+            }
+            let posterior = &mut chances[site * n..][..n];
+            multiply::<S, N>(
+                simd,
+                self.forest.by_parent(link.table),
+                ratios,
+                #[inline(always)]
+                |state, sum| {
+                    let prior = sum.mul_add(kept, fresh * start[state]);
+                    posterior[state].store(own[state].load(simd) * prior);
+                },
+            );
+            self.average(simd, link, chances, n);
+        }
+    }
+
+    #[inline(always)]
+    fn average<S: Simd>(&mut self, simd: S, link: &Link, chances: &[Lanes], n: usize) {
+        if let Some((mean, share)) = &mut self.mean {
+            let first = link.site as usize * n;
+            for (mean, chance) in mean[first..][..n].iter_mut().zip(&chances[first..][..n]) {
+                mean.store((chance.load(simd) - mean.load(simd)).mul_add(*share, mean.load(simd)));
+            }
+        }
+    }
+}
+
+/// Hands each element of the row vector `x` times `matrix` to `take`.
+#[inline(always)]
+fn multiply<S: Simd, const N: usize>(
+    simd: S,
+    matrix: &[f32],
+    x: &[Lanes],
+    mut take: impl FnMut(usize, f32x8<S>),
+) {
+    if N > 0 {
+        return columns::<S, N>(simd, matrix, x, 0, &mut take);
+    }
+    // It takes eight sums at a time to keep the processor's multipliers busy.
+    let mut first = 0;
+    while first + 3 * BLOCK < x.len() {
+        columns::<S, { 2 * BLOCK }>(simd, matrix, x, first, &mut take);
+        first += 2 * BLOCK;
+    }
+    match (x.len() - first).div_ceil(BLOCK) {
+        1 => columns::<S, BLOCK>(simd, matrix, x, first, &mut take),
+        2 => columns::<S, { 2 * BLOCK }>(simd, matrix, x, first, &mut take),
+        _ => columns::<S, { 3 * BLOCK }>(simd, matrix, x, first, &mut take),
+    }
+}
+
+/// The part of that product from `first` on, up to `COUNT` elements.
+#[inline(always)]
+fn columns<S: Simd, const COUNT: usize>(
+    simd: S,
+    matrix: &[f32],
+    x: &[Lanes],
+    first: usize,
+    take: &mut impl FnMut(usize, f32x8<S>),
+) {
+    let (n, width) = (x.len(), x.len().next_multiple_of(BLOCK));
+    let (matrix, mut sums) = (&matrix[..n * width], [splat(simd, 0.0); COUNT]);
+    for row in 0..n {
+        let factors = &matrix[row * width + first..][..COUNT];
+        for k in 0..COUNT {
+            sums[k] = x[row].load(simd).mul_add(factors[k], sums[k]);
+        }
+    }
+    for k in 0..COUNT {
+        if first + k < n {
+            take(first + k, sums[k]);
+        }
+    }
+}
+
+#[inline(always)]
+fn dot<S: Simd>(simd: S, weights: &[f32], x: &[Lanes]) -> f32x8<S> {
+    let mut sum = splat(simd, 0.0);
+    for (&weight, x) in weights[..x.len()].iter().zip(x) {
+        sum = x.load(simd).mul_add(weight, sum);
+    }
+    sum
+}
