@@ -1,9 +1,11 @@
 //! The kernels of semantic segmentation, search and video.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use markovmesh::apps::mlp::{self, Lesson, Network, Trainer};
+use markovmesh::apps::mlp::{self, Batch, Mlp, MlpTrainer};
 use markovmesh::apps::retrieval;
-use markovmesh::apps::video::{Background, Light, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail};
+use markovmesh::apps::video::{
+    Background, Illumination, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail,
+};
 use markovmesh::features::{self, Layer, Stack, Texture};
 use markovmesh::ndarray::{Array, Array1, Array2, Dimension, ShapeBuilder};
 use markovmesh::{Random, Runtime, Sites};
@@ -38,29 +40,29 @@ fn semantic(criterion: &mut Criterion) {
     let stack = Stack::new(vec![layer]).unwrap();
     let layer = |from, to| (noise([from, to], 2) - 0.5, Array1::zeros(to));
     let layers = vec![layer(inputs, hidden), layer(hidden, classes)];
-    let network = Network::new(Array1::zeros(inputs), Array1::ones(inputs), layers).unwrap();
+    let model = Mlp::new(Array1::zeros(inputs), Array1::ones(inputs), layers).unwrap();
     group.bench_function("classify", |b| {
-        b.iter(|| network.classify(&runtime, &stack, [1, ROWS / 4, COLS / 4]).unwrap())
+        b.iter(|| model.classify(&runtime, &stack, [1, ROWS / 4, COLS / 4]).unwrap())
     });
 
     let values = noise([examples, inputs], 3);
-    let answers = values.column(0).mapv(|value| (value * classes as f32) as u32);
+    let targets = values.column(0).mapv(|value| (value * classes as f32) as u32);
     let (order, gains) = (Vec::from_iter(0..examples as u32), vec![1.0; inputs]);
     let jitter = 0.1 * noise([examples, inputs], 4);
-    let lesson = Lesson {
+    let batch = Batch {
         values: values.view(),
-        classes: answers.view(),
+        classes: targets.view(),
         order: &order,
         gains: &gains,
         noise: jitter.view(),
     };
-    let mut trainer = Trainer::new(inputs, hidden, classes, random).unwrap();
-    group.bench_function("an epoch", |b| b.iter(|| trainer.learn(&runtime, lesson).unwrap()));
+    let mut trainer = MlpTrainer::new(inputs, hidden, classes, random).unwrap();
+    group.bench_function("an epoch", |b| b.iter(|| trainer.learn(&runtime, batch).unwrap()));
 
     let by_feature = values.t().as_standard_layout().into_owned();
-    let answers: Vec<u16> = answers.iter().map(|&class| class as u16).collect();
-    group.bench_function("relevance", |b| {
-        b.iter(|| mlp::relevance(&runtime, by_feature.view(), &answers, random).unwrap())
+    let targets: Vec<u16> = targets.iter().map(|&class| class as u16).collect();
+    group.bench_function("feature_importance", |b| {
+        b.iter(|| mlp::feature_importance(&runtime, by_feature.view(), &targets, random).unwrap())
     });
 }
 
@@ -88,7 +90,7 @@ fn video(criterion: &mut Criterion) {
     group.bench_function("a step between thumbnails", |b| {
         b.iter(|| {
             let thumbnail = Thumbnail::new(&runtime, second.view(), level).unwrap();
-            thumbnail.after(&runtime, &before, 8).unwrap()
+            thumbnail.register(&runtime, &before, 8).unwrap()
         })
     });
 
@@ -96,7 +98,7 @@ fn video(criterion: &mut Criterion) {
     let frame = &scene + 0.02 * noise([ROWS, COLS, 3], 3);
     let support = Array2::from_elem([ROWS, COLS], 10.0);
     let mut background = Background::new(scene.view(), support.view()).unwrap();
-    let light = Light {
+    let light = Illumination {
         terms: [[1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]; 3],
         white: 1.0,
         level,

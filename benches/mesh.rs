@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use markovmesh::emissions::{Emissions, GaussianParameters, Gaussians};
-use markovmesh::mesh::{self, Plan, Sizes, Transitions};
+use markovmesh::mesh::{self, DecodeOptions, Sizes, Transitions};
 use markovmesh::ndarray::{Array2, Array3, Array4, s};
 use markovmesh::train::statistics;
 use markovmesh::{Decoding, Label, Labels, Random, Runtime, Sites};
@@ -55,10 +55,10 @@ impl Scene {
         Sizes::measure(&[self.labels.view()], self.states).unwrap()
     }
 
-    fn decode(&self, transitions: &Transitions, plan: Plan) -> Vec<Decoding> {
+    fn decode(&self, transitions: &Transitions, options: DecodeOptions) -> Vec<Decoding> {
         let sites = Sites::new(self.values.view()).unwrap();
         let images = [(sites, sites.whole())];
-        mesh::decode(&Runtime::default(), &self.emissions, transitions, &images, plan).unwrap()
+        mesh::decode(&Runtime::default(), &self.emissions, transitions, &images, options).unwrap()
     }
 }
 
@@ -68,15 +68,15 @@ fn decoding(criterion: &mut Criterion) {
     for (states, noise) in [(4, 0.3), (10, 0.3), (32, 0.3), (10, 1.5)] {
         let scene = Scene::new(states, noise);
         let (plain, sized) = (scene.transitions(), scene.transitions().with_sizes(scene.sizes()));
-        let refined = Plan { refine: true, ..Plan::default() };
-        for (name, transitions, plan) in [
-            ("published", &plain, Plan::default()),
+        let refined = DecodeOptions { refine: true, ..DecodeOptions::default() };
+        for (name, transitions, options) in [
+            ("published", &plain, DecodeOptions::default()),
             ("refined", &plain, refined),
-            ("tiled", &plain, Plan { tiled: true, ..refined }),
-            ("sizes", &sized.unwrap(), Plan::default()),
+            ("tiled", &plain, DecodeOptions { tiled: true, ..refined }),
+            ("sizes", &sized.unwrap(), DecodeOptions::default()),
         ] {
             let name = format!("{name}/{states} states, noise {noise}");
-            group.bench_function(name, |timer| timer.iter(|| scene.decode(transitions, plan)));
+            group.bench_function(name, |timer| timer.iter(|| scene.decode(transitions, options)));
         }
     }
 }
@@ -88,13 +88,19 @@ fn training_and_sampling(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("mesh");
     group.sample_size(10);
     group.bench_function("count triples", |timer| timer.iter(|| mesh::count_triples(&labels, 10)));
-    group.bench_function("tally", |timer| {
+    group.bench_function("viterbi_statistics", |timer| {
         timer.iter(|| {
-            statistics::tally(&runtime, &scene.emissions, &transitions, &sites, Plan::default())
+            statistics::viterbi_statistics(
+                &runtime,
+                &scene.emissions,
+                &transitions,
+                &sites,
+                DecodeOptions::default(),
+            )
         })
     });
     group.bench_function("measure sizes", |timer| timer.iter(|| Sizes::measure(&labels, 10)));
-    group.bench_function("tables of the chance to stay", |timer| {
+    group.bench_function("tables of the probability to stay", |timer| {
         let table = |at: usize| black_box(&sizes).log_stay(at / 2, at % 2).take(SIDE);
         timer.iter(|| (0..20).flat_map(table).sum::<f64>())
     });

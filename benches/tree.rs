@@ -5,7 +5,7 @@ use markovmesh::emissions::Emissions;
 use markovmesh::features::{self, ColourSpace, Pixels, Scaling};
 use markovmesh::ndarray::{Array1, Array3, Array4, s};
 use markovmesh::train::kmeans;
-use markovmesh::tree::{Context, Forest, Scene, Tree, random_parents};
+use markovmesh::tree::{EnsembleInput, MeanFieldCrf, Tree, TreeEnsemble, random_parents};
 use markovmesh::{Random, Runtime, Sites};
 
 const SIDE: usize = 512;
@@ -37,12 +37,14 @@ fn trees(criterion: &mut Criterion) {
             b.iter(|| tree.posteriors(&runtime, scores.view()).unwrap())
         });
         let sites = Sites::new(scores.view()).unwrap();
-        let scenes = [Scene { sites, cuts: None, window: sites.whole() }];
-        let plain = Forest::new(tables.view(), start.view(), 1.0).unwrap();
-        let with_context = plain.clone().with_context(Context::new(&[0.3; 24], false).unwrap());
-        for (name, forest) in [("8 trees", plain), ("8 trees and the last step", with_context)] {
+        let inputs = [EnsembleInput { sites, cuts: None, window: sites.whole() }];
+        let plain = TreeEnsemble::new(tables.view(), start.view(), 1.0).unwrap();
+        let with_crf = plain.clone().with_crf(MeanFieldCrf::new(&[0.3; 24], false).unwrap());
+        for (name, ensemble) in [("8 trees", plain), ("8 trees and the CRF", with_crf)] {
             group.bench_function(name, |b| {
-                b.iter(|| forest.predict(&runtime, &emissions, &scenes, 8, random, false).unwrap())
+                b.iter(|| {
+                    ensemble.predict(&runtime, &emissions, &inputs, 8, random, false).unwrap()
+                })
             });
         }
     }
@@ -58,8 +60,8 @@ fn inputs(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("features");
     group.sample_size(10);
     group.bench_function("scale", |b| b.iter(|| scaling.apply(&runtime, pixels).unwrap()));
-    group.bench_function("survey", |b| {
-        b.iter(|| features::survey(&runtime, pixels, [1, 24, 24]).unwrap())
+    group.bench_function("tile_stats", |b| {
+        b.iter(|| features::tile_stats(&runtime, pixels, [1, 24, 24]).unwrap())
     });
     group.bench_function("lab", |b| {
         b.iter(|| features::convert_colour(&runtime, sites, ColourSpace::Lab).unwrap())

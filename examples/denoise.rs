@@ -2,7 +2,7 @@
 
 use markovmesh::emissions::Emissions;
 use markovmesh::ndarray::{Array3, Array4, array};
-use markovmesh::tree::{Forest, Scene};
+use markovmesh::tree::{EnsembleInput, TreeEnsemble};
 use markovmesh::{Random, Runtime, Sites};
 
 fn main() -> markovmesh::Result<()> {
@@ -17,12 +17,12 @@ fn main() -> markovmesh::Result<()> {
     });
     let transitions =
         Array3::from_shape_fn([3, 2, 2], |(_, a, b)| if a == b { 0.97 } else { 0.03 });
-    let forest = Forest::new(transitions.ln().view(), array![0.5, 0.5].ln().view(), 1.0)?;
+    let ensemble = TreeEnsemble::new(transitions.ln().view(), array![0.5, 0.5].ln().view(), 1.0)?;
 
     let sites = Sites::new(log_emissions.view())?;
-    let scenes = [Scene { sites, cuts: None, window: sites.whole() }];
+    let inputs = [EnsembleInput { sites, cuts: None, window: sites.whole() }];
     let found =
-        forest.predict(&Runtime::default(), &Emissions::Given(2), &scenes, 32, random, false)?;
+        ensemble.predict(&Runtime::default(), &Emissions::Given(2), &inputs, 32, random, false)?;
     for row in 0..rows {
         let draw = |is_set: bool| if is_set { '#' } else { '.' };
         let before: String = (0..cols).map(|col| draw(is_white(row, col))).collect();

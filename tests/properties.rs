@@ -1,10 +1,10 @@
 //! Over shapes, windows and gaps, the kernels give the right answer or an error, and never panic.
 
 use markovmesh::emissions::Emissions;
-use markovmesh::features::{Pixels, survey};
-use markovmesh::mesh::{self, Plan, Transitions};
+use markovmesh::features::{Pixels, tile_stats};
+use markovmesh::mesh::{self, DecodeOptions, Transitions};
 use markovmesh::ndarray::{Array, Array1, Array3, Array4, Axis, s};
-use markovmesh::tree::{Forest, Scene};
+use markovmesh::tree::{EnsembleInput, TreeEnsemble};
 use markovmesh::{Label, Labels, MISSING, Random, Result, Runtime, Shape, Sites, Window};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -28,26 +28,29 @@ fn plain_scene(shape: Shape, states: usize, seed: u64) -> (Labels, Array4<f32>) 
     (truth, scores)
 }
 
-fn log_chance(from: usize, to: usize, states: usize) -> f64 {
+fn log_transition(from: usize, to: usize, states: usize) -> f64 {
     (if from == to { 3.0 } else { 1.0 } / (states + 2) as f64).ln()
 }
 
 fn tree_labels(scores: &Array4<f32>, window: Window) -> Result<Labels> {
     let n = scores.dim().3;
-    let tables = Array::from_shape_fn([3, n, n], |(_, from, to)| log_chance(from, to, n));
-    let forest = Forest::new(tables.view(), Array1::from_elem(n, -(n as f64).ln()).view(), 1.0)?;
-    let scenes = [Scene { sites: Sites::new(scores.view())?, cuts: None, window }];
+    let tables = Array::from_shape_fn([3, n, n], |(_, from, to)| log_transition(from, to, n));
+    let ensemble =
+        TreeEnsemble::new(tables.view(), Array1::from_elem(n, -(n as f64).ln()).view(), 1.0)?;
+    let inputs = [EnsembleInput { sites: Sites::new(scores.view())?, cuts: None, window }];
     let (runtime, emissions) = (Runtime::default(), Emissions::Given(n));
-    Ok(forest.predict(&runtime, &emissions, &scenes, 2, Random::new(0), false)?.remove(0).labels)
+    Ok(ensemble.predict(&runtime, &emissions, &inputs, 2, Random::new(0), false)?.remove(0).labels)
 }
 
-fn mesh_labels(scores: &Array4<f32>, window: Window, plan: Plan) -> Result<Labels> {
+fn mesh_labels(scores: &Array4<f32>, window: Window, options: DecodeOptions) -> Result<Labels> {
     let n = scores.dim().3;
-    let table = Array::from_shape_fn([n, n, n], |(left, _, to)| log_chance(left, to, n));
+    let table = Array::from_shape_fn([n, n, n], |(left, _, to)| log_transition(left, to, n));
     let border = table.index_axis(Axis(1), 0);
     let transitions = Transitions::new(table.view(), border.row(0), border, border)?;
     let (images, runtime) = ([(Sites::new(scores.view())?, window)], Runtime::default());
-    Ok(mesh::decode(&runtime, &Emissions::Given(n), &transitions, &images, plan)?.remove(0).labels)
+    Ok(mesh::decode(&runtime, &Emissions::Given(n), &transitions, &images, options)?
+        .remove(0)
+        .labels)
 }
 
 /// The part of `labels` in a window, or `None` if it is empty or overhangs.
@@ -99,12 +102,12 @@ proptest! {
         (tiled, refine, ambiguity, seed) in any::<(bool, bool, bool, u64)>(),
     ) {
         let (truth, scores) = plain_scene(shape, states, seed);
-        let labels = mesh_labels(&scores, window, Plan { tiled, refine, ambiguity });
+        let labels = mesh_labels(&scores, window, DecodeOptions { tiled, refine, ambiguity });
         prop_assert_eq!(labels.ok(), part(&truth, window));
     }
 
     #[test]
-    fn the_survey_counts_each_valid_pixel_in_its_tile(
+    fn tile_stats_count_each_valid_pixel_in_its_tile(
         shape in [1..4usize, 1..30, 1..30],
         tile in [1..3usize, 0..12, 1..40],
         channels in 1..4usize,
@@ -121,7 +124,7 @@ proptest! {
             }
             counts.into_flat()
         });
-        let found = survey(&Runtime::default(), pixels, tile);
-        prop_assert_eq!(found.ok().map(|survey| survey.counts), expected);
+        let found = tile_stats(&Runtime::default(), pixels, tile);
+        prop_assert_eq!(found.ok().map(|stats| stats.counts), expected);
     }
 }

@@ -5,7 +5,7 @@ mod common;
 use common::{random_array, runtimes};
 use markovmesh::emissions::Emissions;
 use markovmesh::ndarray::{Array1, Array3, Array4, ArrayView4, Axis, indices, s};
-use markovmesh::tree::{Context, Forest, Scene, Tree, random_parents};
+use markovmesh::tree::{EnsembleInput, MeanFieldCrf, Tree, TreeEnsemble, random_parents};
 use markovmesh::{Random, Runtime, Shape, Sites};
 
 /// The kernels work in single precision.
@@ -20,7 +20,7 @@ struct Problem {
     cuts: Array4<f64>,
 }
 
-struct Answer {
+struct Exact {
     best: (f64, Vec<usize>),
     log_likelihood: f64,
     posteriors: Array4<f64>,
@@ -42,39 +42,39 @@ impl Problem {
         }
     }
 
-    fn enumerate(&self) -> Answer {
+    fn enumerate(&self) -> Exact {
         let (shape, n) = (self.parents.dim(), self.start.len());
         let (sites, strides) = (self.parents.len(), [shape.1 * shape.2, shape.2, 1]);
         let mut posteriors = Array4::zeros(self.log_emissions.dim());
         let (mut pairs, mut total, mut best) = (Array3::zeros([3, n, n]), 0.0, (0.0, Vec::new()));
         for code in 0..n.pow(sites as u32) {
             let labels: Vec<usize> = (0..sites).map(|at| code / n.pow(at as u32) % n).collect();
-            let (mut chance, mut links) = (self.start[labels[0]], Vec::new());
+            let (mut probability, mut links) = (self.start[labels[0]], Vec::new());
             for (site, ((z, y, x), &axis)) in self.parents.indexed_iter().enumerate() {
-                chance *= self.log_emissions[[z, y, x, labels[site]]].exp();
+                probability *= self.log_emissions[[z, y, x, labels[site]]].exp();
                 if site > 0 {
                     let axis = usize::from(axis);
                     let link = [axis, labels[site - strides[axis]], labels[site]];
                     let cut = self.cuts[[z, y, x, axis]];
                     let (kept, fresh) =
                         ((1.0 - cut) * self.tables[link], cut * self.start[link[2]]);
-                    chance *= kept + fresh;
+                    probability *= kept + fresh;
                     links.push((link, kept / (kept + fresh)));
                 }
             }
             for (site, (z, y, x)) in indices(shape).into_iter().enumerate() {
-                posteriors[[z, y, x, labels[site]]] += chance;
+                posteriors[[z, y, x, labels[site]]] += probability;
             }
-            links.into_iter().for_each(|(link, share)| pairs[link] += chance * share);
-            total += chance;
-            best = if chance > best.0 { (chance, labels) } else { best };
+            links.into_iter().for_each(|(link, share)| pairs[link] += probability * share);
+            total += probability;
+            best = if probability > best.0 { (probability, labels) } else { best };
         }
         let (posteriors, pairs) = (posteriors / total, pairs / total);
-        Answer { best, log_likelihood: total.ln(), posteriors, pairs }
+        Exact { best, log_likelihood: total.ln(), posteriors, pairs }
     }
 
-    fn forest(&self) -> Forest {
-        Forest::new(self.tables.ln().view(), self.start.ln().view(), 1.0).unwrap()
+    fn ensemble(&self) -> TreeEnsemble {
+        TreeEnsemble::new(self.tables.ln().view(), self.start.ln().view(), 1.0).unwrap()
     }
 }
 
@@ -82,9 +82,13 @@ fn narrow(values: &Array4<f64>) -> Array4<f32> {
     values.mapv(|value| value as f32)
 }
 
-fn scene<'a>(values: &'a Array4<f32>, cuts: Option<&'a Array4<f32>>) -> Scene<'a> {
+fn input<'a>(values: &'a Array4<f32>, cuts: Option<&'a Array4<f32>>) -> EnsembleInput<'a> {
     let sites = Sites::new(values.view()).unwrap();
-    Scene { sites, cuts: cuts.map(|cuts| Sites::new(cuts.view()).unwrap()), window: sites.whole() }
+    EnsembleInput {
+        sites,
+        cuts: cuts.map(|cuts| Sites::new(cuts.view()).unwrap()),
+        window: sites.whole(),
+    }
 }
 
 fn assert_close(found: ArrayView4<f32>, expected: &Array4<f64>, tolerance: f64) {
@@ -107,22 +111,22 @@ const CASES: [(Shape, usize); 8] = [
 fn one_tree_is_exact() {
     for (seed, (shape, n)) in CASES.into_iter().enumerate() {
         let problem = Problem::new(shape, n, Random::new(seed as u64));
-        let (answer, scores) = (problem.enumerate(), problem.log_emissions.view());
+        let (exact, scores) = (problem.enumerate(), problem.log_emissions.view());
         let (tables, start) = (problem.tables.ln(), problem.start.ln());
         let tree = Tree::new(tables.view(), start.view(), problem.parents.view()).unwrap();
         for runtime in runtimes() {
             let (labels, log_prob) = tree.viterbi(&runtime, scores).unwrap();
-            assert!(labels.iter().map(|&label| label as usize).eq(answer.best.1.iter().copied()));
-            assert!((log_prob - answer.best.0.ln()).abs() < TOLERANCE);
+            assert!(labels.iter().map(|&label| label as usize).eq(exact.best.1.iter().copied()));
+            assert!((log_prob - exact.best.0.ln()).abs() < TOLERANCE);
             let (posteriors, log_likelihood) = tree.posteriors(&runtime, scores).unwrap();
-            assert!((log_likelihood - answer.log_likelihood).abs() < TOLERANCE);
-            assert_close(posteriors.view(), &answer.posteriors, TOLERANCE);
+            assert!((log_likelihood - exact.log_likelihood).abs() < TOLERANCE);
+            assert_close(posteriors.view(), &exact.posteriors, TOLERANCE);
         }
     }
 }
 
 #[test]
-fn a_forest_of_one_tree_is_exact_with_and_without_cuts() {
+fn an_ensemble_of_one_tree_is_exact_with_and_without_cuts() {
     for (seed, (shape, n)) in CASES.into_iter().chain(CASES).enumerate() {
         let random = Random::new(seed as u64);
         let mut problem = Problem::new(shape, n, random);
@@ -130,15 +134,15 @@ fn a_forest_of_one_tree_is_exact_with_and_without_cuts() {
         if has_cuts {
             problem.cuts = random_array(problem.cuts.dim(), random.branch(4), |x| x);
         }
-        let (answer, forest) = (problem.enumerate(), problem.forest());
+        let (exact, ensemble) = (problem.enumerate(), problem.ensemble());
         let (values, cuts) = (narrow(&problem.log_emissions), narrow(&problem.cuts));
-        let patches = [scene(&values, has_cuts.then_some(&cuts)); 3];
+        let patches = [input(&values, has_cuts.then_some(&cuts)); 3];
         for runtime in runtimes() {
             let found =
-                forest.expect(&runtime, &Emissions::Given(n), &patches, 1, random, true).unwrap();
-            assert_close(found.posteriors[2].view(), &answer.posteriors, TOLERANCE);
-            assert!((found.statistics.log_likelihood / 3.0 - answer.log_likelihood).abs() < 1e-4);
-            assert!((found.statistics.pairs / 3.0 - &answer.pairs).abs().sum() < 1e-4);
+                ensemble.e_step(&runtime, &Emissions::Given(n), &patches, 1, random, true).unwrap();
+            assert_close(found.posteriors[2].view(), &exact.posteriors, TOLERANCE);
+            assert!((found.statistics.log_likelihood / 3.0 - exact.log_likelihood).abs() < 1e-4);
+            assert!((found.statistics.pairs / 3.0 - &exact.pairs).abs().sum() < 1e-4);
         }
     }
 }
@@ -150,76 +154,76 @@ fn every_corner_gives_the_same_answer_on_a_stationary_chain() {
         for _ in 0..200 {
             problem.start = problem.start.dot(&problem.tables.index_axis(Axis(0), axis));
         }
-        let (answer, values) = (problem.enumerate(), narrow(&problem.log_emissions));
+        let (exact, values) = (problem.enumerate(), narrow(&problem.log_emissions));
         // Each group of eight patches has its root at the next corner.
-        let (runtime, patches) = (Runtime::default(), [scene(&values, None); 64]);
+        let (runtime, patches) = (Runtime::default(), [input(&values, None); 64]);
         let found = problem
-            .forest()
-            .expect(&runtime, &Emissions::Given(3), &patches, 1, Random::new(0), true)
+            .ensemble()
+            .e_step(&runtime, &Emissions::Given(3), &patches, 1, Random::new(0), true)
             .unwrap();
         for posteriors in &found.posteriors {
-            assert_close(posteriors.view(), &answer.posteriors, TOLERANCE);
+            assert_close(posteriors.view(), &exact.posteriors, TOLERANCE);
         }
-        assert!((found.statistics.pairs / 64.0 - &answer.pairs).abs().sum() < 1e-4);
+        assert!((found.statistics.pairs / 64.0 - &exact.pairs).abs().sum() < 1e-4);
     }
 }
 
 #[test]
-fn a_forest_is_exact_with_every_kernel_for_the_number_of_states() {
+fn an_ensemble_is_exact_with_every_kernel_for_the_number_of_states() {
     for n in (1..=14).chain([16, 17, 21]) {
         let (random, runtime) = (Random::new(n as u64), Runtime::default());
         let problem = Problem::new([1, 2, 2], n, random);
-        let (answer, values) = (problem.enumerate(), narrow(&problem.log_emissions));
-        let patches = [scene(&values, None)];
+        let (exact, values) = (problem.enumerate(), narrow(&problem.log_emissions));
+        let patches = [input(&values, None)];
         let found = problem
-            .forest()
-            .expect(&runtime, &Emissions::Given(n), &patches, 1, random, true)
+            .ensemble()
+            .e_step(&runtime, &Emissions::Given(n), &patches, 1, random, true)
             .unwrap();
-        assert_close(found.posteriors[0].view(), &answer.posteriors, TOLERANCE);
-        assert!((found.statistics.pairs - &answer.pairs).abs().sum() < 1e-4);
+        assert_close(found.posteriors[0].view(), &exact.posteriors, TOLERANCE);
+        assert!((found.statistics.pairs - &exact.pairs).abs().sum() < 1e-4);
     }
 }
 
 #[test]
 fn several_trees_give_the_mean_of_their_posteriors() {
     let problem = Problem::new([2, 5, 7], 3, Random::new(4));
-    let (forest, values) = (problem.forest(), narrow(&problem.log_emissions));
-    let expect = |patches, trees| {
-        let (patches, emissions) = (vec![scene(&values, None); patches], Emissions::Given(3));
-        forest
-            .expect(&Runtime::default(), &emissions, &patches, trees, Random::new(0), true)
+    let (ensemble, values) = (problem.ensemble(), narrow(&problem.log_emissions));
+    let e_step = |patches, trees| {
+        let (patches, emissions) = (vec![input(&values, None); patches], Emissions::Given(3));
+        ensemble
+            .e_step(&Runtime::default(), &emissions, &patches, trees, Random::new(0), true)
             .unwrap()
     };
-    let each = expect(24, 1).posteriors;
+    let each = e_step(24, 1).posteriors;
     let mean = (&each[0] + &each[8] + &each[16]) / 3.0;
-    assert_close(expect(1, 3).posteriors[0].view(), &mean.mapv(f64::from), TOLERANCE);
+    assert_close(e_step(1, 3).posteriors[0].view(), &mean.mapv(f64::from), TOLERANCE);
 }
 
 #[test]
 fn tiles_agree_wherever_the_window_starts_on_their_grid() {
     let problem = Problem::new([1, 150, 200], 3, Random::new(1));
-    let (forest, values) = (problem.forest(), narrow(&problem.log_emissions));
-    let predict = |scene| {
-        let found = forest.predict(
+    let (ensemble, values) = (problem.ensemble(), narrow(&problem.log_emissions));
+    let predict = |input| {
+        let found = ensemble.predict(
             &Runtime::default(),
             &Emissions::Given(3),
-            &[scene],
+            &[input],
             4,
             Random::new(0),
             true,
         );
         found.unwrap().remove(0).probabilities.unwrap()
     };
-    let whole = scene(&values, None);
+    let whole = input(&values, None);
     let window = markovmesh::Window { start: [0, 64, 128], shape: [1, 70, 72] };
     assert_eq!(
-        predict(Scene { window, ..whole }),
+        predict(EnsembleInput { window, ..whole }),
         predict(whole).slice(s![.., 64..134, 128.., ..])
     );
 }
 
 #[test]
-fn the_last_step_agrees_with_plain_loops() {
+fn the_crf_agrees_with_plain_loops() {
     let (shape @ [_, rows, cols], n) = ([1, 11, 13], 5);
     let problem = Problem::new(shape, n, Random::new(2));
     let values = narrow(&problem.log_emissions);
@@ -232,23 +236,23 @@ fn the_last_step_agrees_with_plain_loops() {
     let cuts = narrow(&random_array([1, rows, cols, 2], Random::new(4), |x| x));
     let cases = [None, Some(&cuts)].map(|cuts| runtimes().into_iter().map(move |r| (r, cuts)));
     for (runtime, cuts) in cases.into_iter().flatten() {
-        let predict = |forest: Forest| {
-            let found = forest.predict(
+        let predict = |ensemble: TreeEnsemble| {
+            let found = ensemble.predict(
                 &runtime,
                 &Emissions::Given(n),
-                &[scene(&values, cuts)],
+                &[input(&values, cuts)],
                 2,
                 Random::new(0),
                 true,
             );
             found.unwrap().remove(0).probabilities.unwrap()
         };
-        let mut chances = predict(problem.forest()).mapv(f64::from);
+        let mut probabilities = predict(problem.ensemble()).mapv(f64::from);
         for _ in 0..3 {
             let near =
                 |at: usize, step: isize, end: usize| at.saturating_add_signed(step).min(end - 1);
-            let odds = Array4::from_shape_fn(chances.dim(), |(_, row, col, k)| {
-                let at = |y, x| chances[[0, near(row, y, rows), near(col, x, cols), k]];
+            let odds = Array4::from_shape_fn(probabilities.dim(), |(_, row, col, k)| {
+                let at = |y, x| probabilities[[0, near(row, y, rows), near(col, x, cols), k]];
                 let terms = offsets.iter().zip(&weights);
                 let around: f64 =
                     terms.map(|(&(y, x), &w)| f64::from(w) * (at(y, x) + at(-y, -x))).sum();
@@ -263,15 +267,16 @@ fn the_last_step_agrees_with_plain_loops() {
                 }
                 (around + across + 0.8 * problem.log_emissions[[0, row, col, k]]).exp()
             });
-            chances = &odds / &odds.sum_axis(Axis(3)).insert_axis(Axis(3));
+            probabilities = &odds / &odds.sum_axis(Axis(3)).insert_axis(Axis(3));
         }
-        let found = predict(problem.forest().with_context(Context::new(&weights, false).unwrap()));
-        assert_close(found.view(), &chances, 1e-4);
+        let found =
+            predict(problem.ensemble().with_crf(MeanFieldCrf::new(&weights, false).unwrap()));
+        assert_close(found.view(), &probabilities, 1e-4);
     }
 }
 
 #[test]
-fn a_rehearsal_improves_on_the_trees_in_scenes_that_it_has_not_seen() {
+fn a_fitted_crf_improves_on_the_trees_in_scenes_that_it_has_not_seen() {
     let (runtime, emissions) = (Runtime::default(), Emissions::Given(2));
     let truth = Array4::from_shape_fn([1, 64, 64, 1], |(_, y, x, _)| ((y / 9 + x / 13) % 2) as f32);
     let scores = |seed| {
@@ -281,20 +286,26 @@ fn a_rehearsal_improves_on_the_trees_in_scenes_that_it_has_not_seen() {
         })
     };
     let tables = Array3::from_shape_fn([3, 2, 2], |(_, a, b)| if a == b { 0.9f64 } else { 0.1 });
-    let forest =
-        Forest::new(tables.ln().view(), Array1::from_elem(2, 0.5).ln().view(), 1.0).unwrap();
+    let ensemble =
+        TreeEnsemble::new(tables.ln().view(), Array1::from_elem(2, 0.5).ln().view(), 1.0).unwrap();
     let (seen, unseen) = (scores(0), scores(1));
-    let answers = [Sites::new(truth.view()).unwrap()];
-    let context = forest
-        .rehearse(&runtime, &emissions, &[scene(&seen, None)], &answers, 4, Random::new(0))
+    let targets = [Sites::new(truth.view()).unwrap()];
+    let crf = ensemble
+        .fit_crf(&runtime, &emissions, &[input(&seen, None)], &targets, 4, Random::new(0))
         .unwrap();
-    let errors = |forest: Forest| {
-        let found =
-            forest.predict(&runtime, &emissions, &[scene(&unseen, None)], 4, Random::new(0), false);
+    let errors = |ensemble: TreeEnsemble| {
+        let found = ensemble.predict(
+            &runtime,
+            &emissions,
+            &[input(&unseen, None)],
+            4,
+            Random::new(0),
+            false,
+        );
         let labels = found.unwrap().remove(0).labels;
         labels.iter().zip(&truth).filter(|&(&label, &state)| f32::from(label) != state).count()
     };
-    let (with, without) = (errors(forest.clone().with_context(context)), errors(forest));
+    let (with, without) = (errors(ensemble.clone().with_crf(crf)), errors(ensemble));
     assert!(5 * with < 4 * without, "{with} errors, against {without}");
 }
 

@@ -1,8 +1,8 @@
 //! The multilayer perceptron, retrieval and video.
 
-use markovmesh::apps::mlp::{self, Lesson};
+use markovmesh::apps::mlp::{self, Batch};
 use markovmesh::apps::retrieval;
-use markovmesh::apps::video::{self, Light};
+use markovmesh::apps::video::{self, Illumination};
 use markovmesh::ndarray::Array1;
 use markovmesh::{Label, Random, Runtime, Shape};
 use numpy::{
@@ -15,10 +15,10 @@ use crate::base::{SitesOut, map_images, raise, run};
 use crate::features::{LayersIn, stack};
 
 #[pyclass(frozen, module = "markovmesh._native")]
-pub struct Network(mlp::Network);
+pub struct Mlp(mlp::Mlp);
 
 #[pymethods]
-impl Network {
+impl Mlp {
     #[new]
     fn new(
         centre: PyReadonlyArray1<f32>,
@@ -29,7 +29,7 @@ impl Network {
             |array: &PyReadonlyArray1<f32>| Array1::from_iter(array.as_array().iter().copied());
         let layers =
             layers.iter().map(|(weights, biases)| (weights.as_array().to_owned(), owned(biases)));
-        mlp::Network::new(owned(&centre), owned(&spread), layers.collect()).map(Self).map_err(raise)
+        mlp::Mlp::new(owned(&centre), owned(&spread), layers.collect()).map(Self).map_err(raise)
     }
 
     fn classify<'py>(
@@ -45,13 +45,13 @@ impl Network {
 }
 
 #[pyclass(module = "markovmesh._native")]
-pub struct Trainer(mlp::Trainer);
+pub struct MlpTrainer(mlp::MlpTrainer);
 
 #[pymethods]
-impl Trainer {
+impl MlpTrainer {
     #[new]
     fn new(inputs: usize, hidden: usize, classes: usize, seed: u64) -> PyResult<Self> {
-        mlp::Trainer::new(inputs, hidden, classes, Random::new(seed)).map(Self).map_err(raise)
+        mlp::MlpTrainer::new(inputs, hidden, classes, Random::new(seed)).map(Self).map_err(raise)
     }
 
     /// Returns both layers' weights, each with its biases as a last row.
@@ -65,20 +65,21 @@ impl Trainer {
     ) -> PyResult<[Bound<'py, PyArray2<f32>>; 2]> {
         let (py, order, gains) = (values.py(), order.as_slice()?, gains.as_slice()?);
         let (values, classes, noise) = (values.as_array(), classes.as_array(), noise.as_array());
-        run(py, |runtime| self.0.learn(runtime, Lesson { values, classes, order, gains, noise }))?;
+        run(py, |runtime| self.0.learn(runtime, Batch { values, classes, order, gains, noise }))?;
         Ok(self.0.layers().each_ref().map(|layer| layer.to_pyarray(py)))
     }
 }
 
 #[pyfunction]
-pub fn relevance<'py>(
+pub fn feature_importance<'py>(
     py: Python<'py>,
     values: PyReadonlyArray2<f32>,
     classes: Vec<u16>,
     seed: u64,
 ) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let (values, random) = (values.as_array(), Random::new(seed));
-    Ok(run(py, |runtime| mlp::relevance(runtime, values, &classes, random))?.into_pyarray(py))
+    Ok(run(py, |runtime| mlp::feature_importance(runtime, values, &classes, random))?
+        .into_pyarray(py))
 }
 
 #[pyfunction]
@@ -118,20 +119,20 @@ impl Thumbnail {
         self.0.tones()
     }
 
-    fn after<'py>(
+    fn register<'py>(
         &self,
         py: Python<'py>,
         before: &Self,
         reach: usize,
     ) -> PyResult<(f32, [isize; 2], Bound<'py, PyArray2<f32>>)> {
-        let step = py.detach(|| self.0.after(&Runtime::default(), &before.0, reach));
-        let video::Step { similarity, shift, energies } = step.map_err(raise)?;
+        let step = py.detach(|| self.0.register(&Runtime::default(), &before.0, reach));
+        let video::Registration { similarity, shift, energies } = step.map_err(raise)?;
         Ok((similarity, shift, markovmesh::ndarray::arr2(&energies).into_pyarray(py)))
     }
 }
 
 #[derive(FromPyObject)]
-struct LightIn {
+struct IlluminationIn {
     terms: [[f32; 7]; 3],
     white: f32,
     level: f32,
@@ -139,8 +140,8 @@ struct LightIn {
     contrast: [f32; 3],
 }
 
-impl From<LightIn> for Light {
-    fn from(LightIn { terms, white, level, noise, contrast }: LightIn) -> Self {
+impl From<IlluminationIn> for Illumination {
+    fn from(IlluminationIn { terms, white, level, noise, contrast }: IlluminationIn) -> Self {
         Self { terms, white, level, noise, contrast }
     }
 }
@@ -162,13 +163,13 @@ impl Background {
     fn score<'py>(
         &mut self,
         frame: PyReadonlyArray3<'py, f32>,
-        light: LightIn,
+        light: IlluminationIn,
     ) -> PyResult<SitesOut<'py>> {
         let (py, frame) = (frame.py(), frame.as_array());
         Ok(run(py, |runtime| self.0.score(runtime, frame, &light.into()))?.into_pyarray(py))
     }
 
-    fn learn(&mut self, labels: PyReadonlyArray2<Label>, light: LightIn) -> PyResult<()> {
+    fn learn(&mut self, labels: PyReadonlyArray2<Label>, light: IlluminationIn) -> PyResult<()> {
         let (py, labels) = (labels.py(), labels.as_array());
         run(py, |runtime| self.0.learn(runtime, labels, &light.into()))
     }

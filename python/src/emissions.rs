@@ -1,7 +1,7 @@
 //! Emissions, their M-step, and the bias field.
 
-use markovmesh::emissions::bias_field::{self, Shaded, Witnesses};
-use markovmesh::emissions::{self, Estimate, GaussianParameters, Gaussians, Histograms};
+use markovmesh::emissions::bias_field::{self, BiasedGaussians, FieldSamples};
+use markovmesh::emissions::{self, GaussianEstimate, GaussianParameters, Gaussians, Histograms};
 use markovmesh::train::statistics;
 use numpy::{
     IntoPyArray, PyArray2, PyArray3, PyArray4, PyReadonlyArray1, PyReadonlyArray2,
@@ -78,7 +78,7 @@ pub fn estimate_gaussians<'py>(
     floor: PyReadonlyArray1<f64>,
     pooled: bool,
 ) -> PyResult<GaussiansOut<'py>> {
-    let Estimate { weights, means, covariances } = Estimate::new(
+    let GaussianEstimate { weights, means, covariances } = GaussianEstimate::new(
         moments.as_array(),
         means.as_array(),
         covariances.as_array(),
@@ -90,11 +90,11 @@ pub fn estimate_gaussians<'py>(
 }
 
 /// Means, loadings and covariances.
-type ShadedIn<'py> =
+type BiasedIn<'py> =
     (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, f64>, PyReadonlyArray3<'py, f64>);
 
-fn shaded<'a>((means, loadings, covariances): &'a ShadedIn) -> Shaded<'a> {
-    Shaded {
+fn biased<'a>((means, loadings, covariances): &'a BiasedIn) -> BiasedGaussians<'a> {
+    BiasedGaussians {
         means: means.as_array(),
         loadings: loadings.as_array(),
         covariances: covariances.as_array(),
@@ -102,36 +102,37 @@ fn shaded<'a>((means, loadings, covariances): &'a ShadedIn) -> Shaded<'a> {
 }
 
 #[pyfunction]
-pub fn field_pulls<'py>(
-    gaussians: ShadedIn,
+pub fn bias_field_targets<'py>(
+    gaussians: BiasedIn,
     values: PyReadonlyArray2<'py, f32>,
     posteriors: PyReadonlyArray2<f32>,
     field: Option<PyReadonlyArray1<f32>>,
 ) -> PyResult<Bound<'py, PyArray2<f32>>> {
     let field = field.as_ref().map(|field| field.as_array());
-    let sites = Witnesses { values: values.as_array(), posteriors: posteriors.as_array(), field };
-    Ok(shaded(&gaussians).pulls(sites).map_err(raise)?.into_pyarray(values.py()))
+    let sites =
+        FieldSamples { values: values.as_array(), posteriors: posteriors.as_array(), field };
+    Ok(biased(&gaussians).weighted_targets(sites).map_err(raise)?.into_pyarray(values.py()))
 }
 
 #[pyfunction]
-pub fn reload<'py>(
-    gaussians: ShadedIn,
+pub fn update_loadings<'py>(
+    gaussians: BiasedIn,
     moments: PyReadonlyArray3<'py, f64>,
 ) -> PyResult<[Bound<'py, PyArray2<f64>>; 2]> {
-    let arrays = shaded(&gaussians).reloaded(moments.as_array()).map_err(raise)?;
+    let arrays = biased(&gaussians).update_loadings(moments.as_array()).map_err(raise)?;
     Ok(arrays.map(|array| array.into_pyarray(moments.py())))
 }
 
 #[pyfunction]
-pub fn fit_fields<'py>(
+pub fn fit_bias_fields<'py>(
     terms: PyReadonlyArray2<'py, f64>,
     images: PyReadonlyArray1<u32>,
     cells: PyReadonlyArray1<u32>,
-    pulls: PyReadonlyArray2<f32>,
-    stiffness: PyReadonlyArray1<f64>,
+    targets: PyReadonlyArray2<f32>,
+    ridge: PyReadonlyArray1<f64>,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-    let (images, cells, stiffness) = (images.as_slice()?, cells.as_slice()?, stiffness.as_slice()?);
+    let (images, cells, ridge) = (images.as_slice()?, cells.as_slice()?, ridge.as_slice()?);
     let fields =
-        bias_field::fit_fields(terms.as_array(), images, cells, pulls.as_array(), stiffness);
+        bias_field::fit_bias_fields(terms.as_array(), images, cells, targets.as_array(), ridge);
     Ok(fields.map_err(raise)?.into_pyarray(terms.py()))
 }

@@ -77,14 +77,20 @@ pub fn scale<'py>(
     )
 }
 
-type SurveyOut<'py> = (Bound<'py, PyArray1<u32>>, Bound<'py, PyArray3<f64>>);
+type TileStatsOut<'py> = (Bound<'py, PyArray1<u32>>, Bound<'py, PyArray3<f64>>);
 
 #[pyfunction]
-pub fn survey<'py>(py: Python<'py>, image: PixelsIn, tile: Shape) -> PyResult<SurveyOut<'py>> {
+pub fn tile_stats<'py>(
+    py: Python<'py>,
+    image: PixelsIn,
+    tile: Shape,
+) -> PyResult<TileStatsOut<'py>> {
     let image = pixels(&image);
-    let survey =
-        run(py, |runtime| each_type!(AnyPixels, image, p => features::survey(runtime, p, tile)))?;
-    Ok((survey.counts.into_pyarray(py), survey.ranges.into_pyarray(py)))
+    let stats = run(
+        py,
+        |runtime| each_type!(AnyPixels, image, p => features::tile_stats(runtime, p, tile)),
+    )?;
+    Ok((stats.counts.into_pyarray(py), stats.ranges.into_pyarray(py)))
 }
 
 #[pyfunction]
@@ -121,7 +127,7 @@ pub fn despeckle<'py>(py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<Sit
     map_images(py, &all_sites(&images)?, |_, &sites| features::despeckle(sites))
 }
 
-/// For each image, the places of its spikes among its values, and their calm values.
+/// For each image, the places of its spikes among its values, and their replacements.
 #[pyfunction]
 pub fn find_spikes(
     py: Python,
@@ -230,16 +236,16 @@ pub fn edge_steps<'py>(
 }
 
 #[pyfunction]
-#[pyo3(signature = (images, contrast, ceiling=1.0, *, volume=false))]
+#[pyo3(signature = (images, edge_scale, ceiling=1.0, *, volume=false))]
 pub fn edge_cuts<'py>(
     py: Python<'py>,
     images: Vec<SitesIn>,
-    contrast: f32,
+    edge_scale: f32,
     ceiling: f32,
     volume: bool,
 ) -> PyResult<Vec<SitesOut<'py>>> {
     map_images(py, &all_sites(&images)?, |runtime, &guide| {
-        features::edge_cuts(runtime, guide, volume, contrast, ceiling)
+        features::edge_cuts(runtime, guide, volume, edge_scale, ceiling)
     })
 }
 
@@ -250,14 +256,14 @@ fn upsample<T: Send>(
     py: Python,
     images: &GuidedIn,
     block: Shape,
-    contrast: f32,
+    range_sigma: f32,
     finish: impl Fn(&Upsampler, &Runtime) -> markovmesh::Result<T> + Send + Sync,
 ) -> PyResult<Vec<T>> {
     let images = images.iter().map(|(blocks, guide)| Ok((sites(blocks)?, sites(guide)?)));
     let images: Vec<(Sites, Sites)> = images.collect::<PyResult<_>>()?;
     run(py, |runtime| {
         let one = |&(blocks, guide)| {
-            finish(&Upsampler::new(runtime, blocks, guide, block, contrast)?, runtime)
+            finish(&Upsampler::new(runtime, blocks, guide, block, range_sigma)?, runtime)
         };
         images.par_iter().map(one).collect()
     })
@@ -268,9 +274,9 @@ pub fn upsample_labels<'py>(
     py: Python<'py>,
     images: GuidedIn,
     block: Shape,
-    contrast: f32,
+    range_sigma: f32,
 ) -> PyResult<Vec<LabelsOut<'py>>> {
-    let labels = upsample(py, &images, block, contrast, |it, runtime| it.labels(runtime))?;
+    let labels = upsample(py, &images, block, range_sigma, |it, runtime| it.labels(runtime))?;
     Ok(into_arrays(py, labels))
 }
 
@@ -279,8 +285,9 @@ pub fn upsample_probabilities<'py>(
     py: Python<'py>,
     images: GuidedIn,
     block: Shape,
-    contrast: f32,
+    range_sigma: f32,
 ) -> PyResult<Vec<SitesOut<'py>>> {
-    let arrays = upsample(py, &images, block, contrast, |it, runtime| it.probabilities(runtime))?;
+    let arrays =
+        upsample(py, &images, block, range_sigma, |it, runtime| it.probabilities(runtime))?;
     Ok(into_arrays(py, arrays))
 }

@@ -15,20 +15,24 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::apps::{Background, Network, Thumbnail, Trainer, cosine_distances, relevance};
+    use crate::apps::{
+        Background, Mlp, MlpTrainer, Thumbnail, cosine_distances, feature_importance,
+    };
     #[pymodule_export]
     use crate::base::set_thread_source;
     #[pymodule_export]
-    use crate::emissions::{Emissions, estimate_gaussians, field_pulls, fit_fields, reload};
+    use crate::emissions::{
+        Emissions, bias_field_targets, estimate_gaussians, fit_bias_fields, update_loadings,
+    };
     #[pymodule_export]
     use crate::features::{
         appearance, block_dct, block_means, blur, convert_colour, despeckle, edge_cuts, edge_steps,
-        find_spikes, find_units, gather, halve, scale, survey, texture, upsample_labels,
+        find_spikes, find_units, gather, halve, scale, texture, tile_stats, upsample_labels,
         upsample_probabilities,
     };
     #[pymodule_export]
     use crate::mesh::{
-        Mesh, count_triples, fit_outlines, log_stay, measure_sizes, mesh_frequencies,
+        Mesh, count_triples, estimate_mesh_transitions, fit_outlines, log_stay, measure_sizes,
         sample_outlines,
     };
     #[pymodule_export]
@@ -37,7 +41,7 @@ mod _native {
         residual_power, sign_agreement,
     };
     #[pymodule_export]
-    use crate::tree::{Forest, Tree};
+    use crate::tree::{Tree, TreeEnsemble};
 
     #[pymodule_init]
     fn add_constants(module: &Bound<PyModule>) -> PyResult<()> {

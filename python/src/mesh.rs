@@ -1,7 +1,7 @@
 //! The Markov mesh, plain and semi-Markov.
 
 use markovmesh::Random;
-use markovmesh::mesh::{self, Frequencies, Outlines, Plan, Sizes, Transitions};
+use markovmesh::mesh::{self, DecodeOptions, Outlines, Sizes, TransitionEstimate, Transitions};
 use markovmesh::ndarray::{Axis, arr2};
 use markovmesh::train::statistics;
 use numpy::{
@@ -18,12 +18,12 @@ use crate::base::{
 use crate::emissions::Emissions;
 
 type CountsOut<'py> = Bound<'py, PyArray3<f64>>;
-/// Means and variances as `[state, axis]`, and the share of surprises.
+/// Means and variances as `[state, axis]`, and the outlier fraction.
 type SizesIn<'py> = (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, f64>, f64);
 type SizesOut<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray2<f64>>);
 
-fn to_sizes((means, variances, surprises): &SizesIn) -> markovmesh::Result<Sizes> {
-    Sizes::new(means.as_array(), variances.as_array(), *surprises)
+fn to_sizes((means, variances, outlier_fraction): &SizesIn) -> markovmesh::Result<Sizes> {
+    Sizes::new(means.as_array(), variances.as_array(), *outlier_fraction)
 }
 
 fn from_sizes<'py>(py: Python<'py>, sizes: &Sizes) -> SizesOut<'py> {
@@ -79,15 +79,16 @@ impl Mesh {
         ambiguity: bool,
     ) -> PyResult<Vec<DecodingOut<'py>>> {
         let (py, emissions) = (emissions.py(), &emissions.get().0);
-        let (images, plan) = (windowed(&images, windows)?, Plan { tiled, refine, ambiguity });
+        let (images, options) =
+            (windowed(&images, windows)?, DecodeOptions { tiled, refine, ambiguity });
         let decodings =
-            run(py, |runtime| mesh::decode(runtime, emissions, &self.0, &images, plan))?;
+            run(py, |runtime| mesh::decode(runtime, emissions, &self.0, &images, options))?;
         Ok(decodings.into_iter().map(|decoding| unpack(py, decoding)).collect())
     }
 
     /// Decodes patches, and returns their moments, triples, sizes and log-probability.
     #[pyo3(signature = (emissions, images, *, tiled, refine))]
-    fn tally<'py>(
+    fn viterbi_statistics<'py>(
         &self,
         emissions: &Bound<'py, Emissions>,
         images: Vec<SitesIn>,
@@ -95,11 +96,13 @@ impl Mesh {
         refine: bool,
     ) -> PyResult<(CountsOut<'py>, CountsOut<'py>, Option<SizesOut<'py>>, f64)> {
         let (py, emissions) = (emissions.py(), &emissions.get().0);
-        let (images, plan) = (all_sites(&images)?, Plan { tiled, refine, ambiguity: false });
-        let tally =
-            run(py, |runtime| statistics::tally(runtime, emissions, &self.0, &images, plan))?;
-        let sizes = tally.sizes.map(|sizes| from_sizes(py, &sizes));
-        Ok((tally.moments.into_pyarray(py), tally.triples.into_pyarray(py), sizes, tally.log_prob))
+        let (images, options) =
+            (all_sites(&images)?, DecodeOptions { tiled, refine, ambiguity: false });
+        let sums = run(py, |runtime| {
+            statistics::viterbi_statistics(runtime, emissions, &self.0, &images, options)
+        })?;
+        let sizes = sums.sizes.map(|sizes| from_sizes(py, &sizes));
+        Ok((sums.moments.into_pyarray(py), sums.triples.into_pyarray(py), sizes, sums.log_prob))
     }
 
     fn sample<'py>(
@@ -133,27 +136,27 @@ pub fn measure_sizes<'py>(
     Ok(from_sizes(py, &run(py, |_| Sizes::measure(&labels, states))?))
 }
 
-/// The log of the chance that a state's region grows, at sizes from 1 to `len`.
+/// The log of the probability that a state's region grows, at sizes from 1 to `len`.
 #[pyfunction]
-pub fn log_stay(mean: f64, variance: f64, surprises: f64, len: usize) -> PyResult<Vec<f64>> {
+pub fn log_stay(mean: f64, variance: f64, outlier_fraction: f64, len: usize) -> PyResult<Vec<f64>> {
     let (means, variances) = (arr2(&[[mean; 2]]), arr2(&[[variance; 2]]));
-    let sizes = Sizes::new(means.view(), variances.view(), surprises).map_err(raise)?;
+    let sizes = Sizes::new(means.view(), variances.view(), outlier_fraction).map_err(raise)?;
     Ok(sizes.log_stay(0, 0).take(len).collect())
 }
 
-/// The table, the first row's and the first column's, the contexts and the shares.
+/// The table, the first row's and the first column's, the pairs' frequencies and the priors.
 #[pyfunction]
-pub fn mesh_frequencies<'py>(
+pub fn estimate_mesh_transitions<'py>(
     triples: PyReadonlyArray3<'py, f64>,
 ) -> PyResult<[Bound<'py, PyArrayDyn<f64>>; 5]> {
-    let Frequencies { table, first_row, first_col, contexts, shares } =
-        Frequencies::new(triples.as_array()).map_err(raise)?;
+    let TransitionEstimate { table, first_row, first_col, pair_frequencies, priors } =
+        TransitionEstimate::new(triples.as_array()).map_err(raise)?;
     let arrays = [
         table.into_dyn(),
         first_row.into_dyn(),
         first_col.into_dyn(),
-        contexts.into_dyn(),
-        shares.into_dyn(),
+        pair_frequencies.into_dyn(),
+        priors.into_dyn(),
     ];
     Ok(arrays.map(|array| array.into_pyarray(triples.py())))
 }

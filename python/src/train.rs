@@ -1,7 +1,7 @@
 //! Initial labels, and the statistics of a labelling.
 
 use markovmesh::ndarray::ArrayView3;
-use markovmesh::train::residuals::{self, Power};
+use markovmesh::train::residuals::{self, ResidualPower};
 use markovmesh::train::{self, kmeans, statistics};
 use markovmesh::{Label, Random, Runtime, Sites};
 use numpy::{
@@ -106,7 +106,7 @@ pub fn sign_agreement(
     sum_over(py, &patches, &labels, residuals::agreement)
 }
 
-/// The fields of [`Power`], one after another.
+/// The fields of [`ResidualPower`], one after another.
 #[pyfunction]
 pub fn residual_power(
     py: Python,
@@ -114,7 +114,7 @@ pub fn residual_power(
     labels: Vec<LabelsIn>,
 ) -> PyResult<[f64; 6]> {
     sum_over(py, &patches, &labels, |sites, labels| {
-        let Power { pairs, inner, all } = Power::of(sites, labels)?;
+        let ResidualPower { pairs, inner, all } = ResidualPower::of(sites, labels)?;
         Ok([pairs[0], pairs[1], inner[0], inner[1], all[0], all[1]])
     })
 }

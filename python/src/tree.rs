@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use markovmesh::ndarray::{Array1, Array3};
-use markovmesh::tree::{self, Scene};
+use markovmesh::tree::{self, EnsembleInput};
 use markovmesh::{Random, Runtime, Shape};
 use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray1, PyReadonlyArray3};
 use pyo3::prelude::*;
@@ -114,27 +114,27 @@ impl Tree {
     }
 }
 
-fn scenes<'a>(
+fn inputs<'a>(
     images: &'a [SitesIn],
     windows: WindowsIn,
     cuts: &'a Option<Vec<SitesIn>>,
-) -> PyResult<Vec<Scene<'a>>> {
+) -> PyResult<Vec<EnsembleInput<'a>>> {
     let mut cuts = all_sites(cuts.as_deref().unwrap_or_default())?.into_iter();
-    let scene = |(sites, window)| Scene { sites, cuts: cuts.next(), window };
-    Ok(windowed(images, windows)?.into_iter().map(scene).collect())
+    let input = |(sites, window)| EnsembleInput { sites, cuts: cuts.next(), window };
+    Ok(windowed(images, windows)?.into_iter().map(input).collect())
 }
 
 type Sums<'py> = Bound<'py, PyArray3<f64>>;
 
 #[pyclass(frozen, module = "markovmesh._native")]
-pub struct Forest {
-    forest: tree::Forest,
+pub struct TreeEnsemble {
+    ensemble: tree::TreeEnsemble,
     trees: usize,
     random: Random,
 }
 
 #[pymethods]
-impl Forest {
+impl TreeEnsemble {
     #[new]
     fn new(
         log_transitions: PyReadonlyArray3<f64>,
@@ -143,43 +143,45 @@ impl Forest {
         trees: usize,
         seed: u64,
     ) -> PyResult<Self> {
-        let forest = tree::Forest::new(log_transitions.as_array(), log_start.as_array(), weight);
-        Ok(Self { forest: forest.map_err(raise)?, trees, random: Random::new(seed) })
+        let ensemble =
+            tree::TreeEnsemble::new(log_transitions.as_array(), log_start.as_array(), weight);
+        Ok(Self { ensemble: ensemble.map_err(raise)?, trees, random: Random::new(seed) })
     }
 
-    fn with_context(&self, weights: PyReadonlyArray1<f32>, is_volume: bool) -> PyResult<Self> {
-        let context = tree::Context::new(&weights.as_array().to_vec(), is_volume).map_err(raise)?;
-        Ok(Self { forest: self.forest.clone().with_context(context), ..*self })
+    fn with_crf(&self, weights: PyReadonlyArray1<f32>, is_volume: bool) -> PyResult<Self> {
+        let crf =
+            tree::MeanFieldCrf::new(&weights.as_array().to_vec(), is_volume).map_err(raise)?;
+        Ok(Self { ensemble: self.ensemble.clone().with_crf(crf), ..*self })
     }
 
     /// `strengths` are by squared distance in a flat image; those left out are 0.
     fn with_potts(&self, strengths: HashMap<usize, f32>) -> PyResult<Self> {
         let strength = |distance| strengths.get(&distance).copied().unwrap_or(0.0);
-        let context = tree::Context::potts(strength, false).map_err(raise)?;
-        Ok(Self { forest: self.forest.clone().with_context(context), ..*self })
+        let crf = tree::MeanFieldCrf::potts(strength, false).map_err(raise)?;
+        Ok(Self { ensemble: self.ensemble.clone().with_crf(crf), ..*self })
     }
 
-    #[pyo3(signature = (emissions, patches, answers, *, cuts=None, pull=0.0))]
-    fn rehearse<'py>(
+    #[pyo3(signature = (emissions, patches, targets, *, cuts=None, potts_offset=0.0))]
+    fn fit_crf<'py>(
         &self,
         emissions: &Bound<'py, Emissions>,
         patches: Vec<SitesIn>,
-        answers: Vec<SitesIn>,
+        targets: Vec<SitesIn>,
         cuts: Option<Vec<SitesIn>>,
-        pull: f32,
+        potts_offset: f32,
     ) -> PyResult<Bound<'py, PyArray1<f32>>> {
         let (py, emissions) = (emissions.py(), &emissions.get().0);
-        let (patches, answers) = (scenes(&patches, None, &cuts)?, all_sites(&answers)?);
-        let context = run(py, |runtime| {
-            self.forest
-                .rehearse(runtime, emissions, &patches, &answers, self.trees, self.random)?
-                .steadied(pull)
+        let (patches, targets) = (inputs(&patches, None, &cuts)?, all_sites(&targets)?);
+        let crf = run(py, |runtime| {
+            self.ensemble
+                .fit_crf(runtime, emissions, &patches, &targets, self.trees, self.random)?
+                .with_potts_offset(potts_offset)
         })?;
-        Ok(PyArray1::from_slice(py, context.weights()))
+        Ok(PyArray1::from_slice(py, crf.weights()))
     }
 
     #[pyo3(signature = (emissions, patches, *, cuts=None, posteriors=false))]
-    fn expect<'py>(
+    fn e_step<'py>(
         &self,
         emissions: &Bound<'py, Emissions>,
         patches: Vec<SitesIn>,
@@ -187,9 +189,9 @@ impl Forest {
         posteriors: bool,
     ) -> PyResult<(Sums<'py>, Sums<'py>, f64, Vec<SitesOut<'py>>)> {
         let (py, emissions, patches) =
-            (emissions.py(), &emissions.get().0, scenes(&patches, None, &cuts)?);
+            (emissions.py(), &emissions.get().0, inputs(&patches, None, &cuts)?);
         let tree::Expectation { statistics, posteriors } = run(py, |runtime| {
-            self.forest.expect(runtime, emissions, &patches, self.trees, self.random, posteriors)
+            self.ensemble.e_step(runtime, emissions, &patches, self.trees, self.random, posteriors)
         })?;
         let posteriors = into_arrays(py, posteriors);
         let (moments, pairs) =
@@ -206,10 +208,17 @@ impl Forest {
         cuts: Option<Vec<SitesIn>>,
         probabilities: bool,
     ) -> PyResult<Vec<(LabelsOut<'py>, Option<SitesOut<'py>>)>> {
-        let (py, emissions, scenes) =
-            (emissions.py(), &emissions.get().0, scenes(&images, windows, &cuts)?);
+        let (py, emissions, inputs) =
+            (emissions.py(), &emissions.get().0, inputs(&images, windows, &cuts)?);
         let predictions = run(py, |runtime| {
-            self.forest.predict(runtime, emissions, &scenes, self.trees, self.random, probabilities)
+            self.ensemble.predict(
+                runtime,
+                emissions,
+                &inputs,
+                self.trees,
+                self.random,
+                probabilities,
+            )
         })?;
         let unpack = |prediction: tree::Prediction| {
             (

@@ -1,4 +1,4 @@
-//! Distances between the vectors of bytes that stand for whole images.
+//! Cosine distances between codes: images' Fisher vectors and co-occurrences, quantised to bytes.
 //!
 //! The sums are whole numbers, so they are exact on every CPU and in any order.
 
@@ -12,7 +12,7 @@ use crate::base::runtime::filled;
 use crate::{Result, Runtime};
 
 /// The longest code whose sums fit in 32 bits.
-const LONGEST: usize = (1 << 17) - 1;
+const MAX_LEN: usize = (1 << 17) - 1;
 /// Codes in one task.
 const CHUNK: usize = 32;
 
@@ -44,7 +44,7 @@ pub fn cosine_distances(
     let (shape, width) = ([codes.nrows(), queries.nrows()], codes.ncols());
     check_shape("the queries' last axis", &[queries.ncols()], &[width])?;
     check_values("the length of a code", [width as f64], "from 1 to 131,071", |width| {
-        (1.0..=LONGEST as f64).contains(&width)
+        (1.0..=MAX_LEN as f64).contains(&width)
     })?;
     let widened = queries.outer_iter().map(|query| {
         let wide: Vec<i16> = query.iter().map(|&byte| byte.into()).collect();

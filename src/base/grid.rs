@@ -123,7 +123,7 @@ pub struct Window {
 }
 
 /// Part of one row, at raster position `from` in one window and `to` in another.
-pub(crate) struct Run {
+pub(crate) struct RowSpan {
     pub from: usize,
     pub to: usize,
     pub len: usize,
@@ -165,14 +165,14 @@ impl Window {
     }
 
     /// This window's rows, as positions in two windows that both hold it.
-    pub(crate) fn runs_in(self, from: Self, to: Self) -> impl Iterator<Item = Run> {
+    pub(crate) fn runs_in(self, from: Self, to: Self) -> impl Iterator<Item = RowSpan> {
         let position = move |frame: Self, slice: usize, row: usize| {
             let offset = |axis: usize| (self.start[axis] - frame.start[axis]) as usize;
             ((offset(0) + slice) * frame.shape[1] + offset(1) + row) * frame.shape[2] + offset(2)
         };
         let [depth, rows, len] = self.shape;
         let lines = if len == 0 { 0 } else { depth * rows };
-        (0..lines).map(move |line| (line / rows, line % rows)).map(move |(slice, row)| Run {
+        (0..lines).map(move |line| (line / rows, line % rows)).map(move |(slice, row)| RowSpan {
             from: position(from, slice, row),
             to: position(to, slice, row),
             len,

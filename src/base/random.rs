@@ -1,4 +1,6 @@
 //! Counter-based random numbers, which are the same in every version and on every thread.
+//!
+//! Part of the model format: a saved seed stands for the trees that it draws.
 
 /// A SplitMix64 stream (Steele, Lea and Flood, 2014) that can be read at any position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

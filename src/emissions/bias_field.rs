@@ -1,4 +1,4 @@
-//! What sites say about a smooth field that moves every state's mean.
+//! The M-step of a bias field: a smooth field that moves every state's mean along its loading.
 
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3, Axis};
 
@@ -8,13 +8,13 @@ use crate::base::linalg::solve;
 
 /// A site this many squared deviations off the old field is an outlier.
 const OUTLIER: f32 = 25.0;
-/// The sites' worth of trust that each state starts with, and the most that it can be raised.
+/// The prior on each state's precision factor, in sites, and the factor's limit.
 const PRIOR: f32 = 20.0;
-const MOST_TRUST: f32 = 5.0;
+const MAX_PRECISION: f32 = 5.0;
 
 /// Gaussians whose means are `means + loadings * field`.
 #[derive(Debug, Clone, Copy)]
-pub struct Shaded<'a> {
+pub struct BiasedGaussians<'a> {
     /// `[state, channel]`
     pub means: ArrayView2<'a, f64>,
     /// `[state, channel]`
@@ -25,7 +25,7 @@ pub struct Shaded<'a> {
 
 /// The sites to which a field is fitted.
 #[derive(Debug, Clone, Copy)]
-pub struct Witnesses<'a> {
+pub struct FieldSamples<'a> {
     /// `[channel, site]`
     pub values: ArrayView2<'a, f32>,
     /// `[site, state]`
@@ -34,8 +34,8 @@ pub struct Witnesses<'a> {
     pub field: Option<ArrayView1<'a, f32>>,
 }
 
-impl Shaded<'_> {
-    /// The inverse covariance times the loading: what a site's values say about the field.
+impl BiasedGaussians<'_> {
+    /// The inverse covariance times the loading: it projects a site's values onto the field.
     fn direction(&self, state: usize) -> Result<Array1<f64>> {
         let (loading, covariance) =
             (self.loadings.row(state), self.covariances.index_axis(Axis(0), state));
@@ -46,12 +46,12 @@ impl Shaded<'_> {
         }
     }
 
-    /// `[2, site]`: a pull and a weight. The likeliest field lies nearest to their ratio, by least
-    /// squares with that weight.
+    /// `[2, site]`: a weighted target and its weight. The likeliest field is the weighted
+    /// least-squares fit to the targets.
     ///
     /// An even background shows the light better than varied objects do, even where the states
-    /// share a covariance. So a state is trusted by how closely its sites follow the old field.
-    pub fn pulls(&self, sites: Witnesses) -> Result<Array2<f32>> {
+    /// share a covariance. So a state is weighted by its residuals' precision about the old field.
+    pub fn weighted_targets(&self, sites: FieldSamples) -> Result<Array2<f32>> {
         let ((states, channels), count) = (self.means.dim(), sites.values.ncols());
         self.check()?;
         check_shape("the values", sites.values.shape(), &[channels, count])?;
@@ -61,22 +61,24 @@ impl Shaded<'_> {
         for state in 0..states {
             let direction = self.direction(state)?;
             let strength = direction.dot(&self.loadings.row(state)) as f32 + 1e-12;
-            let mut pulls = Array1::from_elem(count, -direction.dot(&self.means.row(state)) as f32);
+            let mut targets =
+                Array1::from_elem(count, -direction.dot(&self.means.row(state)) as f32);
             for (&factor, values) in direction.iter().zip(sites.values.rows()) {
-                pulls.scaled_add(factor as f32, &values);
+                targets.scaled_add(factor as f32, &values);
             }
-            let (mut chances, mut trust) = (sites.posteriors.column(state).to_owned(), 1.0);
+            let (mut posteriors, mut precision) = (sites.posteriors.column(state).to_owned(), 1.0);
             if let Some(field) = sites.field {
-                let mut errors = pulls.clone();
-                ndarray::azip!((error in &mut errors, chance in &mut chances, &field in field) {
+                let mut errors = targets.clone();
+                ndarray::azip!((error in &mut errors, p in &mut posteriors, &field in field) {
                     *error = (*error - strength * field).powi(2) * strength.recip();
-                    (*error, *chance) = if *error < OUTLIER { (*error, *chance) } else { (0.0, 0.0) };
+                    (*error, *p) = if *error < OUTLIER { (*error, *p) } else { (0.0, 0.0) };
                 });
-                trust = ((chances.sum() + PRIOR) / (chances.dot(&errors) + PRIOR)).min(MOST_TRUST);
+                precision = ((posteriors.sum() + PRIOR) / (posteriors.dot(&errors) + PRIOR))
+                    .min(MAX_PRECISION);
             }
-            pulls *= &chances;
-            out.row_mut(0).scaled_add(trust, &pulls);
-            out.row_mut(1).scaled_add(trust * strength, &chances);
+            targets *= &posteriors;
+            out.row_mut(0).scaled_add(precision, &targets);
+            out.row_mut(1).scaled_add(precision * strength, &posteriors);
         }
         Ok(out)
     }
@@ -85,7 +87,7 @@ impl Shaded<'_> {
     ///
     /// A loading is a constant plus a multiple of the state's brightness, which covers added light
     /// and gain alike, whatever the data's black level.
-    pub fn reloaded(&self, moments: ArrayView3<f64>) -> Result<[Array2<f64>; 2]> {
+    pub fn update_loadings(&self, moments: ArrayView3<f64>) -> Result<[Array2<f64>; 2]> {
         self.check()?;
         let (states, channels) = self.means.dim();
         check_shape("the moments", moments.shape(), &[states, channels, moments.dim().2.max(6)])?;
@@ -121,45 +123,46 @@ impl Shaded<'_> {
     }
 }
 
-/// For each image, the sum of `terms[cell, term]` that suits its sites' `pulls` best.
+/// For each image, the ridge regression of its sites' `targets` on `terms[cell, term]`.
 ///
-/// `pulls` are as from [`Shaded::pulls`], `cells[site]` is each site's cell and `images[cell]` each
-/// cell's image. Each term is held back by its `stiffness` times the image's whole weight.
-pub fn fit_fields(
+/// `targets` are as from [`BiasedGaussians::weighted_targets`], `cells[site]` is each site's cell
+/// and `images[cell]` each cell's image. A term's penalty is its `ridge` times the image's whole
+/// weight.
+pub fn fit_bias_fields(
     terms: ArrayView2<f64>,
     images: &[u32],
     cells: &[u32],
-    pulls: ArrayView2<f32>,
-    stiffness: &[f64],
+    targets: ArrayView2<f32>,
+    ridge: &[f64],
 ) -> Result<Array2<f64>> {
-    let n = stiffness.len();
+    let n = ridge.len();
     check_shape("the terms", terms.shape(), &[images.len(), n])?;
-    check_shape("the pulls", pulls.shape(), &[2, cells.len()])?;
+    check_shape("the targets", targets.shape(), &[2, cells.len()])?;
     let last = cells.iter().max().map(|&cell| f64::from(cell));
     check_values("a cell", last, "among the terms' rows", |cell| cell < images.len() as f64)?;
     let mut sums = vec![[0.0; 2]; images.len()];
-    for (&cell, (&pull, &weight)) in cells.iter().zip(pulls.row(0).iter().zip(pulls.row(1))) {
-        let [pulls, weights] = sums[cell as usize];
-        sums[cell as usize] = [pulls + f64::from(pull), weights + f64::from(weight)];
+    for (&cell, (&target, &weight)) in cells.iter().zip(targets.row(0).iter().zip(targets.row(1))) {
+        let [targets, weights] = sums[cell as usize];
+        sums[cell as usize] = [targets + f64::from(target), weights + f64::from(weight)];
     }
     let count = images.iter().max().map_or(0, |&last| last as usize + 1);
     let mut equations = vec![(Array2::zeros([n, n]), Array1::zeros(n), 0.0); count];
-    for ((terms, &image), [pull, weight]) in terms.rows().into_iter().zip(images).zip(sums) {
-        let (normal, target, total) = &mut equations[image as usize];
+    for ((terms, &image), [target, weight]) in terms.rows().into_iter().zip(images).zip(sums) {
+        let (normal, right, total) = &mut equations[image as usize];
         let (terms, normal) = (terms.to_vec(), normal.as_slice_mut().expect("standard layout"));
         for (i, row) in normal.chunks_exact_mut(n).enumerate() {
             row[..=i]
                 .iter_mut()
                 .zip(&terms)
                 .for_each(|(sum, term)| *sum += weight * terms[i] * term);
-            target[i] += pull * terms[i];
+            right[i] += target * terms[i];
         }
         *total += weight;
     }
     let mut fields = Array2::zeros([count, n]);
-    for (mut field, (mut normal, target, total)) in fields.rows_mut().into_iter().zip(equations) {
-        (0..n).for_each(|i| normal[[i, i]] += stiffness[i] * total + 1e-12);
-        field.assign(&solve(normal.view(), target.view())?);
+    for (mut field, (mut normal, right, total)) in fields.rows_mut().into_iter().zip(equations) {
+        (0..n).for_each(|i| normal[[i, i]] += ridge[i] * total + 1e-12);
+        field.assign(&solve(normal.view(), right.view())?);
     }
     Ok(fields)
 }

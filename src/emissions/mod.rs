@@ -11,7 +11,7 @@ mod histogram;
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
-pub use gaussian::{Estimate, GaussianParameters, Gaussians};
+pub use gaussian::{GaussianEstimate, GaussianParameters, Gaussians};
 pub use histogram::Histograms;
 
 use crate::base::error::check_shape;
@@ -48,9 +48,9 @@ impl Emissions {
         }
     }
 
-    /// Values per site: the channels, then the shading field if the model has one.
+    /// Values per site: the channels, then the bias field if the model has one.
     pub fn columns(&self) -> usize {
-        self.channels() + usize::from(matches!(self, Self::Gaussians(g) if g.is_shaded()))
+        self.channels() + usize::from(matches!(self, Self::Gaussians(g) if g.has_bias_field()))
     }
 
     /// The shape of the emissions' sufficient statistics; each family says what it holds.

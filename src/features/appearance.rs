@@ -3,6 +3,9 @@
 //! [`Texture`]'s log-energies all rise and fall with contrast. Their differences do not, and are
 //! nearly uncorrelated, which suits Gaussians with diagonal covariances. The factors give every
 //! feature a spread of about 1 in photographs, so that no scaling has to be learned.
+//!
+//! Part of the model format: saved indexes and classifiers hold these features, so every
+//! constant and factor here, and the features' order, must stay.
 
 use ndarray::{Zip, s};
 

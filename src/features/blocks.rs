@@ -1,4 +1,6 @@
 //! Discrete cosine transforms of square blocks.
+//!
+//! Part of the model format: the coefficients' scale and order.
 
 use fearless_simd::{dispatch, prelude::*};
 use fearless_simd_macros::simd;

@@ -1,4 +1,6 @@
 //! Colour spaces, from sRGB in 0 to 1 under the D65 white.
+//!
+//! Part of the model format: saved emissions are in the units of these matrices.
 
 use fearless_simd::{dispatch, f32x8, prelude::*};
 use fearless_simd_macros::simd;

@@ -1,4 +1,4 @@
-//! What the edges of a guide image say about where regions end.
+//! Edge cuts and joint bilateral upsampling, both steered by a guide image.
 
 use fearless_simd::{dispatch, prelude::*};
 use fearless_simd_macros::simd;
@@ -12,9 +12,9 @@ use crate::base::runtime::filled;
 use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
 use crate::{Label, Labels, MISSING, Result, Runtime, Shape, Sites};
 
-fn check_contrast(contrast: f32) -> Result<()> {
-    check_values("the contrast", [contrast.into()], "from 1e-15 to 1e15", |contrast| {
-        (1e-15..=1e15).contains(&contrast)
+fn check_scale(name: &'static str, scale: f32) -> Result<()> {
+    check_values(name, [scale.into()], "from 1e-15 to 1e15", |scale| {
+        (1e-15..=1e15).contains(&scale)
     })
 }
 
@@ -48,23 +48,25 @@ fn map_steps(
 }
 
 /// The distance from each site to its predecessor along each axis, over the channels that both
-/// have, or NaN if there is none. Its typical size is what `contrast` is chosen by.
+/// have, or NaN if there is none. Its typical size is what `edge_scale` is chosen by.
 pub fn edge_steps(runtime: &Runtime, guide: Sites, is_volume: bool) -> Result<Features> {
     map_steps(runtime, guide, is_volume, f32::sqrt)
 }
 
-/// Each site's chance of being cut from its predecessor, as [`crate::tree::Scene::cuts`] takes it:
-/// `ceiling * x^4 / (1 + x^4)` for a step of `x` times `contrast`, and 0 where there is no step.
+/// Each site's probability of being cut from its predecessor, for the tree ensemble:
+/// `ceiling * x^4 / (1 + x^4)` for a step of `x` times `edge_scale`, and 0 where there is no step.
+///
+/// Part of the model format: a saved edge scale and ceiling belong to this curve.
 pub fn edge_cuts(
     runtime: &Runtime,
     guide: Sites,
     is_volume: bool,
-    contrast: f32,
+    edge_scale: f32,
     ceiling: f32,
 ) -> Result<Features> {
-    check_contrast(contrast)?;
+    check_scale("the edge scale", edge_scale)?;
     check_values("the ceiling", [ceiling.into()], "from 0 to 1", |x| (0.0..=1.0).contains(&x))?;
-    let per_square = contrast.powi(-2);
+    let per_square = edge_scale.powi(-2);
     map_steps(runtime, guide, is_volume, |square| {
         let power = (square * per_square).powi(2);
         if power.is_nan() { 0.0 } else { ceiling - ceiling / (1.0 + power) }
@@ -75,7 +77,9 @@ pub fn edge_cuts(
 ///
 /// A pixel averages its own block and those that touch it. A block's weight is the product of
 /// `max(0, 1.5 - distance in blocks)` over the axes, divided by `(1 + x^2)^2` where its mean colour
-/// is `x` times `contrast` from the pixel's.
+/// is `x` times `range_sigma` from the pixel's.
+///
+/// Part of the model format: a saved range sigma belongs to these kernels.
 pub struct Upsampler<'a> {
     probabilities: Sites<'a>,
     guide: Sites<'a>,
@@ -97,15 +101,15 @@ struct Mixer {
 }
 
 impl<'a> Upsampler<'a> {
-    /// `probabilities` has a site for each block of `guide`; NaN marks one that has no say.
+    /// `probabilities` has a site for each block of `guide`; NaN marks one that is left out.
     pub fn new(
         runtime: &Runtime,
         probabilities: Sites<'a>,
         guide: Sites<'a>,
         block: Shape,
-        contrast: f32,
+        range_sigma: f32,
     ) -> Result<Self> {
-        check_contrast(contrast)?;
+        check_scale("the range sigma", range_sigma)?;
         check_shape("the probabilities", &probabilities.shape, &block_grid(guide.shape, block)?)?;
         let states = probabilities.channels;
         check_values("the number of states", [states as f64], "up to 4096", |n| n <= 4096.0)?;
@@ -114,7 +118,7 @@ impl<'a> Upsampler<'a> {
         let best = sites.map(|(site, colour)| {
             if colour.iter().all(|x| x.is_nan()) { MISSING } else { most_probable(site.iter()) }
         });
-        let (best, per_square) = (best.collect(), contrast.powi(-2));
+        let (best, per_square) = (best.collect(), range_sigma.powi(-2));
         Ok(Self { probabilities, guide, block, per_square, colours, best })
     }
 
@@ -197,7 +201,7 @@ impl<'a> Upsampler<'a> {
         Ok(values)
     }
 
-    /// Lists the blocks that have a say in block `at`, and gives their best state if they agree.
+    /// Lists the blocks that are averaged in block `at`, and gives their best state if they agree.
     fn look_around(&self, at: Shape, mixer: &mut Mixer) -> Option<Label> {
         let grid = self.probabilities.shape;
         let span = |axis: usize| {
@@ -253,10 +257,10 @@ impl<'a> Upsampler<'a> {
                 weight *= distance.mul_add(-1.0 / self.block[axis] as f32, 1.5).max(0.0);
             }
             total += weight;
-            for (sum, &chance) in
+            for (sum, &probability) in
                 mixer.mixed.iter_mut().zip(&self.probabilities.values[site * states..])
             {
-                sum.store(weight.mul_add(chance, sum.load(simd)));
+                sum.store(weight.mul_add(probability, sum.load(simd)));
             }
         }
         let share = splat(simd, 1.0) / total;
@@ -268,11 +272,11 @@ impl<'a> Upsampler<'a> {
 
 /// The first of the largest values, or [`MISSING`] if all are NaN.
 #[inline(always)]
-fn most_probable<'a>(chances: impl Iterator<Item = &'a f32>) -> Label {
+fn most_probable<'a>(probabilities: impl Iterator<Item = &'a f32>) -> Label {
     let (mut top, mut best) = (f32::NEG_INFINITY, MISSING);
-    for (state, &chance) in chances.enumerate() {
-        best = if chance > top { state as Label } else { best };
-        top = if chance > top { chance } else { top };
+    for (state, &probability) in probabilities.enumerate() {
+        best = if probability > top { state as Label } else { best };
+        top = if probability > top { probability } else { top };
     }
     best
 }

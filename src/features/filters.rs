@@ -77,7 +77,7 @@ pub fn find_spikes(sites: Sites, limits: &[f32]) -> Result<Vec<(usize, f32)>> {
         strides(sites.shape).map(|stride| stride * channels),
         limits.iter().copied().fold(f32::INFINITY, f32::min),
     );
-    let calm = |place: usize| {
+    let despiked = |place: usize| {
         let (mut low, mut high) = (f32::INFINITY, f32::NEG_INFINITY);
         for (step, extent) in steps.into_iter().zip(sites.shape) {
             let at = place / step % extent;
@@ -96,12 +96,13 @@ pub fn find_spikes(sites: Sites, limits: &[f32]) -> Result<Vec<(usize, f32)>> {
         let is_quiet =
             |(before, value): (&f32, &f32)| value.is_nan() | ((value - before).abs() <= least);
         let start = row * steps[1];
-        spikes.extend((start..start + channels).filter_map(calm));
+        spikes.extend((start..start + channels).filter_map(despiked));
         for (run, part) in line[channels..].chunks(RUN).enumerate() {
             let pairs = || line[run * RUN..].iter().zip(part);
             if !pairs().fold(true, |all, pair| all & is_quiet(pair)) {
                 let loud = pairs().enumerate().filter(|&(_, pair)| !is_quiet(pair));
-                spikes.extend(loud.filter_map(|(at, _)| calm(start + channels + run * RUN + at)));
+                spikes
+                    .extend(loud.filter_map(|(at, _)| despiked(start + channels + run * RUN + at)));
             }
         }
     }

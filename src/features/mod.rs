@@ -25,7 +25,7 @@ pub use pyramid::{Layer, Stack, block_means, halve};
 pub use resize::resize;
 pub use scaling::Scaling;
 pub use texture::Texture;
-pub use tile_stats::{Survey, survey};
+pub use tile_stats::{TileStats, tile_stats};
 pub use units::Units;
 
 use crate::base::grid::{Features, features};

@@ -33,6 +33,7 @@ impl Projection {
             Array1::from_shape_fn(channels, |c| if present[c] { self.weights[c] } else { 0.0 });
         let weighted = &self.basis * &weights.insert_axis(Axis(1));
         // A unit prior settles the directions that the present channels do not see.
+        // Part of the model format: it also shrinks every coordinate a little.
         let normal = weighted.t().dot(&self.basis) + Array2::<f64>::eye(width);
         let mut root = vec![0.0; width * width];
         inverse_cholesky(normal.view(), &Vec::from_iter(0..width), &mut root)?;

@@ -1,4 +1,4 @@
-//! Coarser grids of features, and interpolation back onto a fine one.
+//! A Gaussian pyramid of features, and interpolation back onto a fine one.
 //!
 //! A blur that is hundreds of sites wide costs no more than a narrow one when it is kept on a grid
 //! as coarse as the blur, and is only interpolated where it is needed.
@@ -110,6 +110,8 @@ pub fn block_means(runtime: &Runtime, sites: Sites, block: Shape) -> Result<Feat
 
 /// Blurs by (1, 3, 3, 1) and keeps one cell for every two sites along each axis, stepping over
 /// missing values. After `k` halvings, the blur's deviation is about `2^k / 2` of the first sites.
+///
+/// Part of the model format: saved classifiers were trained on these taps.
 pub fn halve(runtime: &Runtime, sites: Sites) -> Result<Features> {
     let taps = [(); 3].map(|()| Taps { stride: 2, before: 1, weights: vec![1.0, 3.0, 3.0, 1.0] });
     reduce(runtime, sites, taps)

@@ -12,10 +12,12 @@ type Weighted = [f32; 4];
 /// Values that are worth a task of their own.
 const GRAIN: usize = 1 << 18;
 /// Values further than this many ranges from black are held there, so that no sum overflows.
-const WILDEST: f64 = 32.0;
+const MAX_RANGES: f64 = 32.0;
 
 /// For each new pixel along an axis, its first old pixel and the weights from there on. The
 /// filter is a tent, as wide as it takes to cover every old pixel.
+///
+/// Part of the model format: saved indexes hold features of images that were resized so.
 fn taps(old: usize, new: usize) -> Vec<(usize, Vec<f32>)> {
     let step = old as f64 / new as f64;
     let radius = step.max(1.0);
@@ -57,7 +59,7 @@ pub fn resize<T: Pixel>(
         pixels.read_row(0, row, values)?;
         units.clear();
         units.extend(
-            values.iter().map(|v| ((v - black) * per_unit).clamp(-WILDEST, WILDEST) as f32),
+            values.iter().map(|v| ((v - black) * per_unit).clamp(-MAX_RANGES, MAX_RANGES) as f32),
         );
         let weighted = |r: f32, g: f32, b: f32| {
             if (r + g + b).is_nan() { [0.0; 4] } else { [r, g, b, 1.0] }

@@ -2,6 +2,8 @@
 //!
 //! Each scale blurs the one before by (1, 2, 1) and doubles the distance to the neighbours that
 //! are compared, without leaving out any pixel. A missing neighbour counts as equal to the centre.
+//!
+//! Part of the model format: the filters, their factors and the order of the measures.
 
 use fearless_simd::{dispatch, f32x8, prelude::*};
 use fearless_simd_macros::simd;

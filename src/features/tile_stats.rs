@@ -14,7 +14,7 @@ use crate::{Result, Runtime, Shape};
 
 /// What the tiles hold, in raster order.
 #[derive(Debug, Clone)]
-pub struct Survey {
+pub struct TileStats {
     /// `[tile]`: the sites that have any channel.
     pub counts: Array1<u32>,
     /// `[tile, channel, 2]`: the lowest and highest level that some 2 by 2 block reaches as a
@@ -34,7 +34,11 @@ fn greater(a: f64, b: f64) -> f64 {
 }
 
 /// Reads every pixel once. Infinity is an error.
-pub fn survey<T: Pixel>(runtime: &Runtime, pixels: Pixels<T>, tile: Shape) -> Result<Survey> {
+pub fn tile_stats<T: Pixel>(
+    runtime: &Runtime,
+    pixels: Pixels<T>,
+    tile: Shape,
+) -> Result<TileStats> {
     let ([depth, rows, cols], channels) = pixels.checked_shape()?;
     check_positive("a tile's size", tile.iter().product())?;
     let (bands, across) = (rows.div_ceil(tile[1]), cols.div_ceil(tile[2]));
@@ -50,11 +54,11 @@ pub fn survey<T: Pixel>(runtime: &Runtime, pixels: Pixels<T>, tile: Shape) -> Re
         pieces.enumerate().try_for_each(|(piece, (counts, ranges))| {
             let pixels = pixels.columns(span(piece, per_piece * tile[2], cols));
             let band = Band { pixels, slices: slices.clone(), rows: rows.clone(), side: tile[2] };
-            dispatch!(runtime.level, _ => band.survey(runtime, counts, ranges))
+            dispatch!(runtime.level, _ => band.tile_stats(runtime, counts, ranges))
         })
     })?;
     let ranges = Array3::from_shape_vec([tiles, channels, 2], ranges).expect("a range per channel");
-    Ok(Survey { counts: counts.into(), ranges })
+    Ok(TileStats { counts: counts.into(), ranges })
 }
 
 fn span(index: usize, side: usize, end: usize) -> Range<usize> {
@@ -71,7 +75,7 @@ struct Band<'a, T> {
 
 impl<T: Pixel> Band<'_, T> {
     #[inline(always)]
-    fn survey(&self, runtime: &Runtime, counts: &mut [u32], ranges: &mut [f64]) -> Result<()> {
+    fn tile_stats(&self, runtime: &Runtime, counts: &mut [u32], ranges: &mut [f64]) -> Result<()> {
         let (pixels, rows, side) = (self.pixels, &self.rows, self.side);
         let (_, _, cols, channels) = pixels.values.dim();
         let len = cols * channels;

@@ -25,14 +25,14 @@ const MIXED: usize = usize::MAX;
 
 /// What a site sends to one of its parents.
 #[derive(Clone, Copy)]
-enum Ballot {
+enum PathShares {
     /// All of its paths reach this state.
     Sure(u8),
     /// This many votes, which wait in a queue.
     Mixed(u8),
 }
 
-impl Ballot {
+impl PathShares {
     #[inline(always)]
     fn count(self, queue: &mut &[Vote], weight: f64, votes: &mut Vec<Vote>) {
         match self {
@@ -71,9 +71,9 @@ pub(crate) fn backtrack<S: Simd, const W: usize>(
     labels: &mut [Label],
     ambiguity: &mut [f32],
 ) -> Result<()> {
-    let mut from_below = filled(Ballot::Mixed(0), cols)?;
-    let mut from_right = Ballot::Sure(trellis.at::<W>(rows * cols - 1).best as u8);
-    // The mixed ballots' votes, in the order in which they will be asked for.
+    let mut from_below = filled(PathShares::Mixed(0), cols)?;
+    let mut from_right = PathShares::Sure(trellis.at::<W>(rows * cols - 1).best as u8);
+    // The votes of the mixed sites, in the order in which they will be asked for.
     let [mut below, mut above, mut right, mut votes] = [const { Vec::<Vote>::new() }; 4];
     for row in (0..rows).rev() {
         runtime.check()?;
@@ -81,13 +81,13 @@ pub(crate) fn backtrack<S: Simd, const W: usize>(
         for col in (0..cols).rev() {
             let (index, site) = (row * cols + col, trellis.site::<W>(row, col, cols));
             let mut state = match (from_right, from_below[col]) {
-                (Ballot::Sure(a), Ballot::Sure(b)) if a == b => usize::from(a),
-                ballots => {
+                (PathShares::Sure(a), PathShares::Sure(b)) if a == b => usize::from(a),
+                incoming => {
                     let (a, r) = ((rows - 1 - row) as f64, (cols - 1 - col) as f64);
                     let weight = if a == 0.0 { 1.0 } else { r / (a + r) };
                     votes.clear();
-                    ballots.0.count(&mut right.as_slice(), weight, &mut votes);
-                    ballots.1.count(&mut unread, 1.0 - weight, &mut votes);
+                    incoming.0.count(&mut right.as_slice(), weight, &mut votes);
+                    incoming.1.count(&mut unread, 1.0 - weight, &mut votes);
                     if let [(only, _)] = votes[..] { only } else { MIXED }
                 }
             };
@@ -103,15 +103,16 @@ pub(crate) fn backtrack<S: Simd, const W: usize>(
                     right.push((left, share));
                     above.push((up, share));
                 }
-                from_right = Ballot::Mixed(votes.len() as u8);
+                from_right = PathShares::Mixed(votes.len() as u8);
                 from_below[col] = from_right;
             } else {
                 let (left, up) = source.parents(simd, index, site, state);
-                (from_right, from_below[col]) = (Ballot::Sure(left as u8), Ballot::Sure(up as u8));
+                (from_right, from_below[col]) =
+                    (PathShares::Sure(left as u8), PathShares::Sure(up as u8));
             }
             labels[index] = state as Label;
         }
-        from_right = Ballot::Mixed(0);
+        from_right = PathShares::Mixed(0);
         std::mem::swap(&mut below, &mut above);
         above.clear();
     }

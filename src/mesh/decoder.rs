@@ -2,13 +2,13 @@
 //!
 //! A state's score is the best, over all pairs of neighbouring states, of their scores plus the
 //! transition. Trying every pair costs the cube of the number of states. Instead the sweep starts
-//! from the pair of the neighbours' best states, and tries only rivals that trail by less than
+//! from the pair of the neighbours' best states, and tries only candidates that trail by less than
 //! they could gain. Vectors run across states.
 
 use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::transitions::{Transitions, WIDEST_PAIRS};
+use super::transitions::{MAX_PAIRS_WIDTH, Transitions};
 use crate::base::runtime::resize;
 use crate::base::scores::{Scores, impossible};
 use crate::base::simd::{LANES, Lanes, arg_max, flat, splat};
@@ -61,7 +61,7 @@ impl<const W: usize> StateSet<W> {
 
     /// The states that trail `lead` by less than their `gains`.
     #[inline(always)]
-    pub fn rivals<S: Simd>(simd: S, scores: &[Lanes; W], gains: &[Lanes], lead: f32) -> Self {
+    pub fn candidates<S: Simd>(simd: S, scores: &[Lanes; W], gains: &[Lanes], lead: f32) -> Self {
         let (mut bits, gains) = (0, &gains[..W]);
         for w in 0..W {
             let reach = scores[w].load(simd) + gains[w].load(simd);
@@ -217,12 +217,12 @@ pub(crate) trait TransitionSource<const W: usize> {
 pub(crate) struct Plain<'a, const W: usize> {
     transitions: &'a Transitions,
     /// `[site]`: the states whose parents are not the neighbours' best states.
-    upsets: Vec<Marks<W>>,
+    off_best: Vec<Marks<W>>,
 }
 
 impl<'a, const W: usize> Plain<'a, W> {
     pub fn new(transitions: &'a Transitions, sites: usize) -> Result<Self> {
-        Ok(Self { transitions, upsets: crate::base::runtime::filled(Marks::NONE, sites)? })
+        Ok(Self { transitions, off_best: crate::base::runtime::filled(Marks::NONE, sites)? })
     }
 }
 
@@ -233,10 +233,10 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
         let base = load(simd, table.over_state(left.best, up.best));
         let gains = table.gains(simd, left.best, up.best);
         let mut best = base;
-        for i in StateSet::rivals(simd, left.scores, &gains.left, 0.0) {
+        for i in StateSet::candidates(simd, left.scores, &gains.left, 0.0) {
             relax(simd, &mut best, table.over_state(i, up.best), left.score(i));
         }
-        for j in StateSet::rivals(simd, up.scores, &gains.up, 0.0) {
+        for j in StateSet::candidates(simd, up.scores, &gains.up, 0.0) {
             relax(simd, &mut best, table.over_state(left.best, j), up.score(j));
         }
         if left.best < table.states && up.best < table.states {
@@ -247,10 +247,11 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
                 let is_best = states.simd_eq(up.best as f32);
                 runner_up = is_best.select(runner_up, runner_up.max(up.scores[w].load(simd)));
             }
-            let rows = StateSet::rivals(simd, left.scores, &gains.rows, -runner_up.reduce_max());
+            let rows =
+                StateSet::candidates(simd, left.scores, &gains.rows, -runner_up.reduce_max());
             for i in rows.without(left.best) {
-                let columns = if W <= WIDEST_PAIRS {
-                    StateSet::rivals(simd, up.scores, &gains.pairs[i * W..], -left.score(i))
+                let columns = if W <= MAX_PAIRS_WIDTH {
+                    StateSet::candidates(simd, up.scores, &gains.pairs[i * W..], -left.score(i))
                 } else {
                     let threshold = -(flat(&gains.rows)[i] + left.score(i));
                     StateSet::above(simd, up.scores, threshold).without(up.best)
@@ -260,7 +261,7 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
                 }
             }
         }
-        self.upsets[index] = Marks::raised(&best, &base);
+        self.off_best[index] = Marks::raised(&best, &base);
         best
     }
 
@@ -276,7 +277,7 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
     ) -> (usize, usize) {
         let (table, Site { left, up, .. }) = (self.transitions, site);
         let mut parents = (left.best, up.best);
-        if !self.upsets[index].has(state) {
+        if !self.off_best[index].has(state) {
             return parents;
         }
         if up.best == table.states {
@@ -287,7 +288,7 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
         }
         let mut highest = f32::NEG_INFINITY;
         let gains = table.gains(simd, left.best, up.best);
-        for i in StateSet::rivals(simd, left.scores, &gains.rows, 0.0) {
+        for i in StateSet::candidates(simd, left.scores, &gains.rows, 0.0) {
             let (sum, j) = best_sum(simd, up.scores, left.score(i), table.over_up(i, state));
             if sum > highest {
                 (highest, parents) = (sum, (i, j));

@@ -10,8 +10,8 @@ mod sample;
 mod semi_markov;
 mod transitions;
 
-pub use estimate::{Frequencies, count_triples};
-pub use passes::{MESH_MARGIN, MESH_TILE, Plan, decode, viterbi};
+pub use estimate::{TransitionEstimate, count_triples};
+pub use passes::{DecodeOptions, MESH_MARGIN, MESH_TILE, decode, viterbi};
 pub use sample::sample;
 pub use semi_markov::outlines::Outlines;
 pub use semi_markov::sizes::{Gamma, Sizes};

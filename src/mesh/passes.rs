@@ -20,12 +20,12 @@ use crate::{Decoding, Label, MISSING, Result, Runtime, Sites, Window};
 
 /// A tile's side: its trellis stays in the processor's cache.
 pub const MESH_TILE: usize = 128;
-/// Sites decoded around a tile and then dropped, so that its edges see their context.
+/// The halo that is decoded with a tile and then dropped, so that its edges have neighbours.
 pub const MESH_MARGIN: usize = 8;
 
 /// How to decode.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Plan {
+pub struct DecodeOptions {
     /// Decode in overlapping tiles, in parallel, instead of as one window.
     pub tiled: bool,
     /// Then decode each row and column again, which never lowers the joint probability.
@@ -46,21 +46,26 @@ struct Decoder {
 }
 
 impl Decoder {
-    fn run(&mut self, runtime: &Runtime, table: &Transitions, plan: Plan) -> Result<()> {
+    fn run(
+        &mut self,
+        runtime: &Runtime,
+        table: &Transitions,
+        options: DecodeOptions,
+    ) -> Result<()> {
         let (shape, sites) = (self.scores.shape, volume(self.scores.shape));
         self.trellis.reset(sites, table.states, table.width)?;
         resize(&mut self.labels, 0, sites)?;
         resize(&mut self.log_transitions, 0.0, sites)?;
         self.ambiguity.clear();
-        resize(&mut self.ambiguity, 0.0, if plan.ambiguity { sites } else { 0 })?;
+        resize(&mut self.ambiguity, 0.0, if options.ambiguity { sites } else { 0 })?;
         with_width!(table.width, W => match &table.semi_markov {
             Some(model) => self.trace(runtime, WithSizes::<W>::new(model, shape)?),
             None => self.trace(runtime, Plain::<W>::new(table, sites)?),
         })?;
-        if plan.refine && table.semi_markov.is_some() {
+        if options.refine && table.semi_markov.is_some() {
             return self.refine_if_likelier(runtime, table);
         }
-        if plan.refine {
+        if options.refine {
             self.refine(runtime, table)?;
         }
         self.find_transitions(table)
@@ -138,7 +143,11 @@ pub fn viterbi<T: Copy + Into<f64> + Sync>(
     check_shape("log_emissions", log_emissions.shape(), &[rows, cols, transitions.states])?;
     let (scores, _) = Scores::shifted(log_emissions.insert_axis(Axis(0)), transitions.width)?;
     let mut decoder = Decoder { scores, ..Decoder::default() };
-    decoder.run(runtime, transitions, Plan { ambiguity: true, ..Plan::default() })?;
+    decoder.run(
+        runtime,
+        transitions,
+        DecodeOptions { ambiguity: true, ..DecodeOptions::default() },
+    )?;
     let mut log_prob = 0.0;
     for row in 0..rows {
         for col in 0..cols {
@@ -152,14 +161,14 @@ pub fn viterbi<T: Copy + Into<f64> + Sync>(
     Ok(Decoding { labels: shaped(shape, decoder.labels), log_prob, ambiguity })
 }
 
-/// Decodes a window of each flat image; sites outside the window serve as context. Missing sites
+/// Decodes a window of each flat image; sites outside the window are its halo. Missing sites
 /// get [`MISSING`] and add nothing to the log-probability.
 pub fn decode(
     runtime: &Runtime,
     emissions: &Emissions,
     transitions: &Transitions,
     images: &[(Sites, Window)],
-    plan: Plan,
+    options: DecodeOptions,
 ) -> Result<Vec<Decoding>> {
     let mut tiles = Vec::new();
     let mut outputs = Vec::new();
@@ -175,27 +184,27 @@ pub fn decode(
             _ => MESH_TILE,
         };
         let tile = [1, MESH_TILE * MESH_TILE / across(2), MESH_TILE * MESH_TILE / across(1)];
-        let tile = if plan.tiled { tile } else { window.shape };
+        let tile = if options.tiled { tile } else { window.shape };
         tiles.extend(window.tiles(tile).map(|tile| (image, tile.clip(*window))));
-        let ambiguity = filled(0.0, if plan.ambiguity { rows * cols } else { 0 })?;
+        let ambiguity = filled(0.0, if options.ambiguity { rows * cols } else { 0 })?;
         outputs.push(Mutex::new((filled(MISSING, rows * cols)?, ambiguity)));
     }
     let decode_tile = |(decoder, values): &mut (Decoder, Vec<f32>),
                        &(image, tile): &(usize, Window)| {
         let (sites, window) = images[image];
-        let context = tile.grow([0, MESH_MARGIN, MESH_MARGIN]).clip(sites.whole());
-        sites.crop(context, values)?;
-        decoder.scores.compute(runtime, emissions, values, context.shape, transitions.width)?;
-        decoder.run(runtime, transitions, plan)?;
+        let with_halo = tile.grow([0, MESH_MARGIN, MESH_MARGIN]).clip(sites.whole());
+        sites.crop(with_halo, values)?;
+        decoder.scores.compute(runtime, emissions, values, with_halo.shape, transitions.width)?;
+        decoder.run(runtime, transitions, options)?;
         let (labels, ambiguity) = &mut *outputs[image].lock().expect("no holder panics");
         let mut log_prob = 0.0;
-        for run in tile.runs_in(context, window) {
+        for run in tile.runs_in(with_halo, window) {
             for step in 0..run.len {
                 let site = run.from + step;
                 if emissions.is_present(&values[site * sites.channels..]) {
                     labels[run.to + step] = decoder.labels[site];
                     log_prob += decoder.site_log_prob(site);
-                    if plan.ambiguity {
+                    if options.ambiguity {
                         ambiguity[run.to + step] = decoder.ambiguity[site];
                     }
                 }
@@ -215,7 +224,7 @@ pub fn decode(
         tiles.par_iter().with_max_len(1).map(with_buffers).collect::<Result<_>>()?;
     let finish = |(output, (_, window)): (Mutex<_>, &(Sites, Window))| {
         let (labels, ambiguity) = output.into_inner().expect("no holder panics");
-        let ambiguity = plan.ambiguity.then(|| shaped(window.shape, ambiguity));
+        let ambiguity = options.ambiguity.then(|| shaped(window.shape, ambiguity));
         Decoding { labels: shaped(window.shape, labels), log_prob: 0.0, ambiguity }
     };
     let mut decodings: Vec<Decoding> = outputs.into_iter().zip(images).map(finish).collect();

@@ -4,7 +4,7 @@
 //! falls. This is not in the paper.
 //!
 //! Scores are measured from the line's old labels instead of from the best state. Those are known
-//! beforehand and seldom have a rival, so most steps need not wait for the one before.
+//! beforehand and seldom have a candidate, so most steps need not wait for the one before.
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
@@ -17,11 +17,11 @@ use crate::base::simd::{Lanes, arg_max, flat};
 use crate::{Label, Result, Runtime};
 
 /// A label that scores less than this would cost the other states their precision.
-const HOPELESS: f32 = -256.0;
+const MIN_ANCHOR_SCORE: f32 = -256.0;
 
 /// One site of a line.
 #[derive(Clone, Copy)]
-struct Step<const W: usize> {
+struct ChainSite<const W: usize> {
     /// At first what the site alone adds for each state; then the best sum over the line so far.
     scores: [Lanes; W],
     /// The state from which the next step measures.
@@ -29,7 +29,7 @@ struct Step<const W: usize> {
     /// The label beside this site in the previous line.
     beside: usize,
     /// The states whose parent is not the previous anchor.
-    upsets: Marks<W>,
+    off_best: Marks<W>,
 }
 
 /// Decodes every row again, or with `COLUMNS` every column.
@@ -46,7 +46,8 @@ pub(crate) fn refine<S: Simd, const W: usize, const COLUMNS: bool>(
         if COLUMNS { (cols, rows, 1, cols) } else { (rows, cols, cols, 1) };
     let emissions: &[[Lanes; W]] = scores.values.as_chunks().0;
     let outside = table.states;
-    let blank = Step { scores: [Lanes::ZERO; W], anchor: 0, beside: outside, upsets: Marks::NONE };
+    let blank =
+        ChainSite { scores: [Lanes::ZERO; W], anchor: 0, beside: outside, off_best: Marks::NONE };
     let mut steps = filled(blank, len)?;
     for line in 0..lines {
         runtime.check()?;
@@ -77,7 +78,7 @@ pub(crate) fn refine<S: Simd, const W: usize, const COLUMNS: bool>(
         for place in (1..len).rev() {
             labels[line * across + place * along] = state as Label;
             let (previous, step) = (&steps[place - 1], &steps[place]);
-            state = if step.upsets.has(state) {
+            state = if step.off_best.has(state) {
                 let row = over_previous::<W, COLUMNS>(table, step.beside, state);
                 best_sum(simd, &previous.scores, 0.0, row).1
             } else {
@@ -94,7 +95,7 @@ pub(crate) fn refine<S: Simd, const W: usize, const COLUMNS: bool>(
 fn forward<S: Simd, const W: usize, const COLUMNS: bool>(
     simd: S,
     table: &Transitions,
-    steps: &mut [Step<W>],
+    steps: &mut [ChainSite<W>],
 ) -> bool {
     let parents = |previous, beside| if COLUMNS { (beside, previous) } else { (previous, beside) };
     let (mut previous, mut anchor, mut lead) = (&[Lanes::IMPOSSIBLE; W], table.states, 0.0);
@@ -104,16 +105,16 @@ fn forward<S: Simd, const W: usize, const COLUMNS: bool>(
         let gains = table.gains(simd, left, up);
         let gains = if COLUMNS { &gains.up } else { &gains.left };
         let mut sums = base;
-        for rival in StateSet::rivals(simd, previous, gains, lead) {
-            let (left, up) = parents(rival, step.beside);
-            relax(simd, &mut sums, table.over_state(left, up), flat(previous)[rival] - lead);
+        for candidate in StateSet::candidates(simd, previous, gains, lead) {
+            let (left, up) = parents(candidate, step.beside);
+            relax(simd, &mut sums, table.over_state(left, up), flat(previous)[candidate] - lead);
         }
         for w in 0..W {
             step.scores[w].store(sums[w] + step.scores[w].load(simd));
         }
-        step.upsets = Marks::raised(&sums, &base);
+        step.off_best = Marks::raised(&sums, &base);
         lead = flat(&step.scores)[step.anchor];
-        if lead < HOPELESS {
+        if lead < MIN_ANCHOR_SCORE {
             (lead, step.anchor) = arg_max(simd, &step.scores);
             if lead == f32::NEG_INFINITY {
                 return false;

@@ -20,7 +20,7 @@ pub fn sample(
     let (mut scan, mut modified) = (Scan::new(cols)?, Vec::new());
     for (site, label) in labels.iter_mut().enumerate() {
         runtime.check()?;
-        let chances = if let Some((model, odds)) = &sized {
+        let probabilities = if let Some((model, odds)) = &sized {
             modified.clear();
             modified.extend((0..states).map(model.row(odds, scan.left(), scan.up())).map(f64::exp));
             &modified[..]
@@ -29,7 +29,7 @@ pub fn sample(
                 [scan.left(), scan.up()].map(|site| usize::try_from(site.state).unwrap_or(states));
             &table[(left * (states + 1) + up) * states..][..states]
         };
-        *label = random.choose(site, chances.iter().copied()) as Label;
+        *label = random.choose(site, probabilities.iter().copied()) as Label;
         scan.push(*label);
     }
     Ok(shaped([1, rows, cols], labels))

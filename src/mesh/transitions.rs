@@ -17,7 +17,7 @@ pub const MAX_STATES: usize = 128;
 
 /// The gains of all pairs over all pairs take the fourth power of the number of states, so they
 /// are kept only up to this many vectors of states.
-pub(crate) const WIDEST_PAIRS: usize = 4;
+pub(crate) const MAX_PAIRS_WIDTH: usize = 4;
 
 /// `log P(state | left, up)`.
 ///
@@ -43,8 +43,8 @@ pub struct Transitions {
     pub(crate) semi_markov: Option<SemiMarkov>,
 }
 
-/// The most that any state can gain when the neighbours differ from one given pair. A rival that
-/// trails by more than this cannot change the maximum, so skipping it is exact.
+/// The most that any state can gain when the neighbours differ from one given pair. A candidate
+/// that trails by more than this cannot change the maximum, so skipping it is exact.
 #[derive(Debug)]
 pub(crate) struct Gains {
     /// By another left state alone.
@@ -53,7 +53,7 @@ pub(crate) struct Gains {
     pub up: Vec<Lanes>,
     /// By each left state together with any upper state.
     pub rows: Vec<Lanes>,
-    /// `[left, up]`: by that very pair. Empty above [`WIDEST_PAIRS`].
+    /// `[left, up]`: by that very pair. Empty above [`MAX_PAIRS_WIDTH`].
     pub pairs: Vec<Lanes>,
 }
 
@@ -140,10 +140,10 @@ impl Transitions {
         largest_gains(simd, &self.over_left[up * block..], base, &mut gains.left);
         largest_gains(simd, &self.over_up[left * block..], base, &mut gains.up);
         largest_gains(simd, &self.ceiling, base, &mut gains.rows);
-        if width <= WIDEST_PAIRS && left < states && up < states {
+        if width <= MAX_PAIRS_WIDTH && left < states && up < states {
             gains.pairs = vec![Lanes::IMPOSSIBLE; block];
-            for (rival, pairs) in gains.pairs.chunks_exact_mut(width).enumerate() {
-                largest_gains(simd, &self.over_up[rival * block..], base, pairs);
+            for (candidate, pairs) in gains.pairs.chunks_exact_mut(width).enumerate() {
+                largest_gains(simd, &self.over_up[candidate * block..], base, pairs);
                 flat_mut(pairs)[up] = f32::NEG_INFINITY;
             }
         }
@@ -162,7 +162,7 @@ pub(crate) fn padded(table: ArrayView3<f64>, width: usize, filler: Lanes) -> Vec
     padded
 }
 
-/// For each rival, the largest of `table[state, rival] - base[state]`.
+/// For each candidate, the largest of `table[state, candidate] - base[state]`.
 #[inline(always)]
 fn largest_gains<S: Simd>(simd: S, table: &[Lanes], base: &[f32], gains: &mut [Lanes]) {
     let width = gains.len();

@@ -109,7 +109,7 @@ impl Gaps {
         self.sums.iter().sum()
     }
 
-    /// A point, with a chance in proportion to its gap.
+    /// A point, with a probability in proportion to its gap.
     fn draw(&self, random: Random) -> usize {
         let run = random.choose(0, self.sums.iter().copied());
         let gaps = flat(&self.each[run * RUN..]).iter().take(RUN * LANES);
@@ -232,8 +232,8 @@ pub fn assign(runtime: &Runtime, sites: Sites, centres: ArrayView2<f32>) -> Resu
     Ok(shaped(sites.shape, labels.iter().map(|&label| label as Label).collect()))
 }
 
-/// The places of up to `more` of `points[point, channel]` beyond the `first` ones, each the
-/// farthest from those and from all that were picked before it.
+/// Farthest-first traversal: the places of up to `more` of `points[point, channel]` beyond the
+/// `first` ones, each the farthest from those and from all that were picked before it.
 pub fn farthest(
     runtime: &Runtime,
     points: ArrayView2<f32>,

@@ -1,4 +1,4 @@
-//! Greedy merging of adjacent sites into a few regions, as a start for training.
+//! Agglomerative clustering of adjacent sites into a few regions, as a start for training.
 //!
 //! The cost of a merge is Ward's (the squared error that it adds), times the squared mean strength
 //! of the edge between the two regions, times a factor that is small when they share much boundary.

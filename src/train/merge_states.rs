@@ -9,7 +9,7 @@ use crate::base::error::{check_positive, check_shape};
 use crate::{Result, Runtime};
 
 /// A site has two parents, which together tell about this many times as much as one.
-const CONTEXT_WEIGHT: f64 = 1.3;
+const NEIGHBOUR_WEIGHT: f64 = 1.3;
 
 /// For each state, the number of the one among `wanted` that it becomes part of.
 ///
@@ -65,7 +65,7 @@ impl States<'_> {
             let crossing = n_log_n(pairs[[a, a]] + pairs[[b, b]] + 2.0 * pairs[[a, b]])
                 - (terms[[a, a]] + terms[[b, b]] + 2.0 * terms[[a, b]]);
             let shares = n_log_n(sizes[a] + sizes[b]) - n_log_n(sizes[a]) - n_log_n(sizes[b]);
-            let labels = shares + CONTEXT_WEIGHT * (2.0 * rows + crossing - 2.0 * shares);
+            let labels = shares + NEIGHBOUR_WEIGHT * (2.0 * rows + crossing - 2.0 * shares);
             let gain = labels + self.log_likelihood(a, b) - alone[a] - alone[b];
             if gain > best.0 {
                 best = (gain, (a, b));

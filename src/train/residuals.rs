@@ -1,4 +1,4 @@
-//! What a labelling leaves unexplained, and how alike that is at neighbouring sites.
+//! The variance of a labelling's residuals, and their correlation between neighbouring sites.
 
 use ndarray::ArrayView3;
 
@@ -8,7 +8,7 @@ use crate::base::runtime::filled;
 use crate::{Label, Result, Shape, Sites};
 
 /// Residuals count for no more than this many deviations.
-const LARGEST: f32 = 3.0;
+const MAX_RESIDUAL: f32 = 3.0;
 
 /// Calls `visit(earlier, later)` for the adjacent sites along each axis.
 #[inline(always)]
@@ -47,7 +47,7 @@ pub fn agreement(residuals: Sites, labels: ArrayView3<Label>) -> Result<[f64; 2]
 
 /// Sums of residuals that are in units of their state's deviation. A negative label is missing.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Power {
+pub struct ResidualPower {
     /// Over neighbours that are not on an edge between labels: their product, and mean square.
     pub pairs: [f64; 2],
     /// Over sites that are not even next to one on an edge: their square, and 1.
@@ -56,12 +56,12 @@ pub struct Power {
     pub all: [f64; 2],
 }
 
-impl Power {
+impl ResidualPower {
     /// The sums over one patch.
     pub fn of(residuals: Sites, labels: ArrayView3<Label>) -> Result<Self> {
         let (labels, channels) = (checked(&residuals, labels)?, residuals.channels);
-        let tame = |&x: &f32| if x.is_nan() { 0.0 } else { x.clamp(-LARGEST, LARGEST) };
-        let values: Vec<f32> = residuals.values.iter().map(tame).collect();
+        let clip = |&x: &f32| if x.is_nan() { 0.0 } else { x.clamp(-MAX_RESIDUAL, MAX_RESIDUAL) };
+        let values: Vec<f32> = residuals.values.iter().map(clip).collect();
         let dot = |a: usize, b: usize| {
             let pairs = values[a * channels..][..channels].iter().zip(&values[b * channels..]);
             f64::from(pairs.map(|(a, b)| a * b).sum::<f32>())

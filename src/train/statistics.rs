@@ -1,4 +1,4 @@
-//! Sums over sites from which the next parameters are estimated.
+//! The sufficient statistics of labelled sites, from which the next parameters are estimated.
 //!
 //! Statistics add. Work is cut into pieces that depend on the data alone, and the pieces' sums
 //! merge in a fixed order, so the total does not depend on the number of threads.
@@ -12,7 +12,7 @@ use crate::base::grid::{check_labels, pack};
 use crate::base::runtime::sum_in_order;
 use crate::base::simd::{LANES, Lanes};
 use crate::emissions::Emissions;
-use crate::mesh::{Plan, Sizes, Transitions, count_triples, decode};
+use crate::mesh::{DecodeOptions, Sizes, Transitions, count_triples, decode};
 use crate::{Label, Result, Runtime, Sites};
 
 /// Sites summed at a time.
@@ -76,9 +76,9 @@ pub fn count_pairs(labels: &[ArrayView3<Label>], states: usize) -> Result<Array3
     Ok(pairs)
 }
 
-/// The sums from which segmental k-means makes its next estimate.
+/// The sums from which Viterbi training (segmental k-means) makes its next estimate.
 #[derive(Debug, Clone)]
-pub struct Tally {
+pub struct ViterbiStatistics {
     /// As from [`moments`].
     pub moments: Array3<f64>,
     /// As from [`count_triples`].
@@ -90,15 +90,15 @@ pub struct Tally {
 }
 
 /// Decodes the images, and adds up what their labels show.
-pub fn tally(
+pub fn viterbi_statistics(
     runtime: &Runtime,
     emissions: &Emissions,
     transitions: &Transitions,
     images: &[Sites],
-    plan: Plan,
-) -> Result<Tally> {
+    options: DecodeOptions,
+) -> Result<ViterbiStatistics> {
     let windows: Vec<_> = images.iter().map(|sites| (*sites, sites.whole())).collect();
-    let decodings = decode(runtime, emissions, transitions, &windows, plan)?;
+    let decodings = decode(runtime, emissions, transitions, &windows, options)?;
     let labels: Vec<_> = decodings.iter().map(|decoding| decoding.labels.view()).collect();
     let (triples, moments) = rayon::join(
         || count_triples(&labels, transitions.states),
@@ -107,5 +107,5 @@ pub fn tally(
     let measure = |_| Sizes::measure(&labels, transitions.states);
     let sizes = transitions.semi_markov.as_ref().map(measure).transpose()?;
     let log_prob = decodings.iter().map(|decoding| decoding.log_prob).sum();
-    Ok(Tally { moments: moments?, triples: triples?, sizes, log_prob })
+    Ok(ViterbiStatistics { moments: moments?, triples: triples?, sizes, log_prob })
 }

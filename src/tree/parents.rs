@@ -17,6 +17,7 @@ fn choose_axis(bits: u64, at: Shape) -> usize {
     usize::from(pick >= open[0]) + usize::from(pick >= open[0] + open[1])
 }
 
+/// Part of the model format: it decides which trees a saved seed stands for.
 #[inline(always)]
 fn hash(random: Random, [slice, row, col]: Shape) -> u64 {
     random.bits(slice.wrapping_mul(0x1_0000_0001u64 as usize).wrapping_add(row << 21) ^ col)
@@ -50,7 +51,7 @@ pub(super) struct Link {
 /// multiple of the period. So all of an image's windows see the same trees, agree where they
 /// overlap, and can share a vector.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Trees {
+pub(super) struct TreeSet {
     pub shape: Shape,
     pub margin: Shape,
     pub period: Shape,
@@ -59,7 +60,7 @@ pub(super) struct Trees {
     pub random: Random,
 }
 
-impl Trees {
+impl TreeSet {
     pub fn new(
         shape: Shape,
         margin: Shape,

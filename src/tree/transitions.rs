@@ -23,11 +23,12 @@ pub(super) fn check_tables(
     Ok(n)
 }
 
-/// `[site, axis]`: the chance that a site is cut off from its predecessor, and is drawn afresh.
+/// `[site, axis]`: the probability that a site is cut off from its predecessor, and is drawn
+/// afresh.
 #[derive(Clone, Copy)]
 pub(super) struct Cuts<'a> {
-    pub chances: &'a [Lanes],
-    /// How many of the last axes `chances` covers.
+    pub probabilities: &'a [Lanes],
+    /// How many of the last axes `probabilities` covers.
     pub axes: usize,
 }
 
@@ -35,6 +36,6 @@ impl Cuts<'_> {
     #[inline(always)]
     pub fn of<S: Simd>(&self, simd: S, link: &Link) -> f32x8<S> {
         let axis = (link.table as usize % 3 + self.axes).saturating_sub(3);
-        self.chances[link.site.max(link.parent) as usize * self.axes + axis].load(simd)
+        self.probabilities[link.site.max(link.parent) as usize * self.axes + axis].load(simd)
     }
 }

@@ -7,7 +7,7 @@ mod plain;
 mod sizes;
 
 use markovmesh::emissions::Emissions;
-use markovmesh::mesh::{self, Plan, Transitions};
+use markovmesh::mesh::{self, DecodeOptions, Transitions};
 use markovmesh::ndarray::{Array2, Array3, Axis};
 use markovmesh::{Decoding, Runtime, Sites};
 
@@ -16,10 +16,15 @@ fn labels_of(decoding: &Decoding) -> Array2<usize> {
 }
 
 /// Decodes by the path that models take, with the scores as a classifier's.
-fn decode(runtime: &Runtime, table: &Transitions, scores: &Array3<f64>, plan: Plan) -> Decoding {
+fn decode(
+    runtime: &Runtime,
+    table: &Transitions,
+    scores: &Array3<f64>,
+    options: DecodeOptions,
+) -> Decoding {
     let values = scores.mapv(|score| score as f32).insert_axis(Axis(0));
     let (sites, emissions) = (Sites::new(values.view()).unwrap(), Emissions::Given(scores.dim().2));
-    mesh::decode(runtime, &emissions, table, &[(sites, sites.whole())], plan).unwrap().remove(0)
+    mesh::decode(runtime, &emissions, table, &[(sites, sites.whole())], options).unwrap().remove(0)
 }
 
 /// Checks labels, ambiguity and probability, and says whether any labelling was possible.

@@ -1,6 +1,6 @@
 //! The plain mesh. Scores are multiples of 1/4, so single precision is exact and ties are common.
 
-use markovmesh::mesh::{self, Plan};
+use markovmesh::mesh::{self, DecodeOptions};
 use markovmesh::ndarray::{Array2, Array3, Axis, array, s};
 use markovmesh::{Error, Random, Runtime};
 
@@ -9,7 +9,7 @@ use crate::oracle::{self, Table};
 use crate::{assert_agrees, decode, labels_of};
 
 const NEVER: f64 = f64::NEG_INFINITY;
-const REFINED: Plan = Plan { tiled: false, refine: true, ambiguity: false };
+const REFINED: DecodeOptions = DecodeOptions { tiled: false, refine: true, ambiguity: false };
 
 fn scores(shape: [usize; 3], range: f64, zeros: f64, random: Random) -> Array3<f64> {
     random_array(shape, random, |u| match (u - zeros) / (1.0 - zeros) {
@@ -149,12 +149,13 @@ fn refinement_leaves_the_last_column_the_best_of_all() {
 fn a_tile_is_decoded_with_its_margins_and_nothing_else() {
     let (table, emissions) = problem([150, 270, 4], 0.0, 4);
     let (runtime, transitions) = (Runtime::default(), table.transitions());
-    let tiled = decode(&runtime, &transitions, &emissions, Plan { tiled: true, ..REFINED });
-    for (context, core, place) in [
+    let tiled =
+        decode(&runtime, &transitions, &emissions, DecodeOptions { tiled: true, ..REFINED });
+    for (with_halo, core, place) in [
         (s![..136, ..136, ..], s![..128, ..128], s![..128, ..128]),
         (s![120.., 120..264, ..], s![8.., 8..136], s![128.., 128..256]),
     ] {
-        let alone = decode(&runtime, &transitions, &emissions.slice(context).to_owned(), REFINED);
+        let alone = decode(&runtime, &transitions, &emissions.slice(with_halo).to_owned(), REFINED);
         assert_eq!(labels_of(&alone).slice(core), labels_of(&tiled).slice(place));
     }
 }
@@ -162,8 +163,8 @@ fn a_tile_is_decoded_with_its_margins_and_nothing_else() {
 #[test]
 fn samples_follow_the_table() {
     let weights = random_array([4, 4, 3], Random::new(1), |u| 0.1 + u);
-    let chances = &weights / &weights.sum_axis(Axis(2)).insert_axis(Axis(2));
-    let transitions = Table(chances.mapv(f64::ln)).transitions();
+    let probabilities = &weights / &weights.sum_axis(Axis(2)).insert_axis(Axis(2));
+    let transitions = Table(probabilities.mapv(f64::ln)).transitions();
     let drawn =
         mesh::sample(&Runtime::default(), &transitions, [300, 400], Random::new(2)).unwrap();
     let counts = mesh::count_triples(&[drawn.view()], 3).unwrap();
@@ -171,7 +172,7 @@ fn samples_follow_the_table() {
     assert_eq!((totals.sum(), totals[(3, 3)], totals.column(3).sum()), (120_000.0, 1.0, 400.0));
     for ((left, up, state), count) in counts.indexed_iter() {
         // Four standard errors, at their largest.
-        let (total, chance) = (totals[(left, up)], chances[[left, up, state]]);
-        assert!((count / total - chance).abs() < 2.0 / total.sqrt());
+        let (total, probability) = (totals[(left, up)], probabilities[[left, up, state]]);
+        assert!((count / total - probability).abs() < 2.0 / total.sqrt());
     }
 }

@@ -1,6 +1,6 @@
 //! The semi-Markov mesh, against the paper's five cases written out with their corrections.
 
-use markovmesh::mesh::{self, Gamma, Plan, Sizes, Transitions};
+use markovmesh::mesh::{self, DecodeOptions, Gamma, Sizes, Transitions};
 use markovmesh::ndarray::{Array2, Array3, Axis, array, s};
 
 use markovmesh::{Label, Random, Runtime};
@@ -41,7 +41,7 @@ impl Model for SemiMarkov {
         let s_v = if j < n { self.stay[(j, 0)][at.0 - up.origin.0 - 1] } else { 0.0 };
         let (l_h, l_v) = (1.0 - s_h, 1.0 - s_v);
         let leave_both = if (0..n).any(|state| state != i && state != j) { l_h * l_v } else { 0.0 };
-        let chance = if i == j {
+        let probability = if i == j {
             let total = s_h * s_v + leave_both;
             if k == i { s_h * s_v / total } else { leave_both / total * a(k) / (1.0 - a(i)) }
         } else {
@@ -52,7 +52,7 @@ impl Model for SemiMarkov {
                 _ => leave_both / total * a(k) / (1.0 - a(i) - a(j)),
             }
         };
-        chance.ln()
+        probability.ln()
     }
 }
 
@@ -85,7 +85,9 @@ fn every_modified_row_sums_to_one() {
                     let label = code / n.pow((row * cols + col) as u32) % n;
                     if state == label { 0.0 } else { f64::NEG_INFINITY }
                 });
-                decode(&Runtime::default(), &transitions, &forced, Plan::default()).log_prob.exp()
+                decode(&Runtime::default(), &transitions, &forced, DecodeOptions::default())
+                    .log_prob
+                    .exp()
             };
             let total: f64 = (0..n.pow(sites)).map(probability).sum();
             assert!((total - 1.0).abs() < 1e-12, "{n} states on {rows} by {cols}: {total}");
@@ -98,8 +100,8 @@ fn refinement_never_lowers_the_joint_probability() {
     for seed in 0..30 {
         let (model, scores) = (SemiMarkov::random(4, seed), emissions([8, 11, 4], seed));
         let [before, after] = [false, true].map(|refine| {
-            let plan = Plan { refine, ..Plan::default() };
-            decode(&Runtime::default(), &model.transitions(), &scores, plan)
+            let options = DecodeOptions { refine, ..DecodeOptions::default() };
+            decode(&Runtime::default(), &model.transitions(), &scores, options)
         });
         assert!(after.log_prob >= before.log_prob);
         assert!(

@@ -1,5 +1,5 @@
-//! How much each feature helps to tell classes apart, as extremely randomised trees use it
-//! (Geurts, Ernst and Wehenkel, 2006). The trees themselves are not kept.
+//! Feature importance: the mean decrease in impurity in extremely randomised trees (Geurts, Ernst
+//! and Wehenkel, 2006). The trees themselves are not kept.
 
 use ndarray::{Array1, ArrayView2};
 use rayon::prelude::*;
@@ -13,7 +13,7 @@ const TRIED: f64 = 0.3;
 
 /// Each feature's share of the fall in Gini impurity, from `values[feature, row]`. The shares are
 /// all 0 if no split helps.
-pub fn relevance(
+pub fn feature_importance(
     runtime: &Runtime,
     values: ArrayView2<f32>,
     classes: &[u16],

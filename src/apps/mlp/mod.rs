@@ -1,4 +1,4 @@
-//! A small feed-forward network that turns each site's features into class probabilities.
+//! A multilayer perceptron that turns each site's features into class probabilities.
 
 mod importance;
 mod training;
@@ -9,8 +9,8 @@ use ndarray::linalg::general_mat_mul;
 use ndarray::{Array1, Array2};
 use rayon::prelude::*;
 
-pub use importance::relevance;
-pub use training::{Layers, Lesson, Trainer};
+pub use importance::feature_importance;
+pub use training::{Batch, MlpTrainer, MlpWeights};
 
 use crate::base::error::{check_finite, check_positive, check_shape};
 use crate::base::grid::{Features, features, pack};
@@ -22,17 +22,18 @@ use crate::{Result, Runtime, Shape};
 /// Sites that pass through the layers together, so that their values stay in the cache.
 const RUN: usize = 256;
 /// Standardised features are cut off here: the network knows nothing of what lies further out.
-const WILDEST: f32 = 8.0;
+/// Part of the model format: saved weights were trained on inputs clipped here.
+const MAX_INPUT: f32 = 8.0;
 
-/// Dense layers with `max(0, x)` between them and a softmax at the end.
+/// Dense layers with ReLUs between them and a softmax at the end.
 #[derive(Debug, Clone)]
-pub struct Network {
+pub struct Mlp {
     centre: Vec<f32>,
     per_unit: Vec<f32>,
     layers: Vec<(Array2<f32>, Array1<f32>)>,
 }
 
-impl Network {
+impl Mlp {
     /// The input is `(feature - centre) / spread`, within 8 of zero, and 0 for a missing feature.
     /// Each layer is `weights[input, output]` and `biases[output]`.
     pub fn new(
@@ -80,7 +81,8 @@ impl Network {
             for ((value, centre), per_unit) in site.iter_mut().zip(&self.centre).zip(&self.per_unit)
             {
                 let standard = (*value - centre) * per_unit;
-                *value = if standard.is_nan() { 0.0 } else { standard.clamp(-WILDEST, WILDEST) };
+                *value =
+                    if standard.is_nan() { 0.0 } else { standard.clamp(-MAX_INPUT, MAX_INPUT) };
             }
         }
         for (index, (weights, biases)) in self.layers.iter().enumerate() {

@@ -13,17 +13,18 @@ use crate::{Random, Result, Runtime};
 const SHARDS: usize = 2;
 const SHARD: usize = 128;
 const LEARNING_RATE: f32 = 3e-3;
-/// The penalty on half of each squared weight, beside the loss of a whole step's rows.
+/// The L2 penalty on half of each squared weight, beside the loss of a whole step's rows.
 const PENALTY: f32 = 1e-3;
-const MOMENTUM: f32 = 0.9;
-const MEMORY: f32 = 0.999;
+/// Adam's decay rates for the gradient's first and second moments.
+const BETA1: f32 = 0.9;
+const BETA2: f32 = 0.999;
 
 /// The hidden and the output layer as `[input, output]`, with the biases as a last input.
-pub type Layers = [Array2<f32>; 2];
+pub type MlpWeights = [Array2<f32>; 2];
 
 /// The rows to learn from, in order. The network is shown `values * gains + noise`.
 #[derive(Debug, Clone, Copy)]
-pub struct Lesson<'a> {
+pub struct Batch<'a> {
     /// `[row, feature]`, of which the network sees the first features.
     pub values: ArrayView2<'a, f32>,
     /// `[row]`
@@ -38,11 +39,11 @@ pub struct Lesson<'a> {
 
 /// A network that is being trained.
 #[derive(Debug, Clone)]
-pub struct Trainer {
-    layers: Layers,
+pub struct MlpTrainer {
+    layers: MlpWeights,
     /// Running means of the gradient and of its square.
-    means: Layers,
-    squares: Layers,
+    means: MlpWeights,
+    squares: MlpWeights,
     steps: i32,
 }
 
@@ -52,10 +53,10 @@ struct Shard {
     hidden: Array2<f32>,
     errors: Array2<f32>,
     hidden_errors: Array2<f32>,
-    gradient: Layers,
+    gradient: MlpWeights,
 }
 
-impl Trainer {
+impl MlpTrainer {
     /// Starts from the uniform weights of Glorot and Bengio (2010).
     pub fn new(inputs: usize, hidden: usize, classes: usize, random: Random) -> Result<Self> {
         check_positive("a layer's size", inputs.min(hidden).min(classes))?;
@@ -70,21 +71,21 @@ impl Trainer {
     }
 
     /// The weights so far.
-    pub fn layers(&self) -> &Layers {
+    pub fn layers(&self) -> &MlpWeights {
         &self.layers
     }
 
     /// Takes a step for each 256 rows.
-    pub fn learn(&mut self, runtime: &Runtime, lesson: Lesson) -> Result<()> {
+    pub fn learn(&mut self, runtime: &Runtime, batch: Batch) -> Result<()> {
         let ((inputs, hidden), classes) = (self.layers[0].dim(), self.layers[1].ncols());
-        let (rows, features) = lesson.values.dim();
-        check_shape("the gains", &[lesson.gains.len()], &[features.min(inputs - 1)])?;
-        check_shape("the noise", lesson.noise.shape(), &[lesson.order.len(), inputs - 1])?;
-        check_shape("the classes", lesson.classes.shape(), &[rows])?;
-        let order = lesson.order.iter().map(|&row| f64::from(row));
+        let (rows, features) = batch.values.dim();
+        check_shape("the gains", &[batch.gains.len()], &[features.min(inputs - 1)])?;
+        check_shape("the noise", batch.noise.shape(), &[batch.order.len(), inputs - 1])?;
+        check_shape("the classes", batch.classes.shape(), &[rows])?;
+        let order = batch.order.iter().map(|&row| f64::from(row));
         check_values("a row", order, "among the values", |row| row < rows as f64)?;
-        let taught = lesson.order.iter().map(|&row| f64::from(lesson.classes[row as usize]));
-        check_values("a class", taught, "below the number of outputs", |k| k < classes as f64)?;
+        let targets = batch.order.iter().map(|&row| f64::from(batch.classes[row as usize]));
+        check_values("a class", targets, "below the number of outputs", |k| k < classes as f64)?;
         let mut shards: [Shard; SHARDS] = std::array::from_fn(|_| Shard {
             inputs: Array2::ones([SHARD, inputs]),
             hidden: Array2::ones([SHARD, hidden + 1]),
@@ -92,11 +93,11 @@ impl Trainer {
             hidden_errors: Array2::zeros([SHARD, hidden]),
             gradient: self.layers.clone(),
         });
-        for step in 0..lesson.order.len() / (SHARDS * SHARD) {
+        for step in 0..batch.order.len() / (SHARDS * SHARD) {
             runtime.check()?;
             shards.par_iter_mut().enumerate().for_each(|(shard, buffers)| {
                 let first = (step * SHARDS + shard) * SHARD;
-                dispatch!(runtime.level, _ => buffers.differentiate(&self.layers, &lesson, first));
+                dispatch!(runtime.level, _ => buffers.differentiate(&self.layers, &batch, first));
             });
             dispatch!(runtime.level, _ => self.step(&mut shards));
         }
@@ -106,8 +107,8 @@ impl Trainer {
     #[inline(always)]
     fn step(&mut self, shards: &mut [Shard; SHARDS]) {
         self.steps = self.steps.saturating_add(1);
-        let rate = LEARNING_RATE * (1.0 - MEMORY.powi(self.steps)).sqrt()
-            / (1.0 - MOMENTUM.powi(self.steps));
+        let rate =
+            LEARNING_RATE * (1.0 - BETA2.powi(self.steps)).sqrt() / (1.0 - BETA1.powi(self.steps));
         for layer in 0..2 {
             let weights = values_of(&mut self.layers[layer]);
             let len = weights.len();
@@ -118,8 +119,8 @@ impl Trainer {
             for at in 0..len {
                 let slope =
                     (first[at] + second[at] + PENALTY * weights[at]) / (SHARDS * SHARD) as f32;
-                means[at] = flushed(MOMENTUM * means[at] + (1.0 - MOMENTUM) * slope);
-                squares[at] = flushed(MEMORY * squares[at] + (1.0 - MEMORY) * slope * slope);
+                means[at] = flushed(BETA1 * means[at] + (1.0 - BETA1) * slope);
+                squares[at] = flushed(BETA2 * squares[at] + (1.0 - BETA2) * slope * slope);
                 weights[at] = flushed(weights[at] - rate * means[at] / (squares[at].sqrt() + 1e-8));
             }
         }
@@ -133,14 +134,14 @@ fn flushed(value: f32) -> f32 {
 }
 
 impl Shard {
-    /// The gradient of the summed loss over the rows from `first` on in the lesson's order.
+    /// The gradient of the summed loss over the rows from `first` on in the batch's order.
     #[inline(always)]
-    fn differentiate(&mut self, [lower, upper]: &Layers, lesson: &Lesson, first: usize) {
-        let (order, width) = (&lesson.order[first..first + SHARD], lesson.gains.len());
+    fn differentiate(&mut self, [lower, upper]: &MlpWeights, batch: &Batch, first: usize) {
+        let (order, width) = (&batch.order[first..first + SHARD], batch.gains.len());
         for (place, mut input) in self.inputs.rows_mut().into_iter().enumerate() {
-            let values = lesson.values.slice(s![order[place] as usize, ..width]);
-            let (input, noise) = (input.slice_mut(s![..width]), lesson.noise.row(first + place));
-            ndarray::azip!((out in input, &x in values, &gain in lesson.gains, &noise in noise) {
+            let values = batch.values.slice(s![order[place] as usize, ..width]);
+            let (input, noise) = (input.slice_mut(s![..width]), batch.noise.row(first + place));
+            ndarray::azip!((out in input, &x in values, &gain in batch.gains, &noise in noise) {
                 *out = x * gain + noise;
             });
         }
@@ -151,7 +152,7 @@ impl Shard {
             let top = scores.fold(f32::MIN, |top, &score| top.max(score));
             scores.mapv_inplace(|score| (score - top).max(-30.0).exp());
             scores /= scores.sum();
-            scores[lesson.classes[row as usize] as usize] -= 1.0;
+            scores[batch.classes[row as usize] as usize] -= 1.0;
         }
         general_mat_mul(1.0, &self.hidden.t(), &self.errors, 0.0, &mut self.gradient[1]);
         let weights = upper.slice_axis(Axis(0), (..-1).into());

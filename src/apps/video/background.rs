@@ -1,4 +1,4 @@
-//! What a fixed camera sees at each site when nothing is in the way.
+//! Background subtraction for a fixed camera, with a running Gaussian at each site.
 //!
 //! A site has a Gaussian whose mean is kept under a reference light, so that a site which is hidden
 //! while the light changes is still right when it shows again. While it is covered it also follows
@@ -16,9 +16,9 @@ use crate::base::simd::{LANES, Lanes, exp, ln, or_zero, splat};
 use crate::{Label, Result, Runtime};
 
 /// The frames over which a mean is averaged.
-const MEMORY: f32 = 40.0;
-/// The frames for which a newcomer must be still to replace a well-known background.
-const PATIENCE: f32 = 100.0;
+const MAX_AVERAGED: f32 = 40.0;
+/// The frames for which a candidate must be still to replace a well-known background.
+const MAX_AGE: f32 = 100.0;
 /// How many frames of a site's own history the noise of the whole frame is worth.
 const PRIOR: f32 = 12.0;
 /// The share of an object that is nearly the colour of what it hides.
@@ -28,9 +28,9 @@ const CEILING: f32 = 7.0;
 /// Sites this many levels from zero, now and in the background, are bars that no light reaches.
 const BLACK: f32 = 4.0;
 
-/// What holds for a whole frame. Variances are of brightness and the two colour differences.
+/// A frame's illumination and noise. Variances are of brightness and the two colour differences.
 #[derive(Debug, Clone, Copy)]
-pub struct Light {
+pub struct Illumination {
     /// `[channel, term]`: a gain with terms in 1, x, y, x², xy and y², then an offset. The
     /// coordinates run from -1 to 1.
     pub terms: [[f32; 7]; 3],
@@ -46,15 +46,15 @@ pub struct Light {
 
 /// Eight sites of one row.
 #[derive(Debug, Clone, Copy)]
-struct Group {
+struct SiteGroup {
     seen: [Lanes; 3],
     mean: [Lanes; 3],
     /// By how much the variance exceeds that of a typical site.
     excess: [Lanes; 3],
     /// The frames in which the background has shown.
     age: Lanes,
-    newcomer: [Lanes; 3],
-    /// The frames for which the newcomer has been still.
+    candidate: [Lanes; 3],
+    /// The frames for which the candidate has been still.
     stay: Lanes,
 }
 
@@ -76,12 +76,18 @@ struct Comparison<S: Simd> {
     variances: Colour<S>,
 }
 
-impl Group {
+impl SiteGroup {
     #[inline(always)]
-    fn compare<S: Simd>(&self, simd: S, light: &Light, x: f32x8<S>, y: f32) -> Comparison<S> {
+    fn compare<S: Simd>(
+        &self,
+        simd: S,
+        light: &Illumination,
+        x: f32x8<S>,
+        y: f32,
+    ) -> Comparison<S> {
         let zero = splat(simd, 0.0);
         let (mut gains, mut residuals, mut variances) = ([zero; 3], [zero; 3], [zero; 3]);
-        let age = self.age.load(simd).min(MEMORY);
+        let age = self.age.load(simd).min(MAX_AVERAGED);
         let own = age / (age + PRIOR);
         for c in 0..3 {
             let (seen, mean) = (self.seen[c].load(simd), self.mean[c].load(simd));
@@ -108,8 +114,8 @@ fn across<S: Simd>(simd: S, group: usize, cols: usize) -> f32x8<S> {
 #[simd]
 fn score_row<S: Simd>(
     simd: S,
-    groups: &mut [Group],
-    light: &Light,
+    groups: &mut [SiteGroup],
+    light: &Illumination,
     y: f32,
     pixels: &[f32],
     out: &mut [f32],
@@ -140,7 +146,13 @@ fn score_row<S: Simd>(
 }
 
 #[simd]
-fn learn_row<S: Simd>(simd: S, groups: &mut [Group], light: &Light, y: f32, labels: &[Label]) {
+fn learn_row<S: Simd>(
+    simd: S,
+    groups: &mut [SiteGroup],
+    light: &Illumination,
+    y: f32,
+    labels: &[Label],
+) {
     let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
     for (index, (group, part)) in groups.iter_mut().zip(labels.chunks(LANES)).enumerate() {
         let mut changed = Lanes::ZERO;
@@ -151,37 +163,37 @@ fn learn_row<S: Simd>(simd: S, groups: &mut [Group], light: &Light, y: f32, labe
 
         let mut moves = [zero; 3];
         for c in 0..3 {
-            moves[c] = or_zero(simd, group.seen[c].load(simd) - group.newcomer[c].load(simd));
+            moves[c] = or_zero(simd, group.seen[c].load(simd) - group.candidate[c].load(simd));
         }
         let (differences, drifts) = (opponent(residuals), opponent(moves));
         let mut distance = zero;
         for c in 0..3 {
             distance += drifts[c] * drifts[c] / variances[c];
         }
-        // The newcomer's mean is itself noisy while it is young.
+        // The candidate's mean is itself noisy while it is young.
         let stay = group.stay.load(simd);
         let is_still = (distance * stay).simd_lt((stay + 1.0) * 14.0);
         let stay = is_changed.select(is_still.select(stay + 1.0, one), zero);
 
         let age = group.age.load(simd);
         let is_shown = !is_changed & differences[0].simd_eq(differences[0]);
-        let rate = is_shown.select(one / (age + 1.0).min(MEMORY), zero);
+        let rate = is_shown.select(one / (age + 1.0).min(MAX_AVERAGED), zero);
         let has_settled = stay.simd_gt(age.max(5.0));
         for c in 0..3 {
             let (seen, mean) = (group.seen[c].load(simd), group.mean[c].load(simd));
-            let newcomer = seen - moves[c] * (one - one / stay.max(1.0));
+            let candidate = seen - moves[c] * (one - one / stay.max(1.0));
             // A dark frame says little about the background, so its residuals are not enlarged.
             let learnt = (or_zero(simd, residuals[c]) / gains[c].max(1.0)).mul_add(rate, mean);
-            let settled = (newcomer - light.terms[c][6]) / gains[c].max(0.1);
+            let settled = (candidate - light.terms[c][6]) / gains[c].max(0.1);
             let is_replaced = has_settled | !mean.simd_eq(mean);
             group.mean[c].store(is_replaced.select(settled, learnt));
-            group.newcomer[c].store(newcomer);
+            group.candidate[c].store(candidate);
             let square = or_zero(simd, differences[c] * differences[c]).min(variances[c] * 16.0);
             let excess = group.excess[c].load(simd);
             group.excess[c].store((square - light.noise[c] - excess).mul_add(rate, excess));
         }
-        let age = is_shown.select((age + 1.0).min(PATIENCE), age);
-        group.age.store(has_settled.select(stay.min(PATIENCE), age));
+        let age = is_shown.select((age + 1.0).min(MAX_AGE), age);
+        group.age.store(has_settled.select(stay.min(MAX_AGE), age));
         group.stay.store(has_settled.select(zero, stay));
     }
 }
@@ -191,7 +203,7 @@ fn learn_row<S: Simd>(simd: S, groups: &mut [Group], light: &Light, y: f32, labe
 pub struct Background {
     rows: usize,
     cols: usize,
-    groups: Vec<Group>,
+    groups: Vec<SiteGroup>,
 }
 
 impl Background {
@@ -201,8 +213,14 @@ impl Background {
         check_positive("the number of sites", rows * cols)?;
         check_shape("the scene", scene.shape(), &[rows, cols, 3])?;
         let (none, zero) = ([Lanes::ZERO; 3], Lanes::ZERO);
-        let blank =
-            Group { seen: none, mean: none, excess: none, age: zero, newcomer: none, stay: zero };
+        let blank = SiteGroup {
+            seen: none,
+            mean: none,
+            excess: none,
+            age: zero,
+            candidate: none,
+            stay: zero,
+        };
         let mut groups = filled(blank, rows * cols.div_ceil(LANES))?;
         for ((row, col), &frames) in support.indexed_iter() {
             let group = &mut groups[row * cols.div_ceil(LANES) + col / LANES];
@@ -224,7 +242,7 @@ impl Background {
     }
 
     /// Each row's groups, with its vertical coordinate.
-    fn lines(&mut self) -> impl IndexedParallelIterator<Item = (&mut [Group], f32)> {
+    fn lines(&mut self) -> impl IndexedParallelIterator<Item = (&mut [SiteGroup], f32)> {
         let rows = self.rows as f32;
         let lines = self.groups.par_chunks_mut(self.cols.div_ceil(LANES)).enumerate();
         lines.map(move |(row, groups)| (groups, (2 * row + 1) as f32 / rows - 1.0)).with_min_len(32)
@@ -235,7 +253,7 @@ impl Background {
         &mut self,
         runtime: &Runtime,
         frame: ArrayView3<f32>,
-        light: &Light,
+        light: &Illumination,
     ) -> Result<Array4<f32>> {
         let (rows, cols) = (self.rows, self.cols);
         check_shape("the frame", frame.shape(), &[rows, cols, 3])?;
@@ -254,7 +272,7 @@ impl Background {
         &mut self,
         runtime: &Runtime,
         labels: ArrayView2<Label>,
-        light: &Light,
+        light: &Illumination,
     ) -> Result<()> {
         check_shape("the labels", labels.shape(), &[self.rows, self.cols])?;
         let labels = labels.as_standard_layout();

@@ -6,8 +6,8 @@
 mod background;
 mod thumbnail;
 
-pub use background::{Background, Light};
-pub use thumbnail::{BANDS, Step, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail};
+pub use background::{Background, Illumination};
+pub use thumbnail::{BANDS, Registration, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail};
 
 /// From red, green and blue to brightness and two colour differences. Grey has no colour, and noise
 /// that is independent in red, green and blue stays independent.

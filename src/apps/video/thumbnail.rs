@@ -1,4 +1,4 @@
-//! A frame in small, and how well the frame before it predicts it.
+//! A downsampled frame, and its registration to the one before by block matching.
 //!
 //! The prediction is the earlier frame moved as a whole, and then each of twelve cells moved a
 //! little further. It is judged by the correlation of fine detail, which no change of exposure
@@ -49,7 +49,7 @@ const TAPS: [(usize, usize); BANDS] = [
 
 /// One channel, inside its margin.
 #[derive(Clone)]
-struct Plane(Vec<f32>);
+struct Channel(Vec<f32>);
 
 #[inline(always)]
 fn place(row: usize, col: usize) -> usize {
@@ -73,7 +73,7 @@ fn second_difference<S: Simd>(
         - f32x8::from_slice(simd, &middle[span]) * 2.0
 }
 
-impl Plane {
+impl Channel {
     fn filled(value: f32) -> Self {
         Self(vec![value; (ROWS + 2 * MARGIN) * STRIDE])
     }
@@ -135,15 +135,15 @@ fn between_bars(lines: usize, len: usize, is_lit: impl Fn(usize, usize) -> bool)
 /// A frame, ready to be compared with others.
 pub struct Thumbnail {
     /// Brightness and colour, blurred so that moving by part of a site changes little.
-    channels: [Plane; 3],
+    channels: [Channel; 3],
     /// The signed root of the Laplacian, in which a few strong edges do not outweigh the rest.
-    detail: Plane,
+    detail: Channel,
     level: f32,
 }
 
 /// How one frame follows from an earlier one.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Step {
+pub struct Registration {
     /// Near 1 if moving the earlier frame gives this one's detail, and 0 if there is no detail.
     pub similarity: f32,
     /// The rows and columns by which the picture moved.
@@ -153,8 +153,8 @@ pub struct Step {
 }
 
 #[simd]
-fn prepare<S: Simd>(simd: S, channels: &mut [Plane; 3], detail: &mut Plane) {
-    let mut across = Plane::filled(f32::NAN);
+fn prepare<S: Simd>(simd: S, channels: &mut [Channel; 3], detail: &mut Channel) {
+    let mut across = Channel::filled(f32::NAN);
     for channel in channels.iter_mut() {
         for at in vectors() {
             across.store(at, channel.curvature(simd, at, 1).mul_add(0.25, channel.load(simd, at)));
@@ -176,7 +176,7 @@ fn prepare<S: Simd>(simd: S, channels: &mut [Plane; 3], detail: &mut Plane) {
 fn align<S: Simd>(simd: S, now: &Thumbnail, before: &Thumbnail, reach: isize) -> (f32, [isize; 2]) {
     let starts: [usize; CELLS] =
         from_fn(|cell| place(cell / (COLS / CELL) * CELL, cell % (COLS / CELL) * CELL));
-    // A cell whose detail is as weak as rounding has half a say.
+    // A cell whose detail is as weak as rounding has half the weight.
     let faint = (CELL * CELL) as f32 * now.level;
     let (mut energies, mut weights) = ([0.0; CELLS], [0.0; CELLS]);
     for (cell, &at) in starts.iter().enumerate() {
@@ -256,8 +256,8 @@ impl Thumbnail {
         let is_lit = |row: usize, col: usize| pixels[row * COLS + col][1] > 6.0 * level;
         let rows = between_bars(ROWS, COLS, is_lit);
         let cols = between_bars(COLS, ROWS, |col, row| is_lit(row, col));
-        let (mut channels, mut detail): ([Plane; 3], _) =
-            (from_fn(|_| Plane::filled(f32::NAN)), Plane::filled(0.0));
+        let (mut channels, mut detail): ([Channel; 3], _) =
+            (from_fn(|_| Channel::filled(f32::NAN)), Channel::filled(0.0));
         dispatch!(runtime.level, simd => {
             for row in rows {
                 let pixels = &pixels[row * COLS..][cols.clone()];
@@ -293,12 +293,12 @@ impl Thumbnail {
         from_fn(|index| moments[index % 3][index / 3] as f32)
     }
 
-    /// How this frame follows from `before`, if the picture moved by at most `reach` sites.
-    pub fn after(&self, runtime: &Runtime, before: &Self, reach: usize) -> Result<Step> {
+    /// Registers this frame to `before`, if the picture moved by at most `reach` sites.
+    pub fn register(&self, runtime: &Runtime, before: &Self, reach: usize) -> Result<Registration> {
         check_values("the reach", [reach as f64], "at most 16", |reach| reach <= MARGIN as f64)?;
         let (similarity, shift) =
             dispatch!(runtime.level, simd => align(simd, self, before, reach as isize));
         let energies = dispatch!(runtime.level, simd => shared_energies(simd, self, before, shift));
-        Ok(Step { similarity, shift, energies })
+        Ok(Registration { similarity, shift, energies })
     }
 }

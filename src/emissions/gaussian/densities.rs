@@ -6,7 +6,7 @@ use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::chunk::{CHUNK, Chunk};
-use super::{FARTHEST, Gaussians};
+use super::{Gaussians, MAX_DISTANCE};
 use crate::base::simd::{Lanes, exp, ln, presence, rough_ln, splat};
 
 impl Gaussians {
@@ -94,7 +94,7 @@ impl Gaussians {
                 }
             }
             for n in 0..4 {
-                let distance = distances[n].min(FARTHEST);
+                let distance = distances[n].min(MAX_DISTANCE);
                 chunk.log_density[first + n].store(distance.mul_add(-0.5, peaks[n]) + log_weight);
             }
         }
@@ -148,6 +148,7 @@ impl Gaussians {
     }
 }
 
+/// Part of the model format: this curve is what a saved `outlier_level` means.
 #[inline(always)]
 fn raise_tails<S: Simd>(simd: S, site: &mut [Lanes], level: f32) {
     let mut best = splat(simd, f32::MIN);

@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::{FARTHEST, SUMS};
+use super::{MAX_DISTANCE, SUMS};
 use crate::Label;
 use crate::base::simd::{LANES, Lanes, splat};
 
@@ -111,6 +111,6 @@ fn add_terms<'a, S: Simd>(
                 sums = [sums[1], sums[0] + (-z).mul_add(z, term.peak.load(simd))];
             }
         }
-        out.store((sums[0] + sums[1]).max(-0.5 * FARTHEST) + blank.load(simd));
+        out.store((sums[0] + sums[1]).max(-0.5 * MAX_DISTANCE) + blank.load(simd));
     }
 }

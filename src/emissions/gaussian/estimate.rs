@@ -13,7 +13,7 @@ const ROUNDING: f64 = 1e-5;
 
 /// Maximum-likelihood parameters.
 #[derive(Debug, Clone)]
-pub struct Estimate {
+pub struct GaussianEstimate {
     /// `[state, component]`
     pub weights: Array2<f64>,
     /// `[state, component, channel]`
@@ -22,7 +22,7 @@ pub struct Estimate {
     pub covariances: Array4<f64>,
 }
 
-impl Estimate {
+impl GaussianEstimate {
     /// From the `moments` that [`super::Gaussians`] with these `means` and `covariances` gave. No
     /// variance falls below its channel's `floor`. With `pooled`, all share one covariance.
     pub fn new(

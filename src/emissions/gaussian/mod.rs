@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use ndarray::{Array3, ArrayView2, ArrayView3};
 
 pub(crate) use diagonal::Diagonal;
-pub use estimate::Estimate;
+pub use estimate::GaussianEstimate;
 use whitening::Whitening;
 
 use crate::Result;
@@ -22,7 +22,7 @@ use crate::base::error::{check_finite, check_positive, check_shape};
 /// The sums kept for each channel, ahead of the cross products.
 const SUMS: usize = 6;
 /// Keeps squared distances finite, however wild a value is.
-const FARTHEST: f32 = 1e30;
+const MAX_DISTANCE: f32 = 1e30;
 
 /// The arguments of [`Gaussians::new`]. Components are numbered state by state.
 #[derive(Debug, Clone, Copy)]
@@ -33,7 +33,7 @@ pub struct GaussianParameters<'a> {
     pub means: ArrayView2<'a, f64>,
     /// `[component, channel, 1]` of variances, or `[component, channel, channel]`.
     pub covariances: ArrayView3<'a, f64>,
-    /// `[component, channel]`: how far a mean moves per unit of the shading field.
+    /// `[component, channel]`: how far a mean moves per unit of the bias field.
     pub loadings: Option<ArrayView2<'a, f64>>,
     /// Heavy tails: a state that trails a site's best by `x` nats is given a lag of no more than
     /// about `ln(1 + 2x) - outlier_level`. They leave the moments as they are.
@@ -42,9 +42,9 @@ pub struct GaussianParameters<'a> {
 
 /// A mixture of Gaussians per state. Missing channels are marginalised.
 ///
-/// The moments are `[component, channel, sum]`. With `r` the deviation from the current mean and
-/// `f` the shading field, the sums are of `1, r, r², f, f², f r`, and for full covariances then
-/// of `r` times each earlier channel's `r`.
+/// The moments, or sufficient statistics, are `[component, channel, sum]`. With `r` the deviation
+/// from the current mean and `f` the bias field, the sums are of `1, r, r², f, f², f r`, and for
+/// full covariances then of `r` times each earlier channel's `r`.
 #[derive(Debug)]
 pub struct Gaussians {
     pub(super) states: usize,
@@ -97,11 +97,11 @@ impl Gaussians {
     fn as_diagonal(&self) -> Option<Diagonal> {
         let is_plain = self.log_weights.len() == self.states
             && self.log_weights.iter().all(|&weight| weight == 0.0)
-            && !(self.is_full() || self.is_shaded() || self.outlier_level.is_some());
+            && !(self.is_full() || self.has_bias_field() || self.outlier_level.is_some());
         is_plain.then(|| Diagonal::new(&self.means, &self.complete.factors, self.channels))
     }
 
-    pub(super) fn is_shaded(&self) -> bool {
+    pub(super) fn has_bias_field(&self) -> bool {
         self.loadings.is_some()
     }
 
@@ -110,7 +110,7 @@ impl Gaussians {
     }
 
     fn columns(&self) -> usize {
-        self.channels + usize::from(self.is_shaded())
+        self.channels + usize::from(self.has_bias_field())
     }
 
     pub(super) fn moments_shape(&self) -> [usize; 3] {

@@ -22,7 +22,7 @@ impl Gaussians {
         for (sites, weights) in chunks {
             self.load(simd, sites, &mut chunk);
             if self.components == 1 && chunk.partial.is_empty() {
-                match (channels, self.is_shaded()) {
+                match (channels, self.has_bias_field()) {
                     (1, false) => self.add_plain::<S, 1, false>(simd, &chunk, weights, moments),
                     (1, true) => self.add_plain::<S, 1, true>(simd, &chunk, weights, moments),
                     (3, false) => self.add_plain::<S, 3, false>(simd, &chunk, weights, moments),
@@ -37,7 +37,7 @@ impl Gaussians {
 
     /// Grey or colour sites that have all their channels or none, whose sums fit in registers.
     #[inline(always)]
-    fn add_plain<S: Simd, const C: usize, const SHADED: bool>(
+    fn add_plain<S: Simd, const C: usize, const BIASED: bool>(
         &self,
         simd: S,
         chunk: &Chunk,
@@ -58,7 +58,7 @@ impl Gaussians {
                 count += weight;
                 for c in 0..C {
                     r[c] = values[c][v].load(simd) - means[c];
-                    if SHADED {
+                    if BIASED {
                         r[c] = f.mul_add(-loadings[c], r[c]);
                         sum_fr[c] = (weight * f).mul_add(r[c], sum_fr[c]);
                     }
@@ -67,13 +67,13 @@ impl Gaussians {
                         products[c][other] = (weight * r[c]).mul_add(r[other], products[c][other]);
                     }
                 }
-                if SHADED {
+                if BIASED {
                     (sum_f, sum_ff) = (sum_f + weight * f, (weight * f).mul_add(f, sum_ff));
                 }
             }
             for (c, moments) in moments.chunks_exact_mut(width).enumerate().take(C) {
                 let sums = [count, sum_r[c], products[c][c], sum_f, sum_ff, sum_fr[c]];
-                for at in 0..if SHADED { SUMS } else { 3 } {
+                for at in 0..if BIASED { SUMS } else { 3 } {
                     moments[at] += f64::from(sums[at].reduce_sum());
                 }
                 for (moment, sum) in moments[SUMS..].iter_mut().zip(&products[c][..c]) {
@@ -86,7 +86,7 @@ impl Gaussians {
     #[simd]
     fn add_any<S: Simd>(&self, simd: S, chunk: &mut Chunk, weights: &[Lanes], moments: &mut [f64]) {
         let (states, [_, channels, sums]) = (self.states, self.moments_shape());
-        let mut shares = [Lanes::ZERO; CHUNK];
+        let mut responsibilities = [Lanes::ZERO; CHUNK];
         for state in 0..states {
             let mut heaviest = splat(simd, 0.0);
             for v in 0..chunk.len {
@@ -107,25 +107,32 @@ impl Gaussians {
                     self.deviate(simd, component, chunk);
                 }
                 for v in 0..chunk.len {
-                    let mut share = weights[v * states + state].load(simd);
+                    let mut responsibility = weights[v * states + state].load(simd);
                     if let Some(total) = &total {
-                        share *= exp(simd, chunk.log_density[v].load(simd) - total[v].load(simd));
+                        responsibility *=
+                            exp(simd, chunk.log_density[v].load(simd) - total[v].load(simd));
                     }
-                    shares[v].store(share);
+                    responsibilities[v].store(responsibility);
                 }
                 let moments = &mut moments[component * channels * sums..][..channels * sums];
-                self.add_moments(simd, chunk, &shares[..chunk.len], moments);
+                self.add_moments(simd, chunk, &responsibilities[..chunk.len], moments);
             }
         }
     }
 
     #[inline(always)]
-    fn add_moments<S: Simd>(&self, simd: S, chunk: &Chunk, shares: &[Lanes], moments: &mut [f64]) {
+    fn add_moments<S: Simd>(
+        &self,
+        simd: S,
+        chunk: &Chunk,
+        responsibilities: &[Lanes],
+        moments: &mut [f64],
+    ) {
         for (channel, moments) in moments.chunks_exact_mut(self.moments_shape()[2]).enumerate() {
             let (present, deviations) = (&chunk.present[channel], &chunk.deviations[channel]);
             let mut sums = [splat(simd, 0.0); SUMS];
-            for (v, share) in shares.iter().enumerate().take(CHUNK) {
-                let weight = share.load(simd) * present[v].load(simd);
+            for (v, responsibility) in responsibilities.iter().enumerate().take(CHUNK) {
+                let weight = responsibility.load(simd) * present[v].load(simd);
                 let (r, f) = (deviations[v].load(simd), chunk.field[v].load(simd));
                 let (weighted_r, weighted_f) = (weight * r, weight * f);
                 sums[0] += weight;
@@ -140,8 +147,10 @@ impl Gaussians {
             }
             for (moment, earlier) in moments[SUMS..].iter_mut().zip(&chunk.deviations[..channel]) {
                 let mut sum = splat(simd, 0.0);
-                for ((share, r), other) in shares.iter().zip(deviations).zip(earlier) {
-                    sum = (share.load(simd) * r.load(simd)).mul_add(other.load(simd), sum);
+                for ((responsibility, r), other) in
+                    responsibilities.iter().zip(deviations).zip(earlier)
+                {
+                    sum = (responsibility.load(simd) * r.load(simd)).mul_add(other.load(simd), sum);
                 }
                 *moment += f64::from(sum.reduce_sum());
             }

@@ -32,7 +32,7 @@ pub(crate) struct WithSizes<'a, const W: usize> {
 }
 
 /// All states of one neighbour, with the odds that their regions grow.
-struct Rivals<'a, const W: usize> {
+struct Candidates<'a, const W: usize> {
     /// As in the first row; elsewhere they are the upper neighbour's.
     are_left: bool,
     scores: &'a [Lanes; W],
@@ -89,16 +89,25 @@ impl<'a, const W: usize> WithSizes<'a, W> {
     }
 
     #[inline(always)]
-    fn rivals<'b>(&self, scores: &'b [Lanes; W], col: usize, are_left: bool) -> Rivals<'b, W> {
+    fn candidates<'b>(
+        &self,
+        scores: &'b [Lanes; W],
+        col: usize,
+        are_left: bool,
+    ) -> Candidates<'b, W> {
         let (col, axis) = if are_left { (col - 1, 1) } else { (col, 0) };
-        let mut rivals =
-            Rivals { are_left, scores, ratios: [Lanes([1.0; LANES]); W], logs: [Lanes::ZERO; W] };
+        let mut candidates = Candidates {
+            are_left,
+            scores,
+            ratios: [Lanes([1.0; LANES]); W],
+            logs: [Lanes::ZERO; W],
+        };
         for state in 0..self.model.states.min(W * LANES) {
             let odds = self.odds(col, axis, state);
-            flat_mut(&mut rivals.ratios)[state] = odds.ratio;
-            flat_mut(&mut rivals.logs)[state] = odds.log;
+            flat_mut(&mut candidates.ratios)[state] = odds.ratio;
+            flat_mut(&mut candidates.logs)[state] = odds.log;
         }
-        rivals
+        candidates
     }
 
     /// Offers the states that start a new region after the parents `left` and `up`.
@@ -111,30 +120,31 @@ impl<'a, const W: usize> WithSizes<'a, W> {
         }
     }
 
-    /// Offers every pair of one of the `rivals` and one `state` of the other neighbour. `bar` is
-    /// the worst sum so far, if there has been an offer.
+    /// Offers every pair of one of the `candidates` and one `state` of the other neighbour.
+    /// `threshold` is the worst sum so far, if there has been an offer.
     #[inline(always)]
     fn pair_with<S: Simd>(
         &self,
         simd: S,
         best: &mut Best<S, W>,
         (state, score, odds): (usize, f32, Odds),
-        rivals: &Rivals<W>,
-        bar: Option<f32>,
+        candidates: &Candidates<W>,
+        threshold: Option<f32>,
     ) {
-        let pair = |rival| if rivals.are_left { [rival, state] } else { [state, rival] };
+        let pair =
+            |candidate| if candidates.are_left { [candidate, state] } else { [state, candidate] };
         let has_fresh: &[Lanes; W] =
-            &self.model.has_fresh_rows[usize::from(rivals.are_left)].as_chunks().0[state];
+            &self.model.has_fresh_rows[usize::from(candidates.are_left)].as_chunks().0[state];
         // Each pair's score, less the log of the sum of its weights; and the same without `state`.
         let (mut sums, mut others) = ([Lanes::ZERO; W], [Lanes::ZERO; W]);
         for w in 0..W {
-            let (states, ratios) = (states_of(simd, w), rivals.ratios[w].load(simd));
+            let (states, ratios) = (states_of(simd, w), candidates.ratios[w].load(simd));
             let is_same = states.simd_eq(state as i32);
             let total =
                 is_same.select(ratios * odds.ratio, ratios + odds.ratio) + has_fresh[w].load(simd);
-            let sum = rivals.scores[w].load(simd) + score - ln(simd, total);
-            let grown = sum + rivals.logs[w].load(simd);
-            let parents = if rivals.are_left {
+            let sum = candidates.scores[w].load(simd) + score - ln(simd, total);
+            let grown = sum + candidates.logs[w].load(simd);
+            let parents = if candidates.are_left {
                 (states << SHIFT) | state as i32
             } else {
                 states | (state << SHIFT) as i32
@@ -143,22 +153,22 @@ impl<'a, const W: usize> WithSizes<'a, W> {
             sums[w].store(sum);
             others[w].store(is_same.select(splat(simd, f32::NEG_INFINITY), sum));
         }
-        let (sum, rival) = arg_max(simd, &others);
-        let [left, up] = pair(rival);
+        let (sum, candidate) = arg_max(simd, &others);
+        let [left, up] = pair(candidate);
         for w in 0..W {
             let is_own = states_of(simd, w).simd_eq(state as i32);
             let grown = is_own.select(splat(simd, sum + odds.log), splat(simd, f32::NEG_INFINITY));
             best.offer(w, grown, i32x8::splat(simd, (left << SHIFT | up) as i32));
         }
-        let mut starters = StateSet::above(simd, &sums, bar.unwrap_or(f32::INFINITY));
-        if bar.is_none() {
-            // The likeliest pair alone gives nearly every state a sum, and the rest a bar to clear.
+        let mut starters = StateSet::above(simd, &sums, threshold.unwrap_or(f32::INFINITY));
+        if threshold.is_none() {
+            // The likeliest pair alone gives nearly every state a sum, and the rest a threshold.
             let (sum, first) = arg_max(simd, &sums);
             self.start(simd, best, pair(first), sum);
             starters = StateSet::above(simd, &sums, best.worst(simd, &self.padding)).without(first);
         }
-        for rival in starters {
-            self.start(simd, best, pair(rival), flat(&sums)[rival]);
+        for candidate in starters {
+            self.start(simd, best, pair(candidate), flat(&sums)[candidate]);
         }
     }
 
@@ -197,8 +207,8 @@ impl<const W: usize> TransitionSource<W> for WithSizes<'_, W> {
             self.start(simd, &mut best, [outside; 2], 0.0);
         } else {
             let (single, many) = if up.best == outside { (up, left) } else { (left, up) };
-            let rivals = self.rivals(many.scores, col, up.best == outside);
-            let (mut state, mut bar) = (single.best, None);
+            let candidates = self.candidates(many.scores, col, up.best == outside);
+            let (mut state, mut threshold) = (single.best, None);
             let mut waiting = StateSet::<W>::NONE;
             loop {
                 let one = if state == outside {
@@ -206,9 +216,9 @@ impl<const W: usize> TransitionSource<W> for WithSizes<'_, W> {
                 } else {
                     (state, single.score(state), self.odds(col - 1, 1, state))
                 };
-                self.pair_with(simd, &mut best, one, &rivals, bar);
-                if bar.is_none() {
-                    let worst = *bar.insert(best.worst(simd, &self.padding));
+                self.pair_with(simd, &mut best, one, &candidates, threshold);
+                if threshold.is_none() {
+                    let worst = *threshold.insert(best.worst(simd, &self.padding));
                     waiting = StateSet::above(simd, single.scores, worst);
                     waiting = if state == outside { waiting } else { waiting.without(state) };
                 }

@@ -1,7 +1,8 @@
 //! Transitions that heed the sizes of regions (DeMenthon et al., 2000, section 10).
 //!
-//! Divided through by the two chances of leaving, the paper's five cases become one rule. With `h`
-//! the odds that the left region grows and `v` the odds that the upper one does, the weights are
+//! Divided through by the two probabilities of leaving, the paper's five cases become one rule.
+//! With `h` the odds that the left region grows and `v` the odds that the upper one does, the
+//! weights are
 //!
 //! - `h` for the left state and `v` for the upper one, or `h v` if they are the same;
 //! - 1 for all other states together, shared as in the plain table.
@@ -22,9 +23,9 @@ use crate::base::simd::Lanes;
 use crate::{Label, Result};
 
 /// Log-odds are kept within this, so that a product of two odds is a normal `f32`.
-const MOST_LOG_ODDS: f64 = 40.0;
+const MAX_LOG_ODDS: f64 = 40.0;
 /// Larger regions take the odds of this size.
-const LONGEST_TABLE: usize = 1 << 14;
+const MAX_TABLE_LEN: usize = 1 << 14;
 
 /// The odds that a region grows by one site.
 #[derive(Debug, Clone, Copy)]
@@ -49,7 +50,7 @@ impl OddsTables {
     fn new(sizes: &Sizes, len: usize) -> Self {
         let odds = |log_stay: f64| {
             let log = log_stay - log_stay.exp_m1().abs().ln();
-            let log = log.clamp(-MOST_LOG_ODDS, MOST_LOG_ODDS);
+            let log = log.clamp(-MAX_LOG_ODDS, MAX_LOG_ODDS);
             Odds { ratio: log.exp() as f32, log: log as f32 }
         };
         let table = |axis| {
@@ -110,7 +111,7 @@ impl SemiMarkov {
 
     /// Tables that reach at least `side`. They are kept for the next image.
     pub fn odds(&self, side: usize) -> Arc<OddsTables> {
-        let len = side.min(LONGEST_TABLE).next_power_of_two();
+        let len = side.min(MAX_TABLE_LEN).next_power_of_two();
         let mut odds = self.odds.lock().expect("no holder panics");
         if odds.len < len {
             *odds = Arc::new(OddsTables::new(&self.sizes, len));

@@ -3,32 +3,33 @@
 use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::{CUT_TERM, Context, EVIDENCE_TERM, Surroundings};
+use super::{CUT_TERM, CrfInputs, EVIDENCE_TERM, MeanFieldCrf};
 use crate::base::grid::strides;
 use crate::base::runtime::{filled, resize};
 use crate::base::simd::{Lanes, exp_above, splat};
 use crate::{Result, Shape};
 
+/// Mean-field iterations. Part of the model format: the weights do not say how often they act.
 const ROUNDS: usize = 3;
-/// A site of which the trees are this sure keeps its state, even in a shape that the rehearsal
-/// never showed.
-const SETTLED: f32 = 0.995;
+/// A site of which the trees are this sure keeps its state, even in a shape that the CRF was
+/// not fitted on. Part of the model format, like the number of rounds.
+const CONFIDENT: f32 = 0.995;
 
-impl Context {
-    /// Updates `chances`, which are needed to within `margin` of the windows' edges. Missing and
-    /// settled sites keep theirs.
+impl MeanFieldCrf {
+    /// Updates `beliefs`, which are needed to within `margin` of the windows' edges. Missing and
+    /// confident sites keep theirs.
     #[simd]
     pub(in crate::tree) fn apply<S: Simd>(
         &self,
         simd: S,
-        around: Surroundings,
+        around: CrfInputs,
         margin: Shape,
-        chances: &mut Vec<Lanes>,
+        beliefs: &mut Vec<Lanes>,
         spare: &mut Vec<Lanes>,
     ) -> Result<()> {
         let (n, shape) = (around.states, around.shape);
-        resize(spare, Lanes::ZERO, chances.len())?;
-        spare.copy_from_slice(chances);
+        resize(spare, Lanes::ZERO, beliefs.len())?;
+        spare.copy_from_slice(beliefs);
         let reach: Shape = std::array::from_fn(|a| {
             self.offsets.iter().map(|o| o[a].unsigned_abs()).max().unwrap_or(0)
         });
@@ -37,10 +38,10 @@ impl Context {
         };
         let steps: Vec<isize> = self.offsets.iter().map(inner).collect();
         let mut places = vec![(0, 0); steps.len()];
-        let open = open_sites(simd, around, chances)?;
+        let open = open_sites(simd, around, beliefs)?;
         for round in (0..ROUNDS).rev() {
             // A round writes only open sites, and the others are the same in both arrays.
-            std::mem::swap(chances, spare);
+            std::mem::swap(beliefs, spare);
             // Sites farther out than the remaining rounds reach hardly matter any more.
             let span = |a: usize| {
                 let skip = margin[a].saturating_sub(round * reach[a].min(2));
@@ -65,8 +66,8 @@ impl Context {
                             *place = (around.place(at, offset, 1), around.place(at, offset, -1));
                         }
                     }
-                    let out = &mut chances[site * n..][..n];
-                    self.pulls(simd, spare, &places, out);
+                    let out = &mut beliefs[site * n..][..n];
+                    self.pairwise_terms(simd, spare, &places, out);
                     around.across_cuts(
                         simd,
                         spare,
@@ -75,8 +76,8 @@ impl Context {
                         #[inline(always)]
                         |other, cut| {
                             let weight = cut * self.weights[CUT_TERM];
-                            for (odds, chance) in out.iter_mut().zip(other) {
-                                odds.store(chance.load(simd).mul_add(weight, odds.load(simd)));
+                            for (odds, probability) in out.iter_mut().zip(other) {
+                                odds.store(probability.load(simd).mul_add(weight, odds.load(simd)));
                             }
                         },
                     );
@@ -90,12 +91,12 @@ impl Context {
         Ok(())
     }
 
-    /// Turns the neighbours' pulls on a site into odds, and returns their sum.
+    /// Turns the neighbours' pairwise terms on a site into odds, and returns their sum.
     #[inline(always)]
     fn with_evidence<S: Simd>(
         &self,
         simd: S,
-        around: Surroundings,
+        around: CrfInputs,
         site: usize,
         out: &mut [Lanes],
     ) -> f32x8<S> {
@@ -105,7 +106,7 @@ impl Context {
             let sum = around
                 .log_evidence(simd, place)
                 .mul_add(self.weights[EVIDENCE_TERM], odds.load(simd));
-            // No evidence at all is a constraint, which no context overrules.
+            // No evidence at all is a constraint, which no neighbour overrules.
             let is_possible = around.evidence[place].load(simd).simd_gt(0.0);
             odds.store(is_possible.select(sum, splat(simd, f32::MIN)));
             top = top.max(odds.load(simd));
@@ -119,21 +120,21 @@ impl Context {
 
     /// Writes each state's weighted sum over the pairs of `places`.
     #[inline(always)]
-    fn pulls<S: Simd>(
+    fn pairwise_terms<S: Simd>(
         &self,
         simd: S,
-        chances: &[Lanes],
+        beliefs: &[Lanes],
         places: &[(usize, usize)],
         out: &mut [Lanes],
     ) {
         let mut first = 0;
         while first < out.len() {
             first += match out.len() - first {
-                1 => self.weigh::<S, 1>(simd, chances, places, first, out),
-                2 => self.weigh::<S, 2>(simd, chances, places, first, out),
-                3 => self.weigh::<S, 3>(simd, chances, places, first, out),
-                4..8 => self.weigh::<S, 4>(simd, chances, places, first, out),
-                _ => self.weigh::<S, 8>(simd, chances, places, first, out),
+                1 => self.weigh::<S, 1>(simd, beliefs, places, first, out),
+                2 => self.weigh::<S, 2>(simd, beliefs, places, first, out),
+                3 => self.weigh::<S, 3>(simd, beliefs, places, first, out),
+                4..8 => self.weigh::<S, 4>(simd, beliefs, places, first, out),
+                _ => self.weigh::<S, 8>(simd, beliefs, places, first, out),
             };
         }
     }
@@ -143,14 +144,14 @@ impl Context {
     fn weigh<S: Simd, const N: usize>(
         &self,
         simd: S,
-        chances: &[Lanes],
+        beliefs: &[Lanes],
         places: &[(usize, usize)],
         first: usize,
         out: &mut [Lanes],
     ) -> usize {
         let mut sums = [splat(simd, 0.0); N];
         for (&(ahead, behind), &weight) in places.iter().zip(&self.weights) {
-            let (ahead, behind) = (&chances[ahead + first..][..N], &chances[behind + first..][..N]);
+            let (ahead, behind) = (&beliefs[ahead + first..][..N], &beliefs[behind + first..][..N]);
             for k in 0..N {
                 sums[k] = (ahead[k].load(simd) + behind[k].load(simd)).mul_add(weight, sums[k]);
             }
@@ -164,16 +165,16 @@ impl Context {
 
 /// `[site]`: 1 where there is an observation, and the trees are not sure of its state.
 #[inline(always)]
-fn open_sites<S: Simd>(simd: S, around: Surroundings, chances: &[Lanes]) -> Result<Vec<Lanes>> {
+fn open_sites<S: Simd>(simd: S, around: CrfInputs, beliefs: &[Lanes]) -> Result<Vec<Lanes>> {
     let mut open = filled(Lanes::ZERO, around.present.len())?;
     for ((open, present), site) in
-        open.iter_mut().zip(around.present).zip(chances.chunks_exact(around.states))
+        open.iter_mut().zip(around.present).zip(beliefs.chunks_exact(around.states))
     {
         let mut top = splat(simd, 0.0);
-        for chance in site {
-            top = top.max(chance.load(simd));
+        for probability in site {
+            top = top.max(probability.load(simd));
         }
-        open.store(top.simd_lt(SETTLED).select(present.load(simd), splat(simd, 0.0)));
+        open.store(top.simd_lt(CONFIDENT).select(present.load(simd), splat(simd, 0.0)));
     }
     Ok(open)
 }

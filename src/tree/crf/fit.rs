@@ -1,17 +1,17 @@
-//! Fits the weights of the last step, by logistic regression on sites whose states are known.
+//! Fits the CRF's weights, by multinomial logistic regression on sites whose states are known.
 
 use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 use ndarray::{Array1, Array2};
 
-use super::{CUT_TERM, Context, EVIDENCE_TERM, Surroundings, TERMS, offsets};
+use super::{CUT_TERM, CrfInputs, EVIDENCE_TERM, MeanFieldCrf, TERMS, offsets};
 use crate::Result;
 use crate::base::grid::volume;
 use crate::base::linalg::solve;
 use crate::base::simd::{LANES, Lanes, splat};
 
 /// The states that compete at a site in the regression: its true one and the likeliest others.
-const RIVALS: usize = 3;
+const COMPETITORS: usize = 3;
 const NEWTON_STEPS: usize = 7;
 /// The precision of the prior on each weight.
 const RIDGE: f64 = 2.0;
@@ -19,9 +19,9 @@ const RIDGE: f64 = 2.0;
 const SPACING: usize = 17;
 
 /// The terms of the competing states at one site, less those of its true state.
-pub(in crate::tree) type Example = [[f32; TERMS]; RIVALS - 1];
+pub(in crate::tree) type Example = [[f32; TERMS]; COMPETITORS - 1];
 
-impl Context {
+impl MeanFieldCrf {
     /// Where the regression starts: the evidence as it is, and a Potts prior.
     pub(in crate::tree) fn prior(is_volume: bool) -> Self {
         let mut weights = [0.0; TERMS];
@@ -30,16 +30,16 @@ impl Context {
         Self { offsets: offsets(is_volume), weights }
     }
 
-    /// The same step with `pull` more on the nearest sites, and no distrust of the evidence.
+    /// Adds a Potts prior of strength `offset`, and raises the evidence's weight to at least that.
     ///
-    /// Where the residuals are an image's structure rather than noise, a rehearsal can teach
+    /// Where the residuals are an image's structure rather than noise, the bootstrap can give
     /// weights that dither a gradient.
-    pub fn steadied(mut self, pull: f32) -> Result<Self> {
+    pub fn with_potts_offset(mut self, offset: f32) -> Result<Self> {
         let prior = Self::prior(self.is_volume());
         for term in 0..self.offsets.len() {
-            self.weights[term] += pull * prior.weights[term];
+            self.weights[term] += offset * prior.weights[term];
         }
-        self.weights[EVIDENCE_TERM] = self.weights[EVIDENCE_TERM].max(pull);
+        self.weights[EVIDENCE_TERM] = self.weights[EVIDENCE_TERM].max(offset);
         Self::new(&self.weights, self.is_volume())
     }
 
@@ -47,15 +47,14 @@ impl Context {
         self.offsets.iter().any(|offset| offset[0] != 0)
     }
 
-    /// The sites of a rehearsal at which the trees were wrong or unsure, or near which they change
-    /// their mind. `truth` holds each site's state. The rest teach the regression nothing. It stops
-    /// at about `quota` of them, which lie all over the windows.
+    /// The hard examples: sites whose true state, in `truth`, leads by less than 7 nats. The others
+    /// add nearly nothing to the gradient. It stops at about `quota`, spread over the windows.
     #[simd]
     pub(in crate::tree) fn examples<S: Simd>(
         &self,
         simd: S,
-        around: Surroundings,
-        chances: &[Lanes],
+        around: CrfInputs,
+        beliefs: &[Lanes],
         truth: &[Lanes],
         quota: usize,
     ) -> Vec<Example> {
@@ -76,21 +75,21 @@ impl Context {
                 let (ahead, behind) = (around.place(at, offset, 1), around.place(at, offset, -1));
                 for (state, terms) in terms.iter_mut().enumerate() {
                     terms[term].store(
-                        chances[ahead + state].load(simd) + chances[behind + state].load(simd),
+                        beliefs[ahead + state].load(simd) + beliefs[behind + state].load(simd),
                     );
                 }
             }
             terms.iter_mut().for_each(|terms| terms[CUT_TERM] = Lanes::ZERO);
             around.across_cuts(
                 simd,
-                chances,
+                beliefs,
                 at,
                 site,
                 #[inline(always)]
                 |other, cut| {
-                    for (terms, chance) in terms.iter_mut().zip(other) {
+                    for (terms, probability) in terms.iter_mut().zip(other) {
                         terms[CUT_TERM]
-                            .store(chance.load(simd).mul_add(cut, terms[CUT_TERM].load(simd)));
+                            .store(probability.load(simd).mul_add(cut, terms[CUT_TERM].load(simd)));
                     }
                 },
             );
@@ -105,22 +104,22 @@ impl Context {
             for lane in (0..LANES)
                 .filter(|&lane| around.present[site].0[lane] > 0.0 && truth[site].0[lane] >= 0.0)
             {
-                let answer = (truth[site].0[lane] as usize).min(n - 1);
-                let mut rivals = [(f32::NEG_INFINITY, answer); RIVALS - 1];
-                for state in (0..n).filter(|&state| state != answer) {
+                let target = (truth[site].0[lane] as usize).min(n - 1);
+                let mut competitors = [(f32::NEG_INFINITY, target); COMPETITORS - 1];
+                for state in (0..n).filter(|&state| state != target) {
                     let mut entry = (odds[state].0[lane], state);
-                    for rival in &mut rivals {
-                        if entry.0 > rival.0 {
-                            std::mem::swap(rival, &mut entry);
+                    for competitor in &mut competitors {
+                        if entry.0 > competitor.0 {
+                            std::mem::swap(competitor, &mut entry);
                         }
                     }
                 }
-                if odds[answer].0[lane] - rivals[0].0 < 7.0 {
-                    examples.push(rivals.map(|(_, rival)| {
+                if odds[target].0[lane] - competitors[0].0 < 7.0 {
+                    examples.push(competitors.map(|(_, competitor)| {
                         let mut lead = std::array::from_fn(|t| {
-                            terms[rival][t].0[lane] - terms[answer][t].0[lane]
+                            terms[competitor][t].0[lane] - terms[target][t].0[lane]
                         });
-                        if rival == answer {
+                        if competitor == target {
                             lead[EVIDENCE_TERM] = f32::NAN;
                         }
                         lead
@@ -137,10 +136,11 @@ impl Context {
         let mut weights = self.weights;
         for _ in 0..NEWTON_STEPS {
             let (mut gradient, mut curvature) = ([0.0; TERMS], [[0.0; TERMS]; TERMS]);
-            for rivals in examples {
-                let rivals = || rivals.iter().filter(|lead| !lead[EVIDENCE_TERM].is_nan());
-                let mut odds = [0.0; RIVALS - 1];
-                for (odds, lead) in odds.iter_mut().zip(rivals()) {
+            for competitors in examples {
+                let competitors =
+                    || competitors.iter().filter(|lead| !lead[EVIDENCE_TERM].is_nan());
+                let mut odds = [0.0; COMPETITORS - 1];
+                for (odds, lead) in odds.iter_mut().zip(competitors()) {
                     let mut sum = splat(simd, 0.0);
                     for (a, b) in lead.as_chunks().0.iter().zip(weights.as_chunks().0) {
                         sum = f32x8::load_array_ref(simd, a)
@@ -149,11 +149,12 @@ impl Context {
                     *odds = sum.reduce_sum().clamp(-30.0, 30.0).exp();
                 }
                 let total = 1.0 + odds.iter().sum::<f32>();
-                for (odds, lead) in odds.iter().zip(rivals()) {
-                    let chance = odds / total;
-                    add_scaled(simd, &mut gradient, lead, chance);
-                    // Each rival's own curvature, kept from vanishing so that a step stays short.
-                    let bend = chance * (1.0 - chance).max(0.25);
+                for (odds, lead) in odds.iter().zip(competitors()) {
+                    let probability = odds / total;
+                    add_scaled(simd, &mut gradient, lead, probability);
+                    // Each competitor's own curvature, kept from vanishing so that a step stays
+                    // short.
+                    let bend = probability * (1.0 - probability).max(0.25);
                     if bend > 1e-3 {
                         // The factorisation reads only the lower triangle.
                         for row in 0..TERMS {

@@ -1,9 +1,10 @@
-//! A last step that weighs the states all around a site, which no single tree can.
+//! A mean-field CRF that refines the trees' posteriors. It is in neither paper.
 //!
-//! A state's log-odds become its own evidence plus a weighted sum of its probability at nearby
-//! sites. The weights are a logistic regression, fitted on a rehearsal whose answer is known. They
-//! come out negative at some distances, which keeps corners and thin layers that a Potts prior
-//! would wear away. This is in neither paper.
+//! A spanning tree drops at least half of the grid's edges, so a few mean-field iterations over a
+//! wider stencil follow. A state's log-odds become its weighted log-likelihood plus a weighted sum
+//! of its probability at nearby sites. The weights are fitted by logistic regression on patches
+//! with known states, such as a residual bootstrap gives. They come out negative at some distances,
+//! which keeps corners and thin layers that a Potts prior would wear away.
 
 mod apply;
 mod fit;
@@ -17,11 +18,14 @@ use crate::base::simd::{Lanes, ln};
 use crate::{Result, Shape};
 
 /// The weights, padded to whole vectors: pairs of offsets, then cut neighbours, then the evidence.
+/// Part of the model format: saved weights are in this order.
 const TERMS: usize = 24;
 const CUT_TERM: usize = TERMS - 2;
 const EVIDENCE_TERM: usize = TERMS - 1;
 
 /// One of each pair of opposite offsets, nearest first.
+///
+/// Part of the model format: saved weights belong to these offsets, in this order.
 fn offsets(is_volume: bool) -> Vec<[isize; 3]> {
     let (depth, limit) = if is_volume { (2, 4) } else { (0, 10) };
     let length = |offset: &[isize; 3]| offset.iter().map(|step| step * step).sum::<isize>();
@@ -33,16 +37,16 @@ fn offsets(is_volume: bool) -> Vec<[isize; 3]> {
     offsets
 }
 
-/// The weights of the last step.
+/// The CRF's stencil and weights.
 #[derive(Debug, Clone)]
-pub struct Context {
+pub struct MeanFieldCrf {
     offsets: Vec<[isize; 3]>,
     weights: [f32; TERMS],
 }
 
-/// The arrays of eight windows that the step reads, `[site, state]`.
+/// The arrays of eight windows that the CRF reads, `[site, state]`.
 #[derive(Clone, Copy)]
-pub(super) struct Surroundings<'a> {
+pub(super) struct CrfInputs<'a> {
     pub shape: Shape,
     pub states: usize,
     pub evidence: &'a [Lanes],
@@ -51,7 +55,7 @@ pub(super) struct Surroundings<'a> {
     pub cuts: Option<Cuts<'a>>,
 }
 
-impl Surroundings<'_> {
+impl CrfInputs<'_> {
     /// The place in a `[site, state]` array of the site `offset` from `at`, or of the nearest one.
     #[inline(always)]
     fn place(&self, at: Shape, offset: [isize; 3], sign: isize) -> usize {
@@ -59,12 +63,13 @@ impl Surroundings<'_> {
         ((along(0) * self.shape[1] + along(1)) * self.shape[2] + along(2)) * self.states
     }
 
-    /// Hands `take` the probabilities at each nearest neighbour, and the chance of a cut to it.
+    /// Hands `take` the probabilities at each nearest neighbour, and the probability of a cut to
+    /// it.
     #[inline(always)]
     fn across_cuts<S: Simd>(
         &self,
         simd: S,
-        chances: &[Lanes],
+        beliefs: &[Lanes],
         at: Shape,
         site: usize,
         mut take: impl FnMut(&[Lanes], f32x8<S>),
@@ -77,8 +82,8 @@ impl Surroundings<'_> {
                 (at[axis] + 1 < self.shape[axis], site + step),
             ] {
                 if exists {
-                    let cut = cuts.chances[site.max(other) * cuts.axes + column].load(simd);
-                    take(&chances[other * self.states..][..self.states], cut);
+                    let cut = cuts.probabilities[site.max(other) * cuts.axes + column].load(simd);
+                    take(&beliefs[other * self.states..][..self.states], cut);
                 }
             }
         }
@@ -90,15 +95,15 @@ impl Surroundings<'_> {
     }
 }
 
-impl Context {
-    /// The step with weights that [`Self::weights`] gave.
+impl MeanFieldCrf {
+    /// The CRF with weights that [`Self::weights`] gave.
     pub fn new(weights: &[f32], is_volume: bool) -> Result<Self> {
-        check_shape("the context's weights", &[weights.len()], &[TERMS])?;
-        check_finite("a weight of the context", weights.iter().map(|&weight| weight.into()))?;
+        check_shape("the CRF's weights", &[weights.len()], &[TERMS])?;
+        check_finite("a weight of the CRF", weights.iter().map(|&weight| weight.into()))?;
         Ok(Self { offsets: offsets(is_volume), weights: weights.try_into().expect("checked") })
     }
 
-    /// A Potts prior that needs no rehearsal. `strength` is given a site's squared distance.
+    /// A Potts prior that needs no fitting. `strength` is given a site's squared distance.
     pub fn potts(strength: impl Fn(usize) -> f32, is_volume: bool) -> Result<Self> {
         let mut weights = [0.0; TERMS];
         for (weight, offset) in weights.iter_mut().zip(offsets(is_volume)) {

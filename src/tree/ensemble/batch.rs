@@ -1,18 +1,18 @@
-//! Eight windows side by side in the lanes of a vector, from their sites to their posteriors.
+//! A batch of eight windows in the lanes of a vector, from their sites to their posteriors.
 
 use std::cell::Cell;
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::sweep::{Sweep, Tally};
-use super::{Forest, Scene};
+use super::sweep::{Sweep, SweepSums};
+use super::{EnsembleInput, TreeEnsemble};
 use crate::base::grid::volume;
 use crate::base::runtime::{filled, resize};
 use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
 use crate::emissions::Emissions;
-use crate::tree::crf::{Context, Surroundings};
-use crate::tree::parents::{Link, Trees};
+use crate::tree::crf::{CrfInputs, MeanFieldCrf};
+use crate::tree::parents::{Link, TreeSet};
 use crate::tree::transitions::Cuts;
 use crate::{MISSING, Random, Result, Runtime, Shape, Window};
 
@@ -21,7 +21,7 @@ const KEPT_BYTES: usize = 1 << 22;
 
 /// Up to eight windows of one shape, one to a lane, and one thread's buffers for them.
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct WindowBatch {
     pub sites: Vec<Lanes>,
     present: Vec<Lanes>,
     cuts: Vec<Lanes>,
@@ -29,29 +29,29 @@ pub(super) struct Group {
     /// The posteriors, averaged over trees.
     pub mean: Vec<Lanes>,
     spare: Vec<Lanes>,
-    /// The links of the last trees, which the next group usually shares.
+    /// The links of the last trees, which the next batch usually shares.
     links: Vec<Vec<Link>>,
-    drawn: Option<Trees>,
+    drawn: Option<TreeSet>,
 }
 
-impl Trees {
-    /// For the `index`th group of whole patches, which gets `count` trees of its own.
-    pub fn over(patches: &[Scene], index: usize, count: usize, random: Random) -> Self {
+impl TreeSet {
+    /// For the `index`th batch of whole patches, which gets `count` trees of its own.
+    pub fn over(patches: &[EnsembleInput], index: usize, count: usize, random: Random) -> Self {
         let longest = |axis| patches.iter().map(|patch| patch.window.shape[axis]).max();
         let shape: Shape = std::array::from_fn(|axis| longest(axis).unwrap_or(1));
         Self::new(shape, [0; 3], shape, index * count..(index + 1) * count, random)
     }
 }
 
-impl Group {
+impl WindowBatch {
     /// Lends this thread's buffers. Fresh ones would take a good part of a small pass to map.
     pub fn lend<T>(work: impl FnOnce(&mut Self) -> T) -> T {
-        thread_local!(static KEPT: Cell<Group> = Cell::default());
-        let mut group = KEPT.take();
-        let result = work(&mut group);
-        if group.evidence.capacity().max(group.sites.capacity()) * size_of::<Lanes>() <= KEPT_BYTES
+        thread_local!(static KEPT: Cell<WindowBatch> = Cell::default());
+        let mut batch = KEPT.take();
+        let result = work(&mut batch);
+        if batch.evidence.capacity().max(batch.sites.capacity()) * size_of::<Lanes>() <= KEPT_BYTES
         {
-            KEPT.set(group);
+            KEPT.set(batch);
         }
         result
     }
@@ -61,21 +61,21 @@ impl Group {
     pub fn load<'a, S: Simd>(
         &mut self,
         simd: S,
-        forest: &Forest,
+        ensemble: &TreeEnsemble,
         emissions: &Emissions,
         shape: Shape,
-        windows: impl Iterator<Item = (&'a Scene<'a>, [isize; 3])>,
+        windows: impl Iterator<Item = (&'a EnsembleInput<'a>, [isize; 3])>,
     ) -> Result<f64> {
         let mut windows = windows.peekable();
         let (len, columns) = (volume(shape), emissions.columns());
-        let cut_axes = windows.peek().map_or(0, |(scene, _)| scene.cut_axes());
+        let cut_axes = windows.peek().map_or(0, |(input, _)| input.cut_axes());
         self.sites.clear();
         self.cuts.clear();
         resize(&mut self.sites, Lanes::NAN, len * columns)?;
         resize(&mut self.cuts, Lanes::ZERO, len * cut_axes)?;
-        for (lane, (scene, start)) in windows.enumerate() {
-            scene.sites.fill_lane(Window { start, shape }, lane, &mut self.sites);
-            if let Some(cuts) = scene.cuts {
+        for (lane, (input, start)) in windows.enumerate() {
+            input.sites.fill_lane(Window { start, shape }, lane, &mut self.sites);
+            if let Some(cuts) = input.cuts {
                 cuts.fill_lane(Window { start, shape }, lane, &mut self.cuts);
             }
         }
@@ -86,9 +86,9 @@ impl Group {
         for (present, site) in self.present.iter_mut().zip(self.sites.chunks_exact(columns)) {
             present.store(presence(simd, &site[..emissions.channels()]));
         }
-        resize(&mut self.evidence, Lanes::ZERO, len * forest.states)?;
+        resize(&mut self.evidence, Lanes::ZERO, len * ensemble.states)?;
         emissions.score(simd, &self.sites, &mut self.evidence);
-        Ok(forest.evidence(simd, &mut self.evidence))
+        Ok(ensemble.evidence(simd, &mut self.evidence))
     }
 
     /// Fills `mean`. With `pairs`, also adds up pairs there and returns the summed log-likelihoods.
@@ -96,13 +96,13 @@ impl Group {
         &mut self,
         simd: S,
         runtime: &Runtime,
-        forest: &Forest,
-        trees: Trees,
+        ensemble: &TreeEnsemble,
+        trees: TreeSet,
         pairs: Option<&mut [Lanes]>,
     ) -> Result<f64> {
-        let cuts = surroundings(trees.shape, &self.evidence, &self.present, &self.cuts).cuts;
-        let mut tally =
-            pairs.map(|pairs| Tally { present: &self.present, pairs, log_likelihood: 0.0 });
+        let cuts = crf_inputs(trees.shape, &self.evidence, &self.present, &self.cuts).cuts;
+        let mut sums =
+            pairs.map(|pairs| SweepSums { present: &self.present, pairs, log_likelihood: 0.0 });
         let is_kept = trees.count * volume(trees.shape) * size_of::<Link>() <= KEPT_BYTES;
         let is_drawn = self.drawn.take() == Some(trees);
         self.links.resize_with(if is_kept { trees.count } else { 1 }, Vec::new);
@@ -112,31 +112,31 @@ impl Group {
             if !is_drawn {
                 trees.draw(trees.first + done, links)?;
             }
-            let (chances, mean) = match done {
+            let (beliefs, mean) = match done {
                 0 => (&mut self.mean, None),
                 _ => (&mut self.spare, Some((&mut self.mean[..], 1.0 / (done + 1) as f32))),
             };
             let (evidence, is_volume) = (&self.evidence, trees.shape[0] > 1);
-            Sweep { forest, links, is_volume, evidence, cuts, tally: tally.as_mut(), mean }
-                .run(simd, chances)?;
+            Sweep { ensemble, links, is_volume, evidence, cuts, sums: sums.as_mut(), mean }
+                .run(simd, beliefs)?;
         }
         self.drawn = is_kept.then_some(trees);
-        Ok(tally.map_or(0.0, |tally| tally.log_likelihood))
+        Ok(sums.map_or(0.0, |sums| sums.log_likelihood))
     }
 
-    pub fn surroundings(&self, shape: Shape) -> Surroundings<'_> {
-        surroundings(shape, &self.evidence, &self.present, &self.cuts)
+    pub fn crf_inputs(&self, shape: Shape) -> CrfInputs<'_> {
+        crf_inputs(shape, &self.evidence, &self.present, &self.cuts)
     }
 
-    /// Applies the last step to `mean`.
-    pub fn weigh_context<S: Simd>(
+    /// Applies the CRF to `mean`.
+    pub fn apply_crf<S: Simd>(
         &mut self,
         simd: S,
-        context: &Context,
-        trees: Trees,
+        crf: &MeanFieldCrf,
+        trees: TreeSet,
     ) -> Result<()> {
-        let around = surroundings(trees.shape, &self.evidence, &self.present, &self.cuts);
-        context.apply(simd, around, trees.margin, &mut self.mean, &mut self.spare)
+        let around = crf_inputs(trees.shape, &self.evidence, &self.present, &self.cuts);
+        crf.apply(simd, around, trees.margin, &mut self.mean, &mut self.spare)
     }
 
     /// The most probable state at each site, or -1.
@@ -147,9 +147,9 @@ impl Group {
             labels.iter_mut().zip(self.mean.chunks_exact(states)).zip(&self.present)
         {
             let (mut top, mut best) = (splat(simd, -1.0), splat(simd, 0.0));
-            for (state, chance) in site.iter().enumerate() {
-                best = chance.load(simd).simd_gt(top).select(splat(simd, state as f32), best);
-                top = top.max(chance.load(simd));
+            for (state, probability) in site.iter().enumerate() {
+                best = probability.load(simd).simd_gt(top).select(splat(simd, state as f32), best);
+                top = top.max(probability.load(simd));
             }
             label.store(present.load(simd).simd_gt(0.0).select(best, splat(simd, MISSING.into())));
         }
@@ -157,15 +157,15 @@ impl Group {
     }
 }
 
-fn surroundings<'a>(
+fn crf_inputs<'a>(
     shape: Shape,
     evidence: &'a [Lanes],
     present: &'a [Lanes],
     cuts: &'a [Lanes],
-) -> Surroundings<'a> {
-    let cuts =
-        (!cuts.is_empty()).then_some(Cuts { chances: cuts, axes: cuts.len() / present.len() });
-    Surroundings { shape, states: evidence.len() / present.len(), evidence, present, cuts }
+) -> CrfInputs<'a> {
+    let cuts = (!cuts.is_empty())
+        .then_some(Cuts { probabilities: cuts, axes: cuts.len() / present.len() });
+    CrfInputs { shape, states: evidence.len() / present.len(), evidence, present, cuts }
 }
 
 /// Copies `part` of one lane, which holds `frame`, into `out`, which holds `target`.

@@ -1,4 +1,4 @@
-//! A tree HMM's transitions in the form in which many trees are averaged.
+//! An ensemble of random trees, whose posteriors are averaged.
 
 mod batch;
 mod passes;
@@ -8,23 +8,24 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use ndarray::{Array2, ArrayView1, ArrayView2, ArrayView3, Axis};
 
-pub use passes::{Expectation, Prediction, Scene, Statistics, TREE_MARGIN, TREE_TILE};
+pub use passes::{EnsembleInput, Expectation, Prediction, SufficientStats, TREE_MARGIN, TREE_TILE};
 
 use self::sweep::BLOCK;
-use super::Context;
+use super::MeanFieldCrf;
 use super::transitions::check_tables;
 use crate::Result;
 use crate::base::error::check_values;
 use crate::base::simd::{Lanes, exp_above, splat};
 
-/// The least chance of any transition. Three children's messages then cannot underflow.
+/// The least probability of any transition. Three children's messages then cannot underflow.
+/// Part of the model format: it bounds how firm a saved table can be.
 const FLOOR: f64 = 1e-7;
 /// Evidence this many nats behind the best counts as none.
 const CUTOFF: f32 = -45.0;
 
 /// A tree HMM's transitions, ready for trees rooted at any corner.
 #[derive(Debug, Clone)]
-pub struct Forest {
+pub struct TreeEnsemble {
     states: usize,
     /// `[table, parent, state]` in padded rows: the three axes forwards, then backwards.
     tables: Vec<f32>,
@@ -33,23 +34,23 @@ pub struct Forest {
     start: Vec<f32>,
     /// Multiplies the log-emissions.
     weight: f32,
-    context: Option<Context>,
+    crf: Option<MeanFieldCrf>,
 }
 
 fn padded<'a>(tables: impl Iterator<Item = ArrayView2<'a, f64>>) -> Vec<f32> {
     let mut values = Vec::new();
     for table in tables {
         for row in table.rows() {
-            values.extend(row.iter().map(|&chance| chance as f32));
+            values.extend(row.iter().map(|&probability| probability as f32));
             values.resize(values.len().next_multiple_of(BLOCK), 0.0);
         }
     }
     values
 }
 
-impl Forest {
+impl TreeEnsemble {
     /// Takes `log_transitions[axis, earlier, later]` for the depth, row and column axes, each
-    /// state's log-share of the sites, and a `weight` on the log-emissions. Trees that run
+    /// state's log-prior, and a `weight` on the log-emissions. Trees that run
     /// backwards use the tables that Bayes' rule gives.
     pub fn new(
         log_transitions: ArrayView3<f64>,
@@ -63,14 +64,15 @@ impl Forest {
         let normalise = |mut rows: Array2<f64>| {
             for mut row in rows.rows_mut() {
                 let total = row.sum().max(f64::MIN_POSITIVE);
-                row.mapv_inplace(|chance| (chance / total).max(FLOOR));
+                row.mapv_inplace(|probability| (probability / total).max(FLOOR));
                 row /= row.sum();
             }
             rows
         };
-        let chances = |log: f64| log.min(0.0).exp();
-        let start = normalise(log_start.insert_axis(Axis(0)).mapv(chances));
-        let forwards = log_transitions.outer_iter().map(|table| normalise(table.mapv(chances)));
+        let probabilities = |log: f64| log.min(0.0).exp();
+        let start = normalise(log_start.insert_axis(Axis(0)).mapv(probabilities));
+        let forwards =
+            log_transitions.outer_iter().map(|table| normalise(table.mapv(probabilities)));
         let mut tables: Vec<_> = forwards.collect();
         let backwards: Vec<_> = tables.iter().map(|table| normalise(&table.t() * &start)).collect();
         tables.extend(backwards);
@@ -78,15 +80,15 @@ impl Forest {
             states,
             tables: padded(tables.iter().map(|table| table.view())),
             transposed: padded(tables.iter().map(|table| table.t())),
-            start: start.iter().map(|&chance| chance as f32).collect(),
+            start: start.iter().map(|&probability| probability as f32).collect(),
             weight: weight as f32,
-            context: None,
+            crf: None,
         })
     }
 
-    /// The same forest, whose predictions end with a last step.
-    pub fn with_context(self, context: Context) -> Self {
-        Self { context: Some(context), ..self }
+    /// The same ensemble, whose predictions `crf` refines.
+    pub fn with_crf(self, crf: MeanFieldCrf) -> Self {
+        Self { crf: Some(crf), ..self }
     }
 
     /// Turns log-emissions into weighted likelihoods whose best is 1. Returns the log of the

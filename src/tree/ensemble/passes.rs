@@ -1,4 +1,4 @@
-//! Passes of a [`Forest`] over many windows: expected statistics, and labels.
+//! Passes of a [`TreeEnsemble`] over many windows: expected statistics, and labels.
 
 use std::sync::Mutex;
 
@@ -6,19 +6,19 @@ use fearless_simd::dispatch;
 use ndarray::{Array3, Array4};
 use rayon::prelude::*;
 
-use super::Forest;
-use super::batch::{Group, copy_lane};
+use super::TreeEnsemble;
+use super::batch::{WindowBatch, copy_lane};
 use crate::base::error::{check_positive, check_shape};
 use crate::base::grid::{features, shaped, volume};
 use crate::base::runtime::{filled, reserve, sum_in_order};
 use crate::base::simd::{LANES, Lanes};
 use crate::emissions::Emissions;
-use crate::tree::Context;
-use crate::tree::parents::Trees;
+use crate::tree::MeanFieldCrf;
+use crate::tree::parents::TreeSet;
 
 use crate::{Label, Labels, MISSING, Random, Result, Runtime, Shape, Sites, Window};
 
-/// The most sites on which the last step's few weights are fitted.
+/// The most sites on which the CRF's few weights are fitted.
 const EXAMPLES: usize = 6000;
 
 /// The most bytes that the tiles being labelled take together, however many threads there are.
@@ -30,34 +30,39 @@ pub const TREE_TILE: (usize, usize) = (64, 32);
 /// The halo that is solved with a tile and then dropped, in a flat image and in a volume.
 pub const TREE_MARGIN: (usize, usize) = (12, 5);
 
-/// The tile and the margin around it in which a scene is labelled.
-fn tile_shape(scene: &Scene, states: usize) -> (Shape, Shape) {
-    let shape = scene.sites.shape;
+/// The tile and the margin around it in which an image is labelled.
+fn tile_shape(input: &EnsembleInput, states: usize) -> (Shape, Shape) {
+    let shape = input.sites.shape;
     let volume_side = if states > 48 { TREE_TILE.1 / 2 } else { TREE_TILE.1 };
     let (side, margin) =
         if shape[0] > 1 { (volume_side, TREE_MARGIN.1) } else { (TREE_TILE.0, TREE_MARGIN.0) };
     // The last sliver of a large image gets the same tiles as the rest.
     let is_split: [bool; 3] =
-        std::array::from_fn(|a| shape[a] > side + 2 * margin || scene.window.shape[a] < shape[a]);
+        std::array::from_fn(|a| shape[a] > side + 2 * margin || input.window.shape[a] < shape[a]);
     let tile = std::array::from_fn(|axis| if is_split[axis] { side } else { shape[axis] });
     (tile, is_split.map(|is_split| if is_split { margin } else { 0 }))
 }
 
 /// The sites of an image, and what else bears on their states.
 #[derive(Debug, Clone, Copy)]
-pub struct Scene<'a> {
+pub struct EnsembleInput<'a> {
     /// The observations.
     pub sites: Sites<'a>,
-    /// With a channel for each of the last axes: the chance, as at an edge in the picture, that a
-    /// site is independent of its predecessor along that axis.
+    /// With a channel for each of the last axes: the probability, as at an edge in the picture,
+    /// that a site is independent of its predecessor along that axis.
     pub cuts: Option<Sites<'a>>,
-    /// The sites to label. The others serve as context.
+    /// The sites to label. The others are the halo.
     pub window: Window,
 }
 
-impl Scene<'_> {
-    fn check(&self, forest: &Forest, emissions: &Emissions, first: &Scene) -> Result<()> {
-        emissions.check(&self.sites, forest.states)?;
+impl EnsembleInput<'_> {
+    fn check(
+        &self,
+        ensemble: &TreeEnsemble,
+        emissions: &Emissions,
+        first: &EnsembleInput,
+    ) -> Result<()> {
+        emissions.check(&self.sites, ensemble.states)?;
         check_shape("the cuts' channel axis", &[self.cut_axes()], &[first.cut_axes().min(3)])?;
         check_shape("the cuts", &self.cuts.unwrap_or(self.sites).shape, &self.sites.shape)?;
         self.window.check_inside(&self.sites)
@@ -70,7 +75,7 @@ impl Scene<'_> {
 
 /// What one pass over some sites adds up.
 #[derive(Debug, Clone)]
-pub struct Statistics {
+pub struct SufficientStats {
     /// The emissions' sums; see [`Emissions::moments_shape`].
     pub moments: Array3<f64>,
     /// `[axis, earlier state, later state]`: expected neighbours along depth, rows and columns.
@@ -79,7 +84,7 @@ pub struct Statistics {
     pub log_likelihood: f64,
 }
 
-impl Statistics {
+impl SufficientStats {
     fn zero(emissions: &Emissions) -> Self {
         Self {
             moments: Array3::zeros(emissions.moments_shape()),
@@ -100,7 +105,7 @@ impl Statistics {
 #[derive(Debug, Clone)]
 pub struct Expectation {
     /// The sums over all patches.
-    pub statistics: Statistics,
+    pub statistics: SufficientStats,
     /// If asked for, each patch's `[depth, row, col, state]`.
     pub posteriors: Vec<Array4<f32>>,
 }
@@ -110,17 +115,17 @@ pub struct Expectation {
 pub struct Prediction {
     /// Each site's most probable state, or [`MISSING`].
     pub labels: Labels,
-    /// If asked for, `[depth, row, col, state]`. Missing sites have what their context implies.
+    /// If asked for, `[depth, row, col, state]`. Missing sites have what their neighbours imply.
     pub probabilities: Option<Array4<f32>>,
 }
 
-impl Forest {
+impl TreeEnsemble {
     /// The expectation step of EM over small `patches`, each solved whole on `trees` trees.
-    pub fn expect(
+    pub fn e_step(
         &self,
         runtime: &Runtime,
         emissions: &Emissions,
-        patches: &[Scene],
+        patches: &[EnsembleInput],
         trees: usize,
         random: Random,
         keep_posteriors: bool,
@@ -128,76 +133,77 @@ impl Forest {
         check_positive("the number of trees", trees)?;
         patches.iter().try_for_each(|patch| patch.check(self, emissions, &patches[0]))?;
         let n = self.states;
-        let groups: Vec<_> = patches.chunks(LANES).enumerate().collect();
-        let expect = |group: &mut Group, groups: &[(usize, &[Scene])]| {
-            let (mut statistics, mut posteriors) = (Statistics::zero(emissions), Vec::new());
-            for &(index, patches) in groups {
-                let plan = Trees::over(patches, index, trees, random);
-                let shape = plan.shape;
+        let batches: Vec<_> = patches.chunks(LANES).enumerate().collect();
+        let sum_batches = |batch: &mut WindowBatch, batches: &[(usize, &[EnsembleInput])]| {
+            let (mut statistics, mut posteriors) = (SufficientStats::zero(emissions), Vec::new());
+            for &(index, patches) in batches {
+                let tree_set = TreeSet::over(patches, index, trees, random);
+                let shape = tree_set.shape;
                 let windows = patches.iter().map(|patch| (patch, patch.window.start));
                 let mut pairs = filled(Lanes::ZERO, 6 * n * n)?;
                 let moments = statistics.moments.as_slice_mut().expect("standard layout");
                 statistics.log_likelihood += dispatch!(runtime.level, simd => {
-                    let shift = group.load(simd, self, emissions, shape, windows)?;
-                    let rest = group.average(simd, runtime, self, plan, Some(&mut pairs))?;
-                    emissions.accumulate(simd, &group.sites, &group.mean, moments);
-                    Ok(shift + rest / plan.count as f64)
+                    let shift = batch.load(simd, self, emissions, shape, windows)?;
+                    let rest = batch.average(simd, runtime, self, tree_set, Some(&mut pairs))?;
+                    emissions.accumulate(simd, &batch.sites, &batch.mean, moments);
+                    Ok(shift + rest / tree_set.count as f64)
                 })?;
                 for (at, sum) in pairs.iter().enumerate() {
                     let (table, state, parent) = (at / (n * n), at / n % n, at % n);
-                    let chance = self.by_state(table as u32)[state * self.width() + parent];
-                    let count = sum.sum() * f64::from(chance);
+                    let probability = self.by_state(table as u32)[state * self.width() + parent];
+                    let count = sum.sum() * f64::from(probability);
                     let at =
                         if table < 3 { [table, parent, state] } else { [table - 3, state, parent] };
-                    statistics.pairs[at] += count / plan.count as f64;
+                    statistics.pairs[at] += count / tree_set.count as f64;
                 }
                 for (lane, patch) in patches.iter().enumerate().filter(|_| keep_posteriors) {
                     let (window, frame) = (patch.window, Window { shape, ..patch.window });
                     let mut values = filled(0.0, volume(window.shape) * n)?;
-                    copy_lane(&group.mean, lane, [window, frame, window], &mut values, |p| p);
+                    copy_lane(&batch.mean, lane, [window, frame, window], &mut values, |p| p);
                     posteriors.push(features(window.shape, n, values));
                 }
             }
             Ok(Expectation { statistics, posteriors })
         };
-        let part = |groups: &[_]| Group::lend(|group| expect(group, groups));
-        sum_in_order(&groups, groups.len().div_ceil(64).max(1), &part, &|mut first, second| {
+        let part = |batches: &[_]| WindowBatch::lend(|batch| sum_batches(batch, batches));
+        sum_in_order(&batches, batches.len().div_ceil(64).max(1), &part, &|mut first, second| {
             first.posteriors.extend(second.posteriors);
             Expectation { statistics: first.statistics.merge(second.statistics), ..first }
         })
     }
 
-    /// Fits the last step to `patches` whose true states are known: `answers` has one channel.
-    pub fn rehearse(
+    /// Fits the CRF to `patches` whose true states are known: `targets` has one channel.
+    pub fn fit_crf(
         &self,
         runtime: &Runtime,
         emissions: &Emissions,
-        patches: &[Scene],
-        answers: &[Sites],
+        patches: &[EnsembleInput],
+        targets: &[Sites],
         trees: usize,
         random: Random,
-    ) -> Result<Context> {
+    ) -> Result<MeanFieldCrf> {
         check_positive("the number of trees", trees)?;
-        check_shape("the list of answers", &[answers.len()], &[patches.len()])?;
-        for (patch, answer) in patches.iter().zip(answers) {
+        check_shape("the list of targets", &[targets.len()], &[patches.len()])?;
+        for (patch, target) in patches.iter().zip(targets) {
             patch.check(self, emissions, &patches[0])?;
-            check_shape("an answer's channel axis", &[answer.channels], &[1])?;
+            check_shape("a target's channel axis", &[target.channels], &[1])?;
         }
-        let prior = Context::prior(patches.iter().any(|patch| patch.sites.shape[0] > 1));
+        let prior = MeanFieldCrf::prior(patches.iter().any(|patch| patch.sites.shape[0] > 1));
         let quota = (2 * EXAMPLES).div_ceil(patches.len().div_ceil(LANES).max(1));
-        let groups = patches.par_chunks(LANES).zip(answers.par_chunks(LANES)).enumerate();
-        let examples = groups.map(|(index, (patches, answers))| {
-            let plan = Trees::over(patches, index, trees, random);
-            let mut truth = filled(Lanes::NAN, volume(plan.shape))?;
-            for (lane, (answer, patch)) in answers.iter().zip(patches).enumerate() {
-                answer.fill_lane(Window { shape: plan.shape, ..patch.window }, lane, &mut truth);
+        let batches = patches.par_chunks(LANES).zip(targets.par_chunks(LANES)).enumerate();
+        let examples = batches.map(|(index, (patches, targets))| {
+            let tree_set = TreeSet::over(patches, index, trees, random);
+            let shape = tree_set.shape;
+            let mut truth = filled(Lanes::NAN, volume(shape))?;
+            for (lane, (target, patch)) in targets.iter().zip(patches).enumerate() {
+                target.fill_lane(Window { shape, ..patch.window }, lane, &mut truth);
             }
             let windows = patches.iter().map(|patch| (patch, patch.window.start));
-            Group::lend(|group| {
+            WindowBatch::lend(|batch| {
                 dispatch!(runtime.level, simd => {
-                    group.load(simd, self, emissions, plan.shape, windows)?;
-                    group.average(simd, runtime, self, plan, None)?;
-                    Ok(prior.examples(simd, group.surroundings(plan.shape), &group.mean, &truth, quota))
+                    batch.load(simd, self, emissions, shape, windows)?;
+                    batch.average(simd, runtime, self, tree_set, None)?;
+                    Ok(prior.examples(simd, batch.crf_inputs(shape), &batch.mean, &truth, quota))
                 })
             })
         });
@@ -207,13 +213,13 @@ impl Forest {
         dispatch!(runtime.level, simd => prior.fitted(simd, &examples))
     }
 
-    /// Labels each scene's window by the mean posterior of `trees` trees, in overlapping tiles,
-    /// and then by the last step if the forest has one.
+    /// Labels each input's window by the mean posterior of `trees` trees, in overlapping tiles,
+    /// refined by the CRF if there is one.
     pub fn predict(
         &self,
         runtime: &Runtime,
         emissions: &Emissions,
-        scenes: &[Scene],
+        inputs: &[EnsembleInput],
         trees: usize,
         random: Random,
         keep_probabilities: bool,
@@ -221,63 +227,65 @@ impl Forest {
         check_positive("the number of trees", trees)?;
         let n = self.states;
         let (mut tiles, mut outputs) = (Vec::new(), Vec::new());
-        for (index, scene) in scenes.iter().enumerate() {
-            scene.check(self, emissions, &scenes[0])?;
-            let (tile, margin) = tile_shape(scene, n);
-            let own = scene.window.tiles(tile).map(|tile| (index, tile, margin));
+        for (index, input) in inputs.iter().enumerate() {
+            input.check(self, emissions, &inputs[0])?;
+            let (tile, margin) = tile_shape(input, n);
+            let own = input.window.tiles(tile).map(|tile| (index, tile, margin));
             let room = (tiles.len() + own.size_hint().0).next_power_of_two();
             reserve(&mut tiles, room)?;
             tiles.extend(own);
-            let sites = volume(scene.window.shape);
+            let sites = volume(input.window.shape);
             let probabilities = filled(0.0, if keep_probabilities { sites * n } else { 0 })?;
             outputs.push(Mutex::new((filled(MISSING, sites)?, probabilities)));
         }
-        // Lanes are independent, so tiles of one shape may share a group whatever their image.
+        // Lanes are independent, so tiles of one shape may share a batch whatever their image.
         let layout = |&(_, tile, margin): &(usize, Window, Shape)| (tile.shape, margin);
         tiles.sort_unstable_by_key(|tile| (layout(tile), tile.0, tile.1.start));
         let alike = tiles.chunk_by(|a, b| layout(a) == layout(b));
-        let groups: Vec<_> = alike.flat_map(|tiles| tiles.chunks(LANES)).collect();
-        let label = |group: &mut Group, tiles: &[(usize, Window, Shape)]| {
+        let batches: Vec<_> = alike.flat_map(|tiles| tiles.chunks(LANES)).collect();
+        let label = |batch: &mut WindowBatch, tiles: &[(usize, Window, Shape)]| {
             let (_, first, margin) = tiles[0];
             let shape = first.grow(margin).shape;
-            let plan = Trees::new(shape, margin, first.shape, 0..trees, random);
+            let tree_set = TreeSet::new(shape, margin, first.shape, 0..trees, random);
             let windows =
-                tiles.iter().map(|(index, tile, _)| (&scenes[*index], tile.grow(margin).start));
+                tiles.iter().map(|(index, tile, _)| (&inputs[*index], tile.grow(margin).start));
             let best = dispatch!(runtime.level, simd => {
-                group.load(simd, self, emissions, shape, windows)?;
-                group.average(simd, runtime, self, plan, None)?;
-                if let Some(context) = &self.context {
-                    group.weigh_context(simd, context, plan)?;
+                batch.load(simd, self, emissions, shape, windows)?;
+                batch.average(simd, runtime, self, tree_set, None)?;
+                if let Some(crf) = &self.crf {
+                    batch.apply_crf(simd, crf, tree_set)?;
                 }
-                group.labels(simd, n)
+                batch.labels(simd, n)
             })?;
             for (lane, &(index, tile, _)) in tiles.iter().enumerate() {
-                let target = scenes[index].window;
+                let target = inputs[index].window;
                 let windows = [tile.clip(target), tile.grow(margin), target];
                 let (labels, probabilities) =
                     &mut *outputs[index].lock().expect("no holder panics");
                 copy_lane(&best, lane, windows, labels, |label| label as Label);
                 if keep_probabilities {
-                    copy_lane(&group.mean, lane, windows, probabilities, |p| p);
+                    copy_lane(&batch.mean, lane, windows, probabilities, |p| p);
                 }
             }
             Ok(())
         };
-        // Each worker keeps one set of buffers, and takes the next group until none is left.
+        // Each worker keeps one set of buffers, and takes the next batch until none is left.
         let largest = tiles.iter().map(|(_, tile, margin)| volume(tile.grow(*margin).shape)).max();
         let bytes = largest.unwrap_or(1) * (3 * n + emissions.columns() + 4) * size_of::<Lanes>();
         let workers = (TILE_BYTES / bytes).clamp(1, rayon::current_num_threads());
-        let queue = Mutex::new(groups.into_iter());
+        let queue = Mutex::new(batches.into_iter());
         let next = || queue.lock().expect("no holder panics").next();
         (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| {
-            Group::lend(|group| std::iter::from_fn(next).try_for_each(|tiles| label(group, tiles)))
+            WindowBatch::lend(|batch| {
+                std::iter::from_fn(next).try_for_each(|tiles| label(batch, tiles))
+            })
         })?;
-        let finish = |(output, scene): (Mutex<_>, &Scene)| {
+        let finish = |(output, input): (Mutex<_>, &EnsembleInput)| {
             let ((labels, probabilities), shape) =
-                (output.into_inner().expect("no holder panics"), scene.window.shape);
+                (output.into_inner().expect("no holder panics"), input.window.shape);
             let probabilities = keep_probabilities.then(|| features(shape, n, probabilities));
             Prediction { labels: shaped(shape, labels), probabilities }
         };
-        Ok(outputs.into_iter().zip(scenes).map(finish).collect())
+        Ok(outputs.into_iter().zip(inputs).map(finish).collect())
     }
 }

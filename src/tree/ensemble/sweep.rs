@@ -1,4 +1,4 @@
-//! Exact posteriors on one tree, for eight windows at once.
+//! Sum-product belief propagation on one tree, for eight windows at once.
 //!
 //! Each lane of a vector is its own window and all lanes share the tree, so a message is a plain
 //! matrix product with no shuffles. Probabilities are rescaled at every site, which is cheaper
@@ -11,7 +11,7 @@
 use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::Forest;
+use super::TreeEnsemble;
 use crate::Result;
 use crate::base::runtime::resize;
 use crate::base::simd::{LANES, Lanes, ln, splat};
@@ -22,7 +22,7 @@ use crate::tree::transitions::Cuts;
 pub(super) const BLOCK: usize = 4;
 
 /// What a training sweep adds up.
-pub(super) struct Tally<'a> {
+pub(super) struct SweepSums<'a> {
     /// `[site]`: 1 where there is an observation.
     pub present: &'a [Lanes],
     /// `[table, state, parent]`, still to be multiplied by the tables.
@@ -32,64 +32,64 @@ pub(super) struct Tally<'a> {
 
 /// One tree over eight windows.
 pub(super) struct Sweep<'a, 'b> {
-    pub forest: &'a Forest,
+    pub ensemble: &'a TreeEnsemble,
     /// The root first, and parents before their children.
     pub links: &'a [Link],
     pub is_volume: bool,
     /// `[site, state]`
     pub evidence: &'a [Lanes],
     pub cuts: Option<Cuts<'a>>,
-    pub tally: Option<&'a mut Tally<'b>>,
+    pub sums: Option<&'a mut SweepSums<'b>>,
     /// `[site, state]`: a running mean of posteriors, and the share that this tree has in it.
     pub mean: Option<(&'a mut [Lanes], f32)>,
 }
 
 impl Sweep<'_, '_> {
-    /// Leaves the posteriors `[site, state]` in `chances`.
-    pub fn run<S: Simd>(self, simd: S, chances: &mut Vec<Lanes>) -> Result<()> {
-        let (len, n) = (self.evidence.len(), self.forest.states);
+    /// Leaves the posteriors `[site, state]` in `beliefs`.
+    pub fn run<S: Simd>(self, simd: S, beliefs: &mut Vec<Lanes>) -> Result<()> {
+        let (len, n) = (self.evidence.len(), self.ensemble.states);
         // One site past the end stands for an absent child.
-        resize(chances, Lanes::ZERO, len + n)?;
-        chances[len..].fill(Lanes([1.0; LANES]));
+        resize(beliefs, Lanes::ZERO, len + n)?;
+        beliefs[len..].fill(Lanes([1.0; LANES]));
         // A known number of states keeps a site in registers.
         match n {
-            2 => self.sized::<S, 2>(simd, chances),
-            3 => self.sized::<S, 3>(simd, chances),
-            4 => self.sized::<S, 4>(simd, chances),
-            5 => self.sized::<S, 5>(simd, chances),
-            6 => self.sized::<S, 6>(simd, chances),
-            7 => self.sized::<S, 7>(simd, chances),
-            8 => self.sized::<S, 8>(simd, chances),
-            9 => self.sized::<S, 9>(simd, chances),
-            10 => self.sized::<S, 10>(simd, chances),
-            _ => self.sized::<S, 0>(simd, chances),
+            2 => self.sized::<S, 2>(simd, beliefs),
+            3 => self.sized::<S, 3>(simd, beliefs),
+            4 => self.sized::<S, 4>(simd, beliefs),
+            5 => self.sized::<S, 5>(simd, beliefs),
+            6 => self.sized::<S, 6>(simd, beliefs),
+            7 => self.sized::<S, 7>(simd, beliefs),
+            8 => self.sized::<S, 8>(simd, beliefs),
+            9 => self.sized::<S, 9>(simd, beliefs),
+            10 => self.sized::<S, 10>(simd, beliefs),
+            _ => self.sized::<S, 0>(simd, beliefs),
         }
-        chances.truncate(len);
+        beliefs.truncate(len);
         Ok(())
     }
 
     /// `N` is the number of states, or 0 if that is only known at run time.
     #[simd]
-    fn sized<S: Simd, const N: usize>(mut self, simd: S, chances: &mut [Lanes]) {
-        let n = if N == 0 { self.forest.states } else { N };
+    fn sized<S: Simd, const N: usize>(mut self, simd: S, beliefs: &mut [Lanes]) {
+        let n = if N == 0 { self.ensemble.states } else { N };
         let (mut fixed, mut any) = ([[Lanes::ZERO; N]; 2], vec![Lanes::ZERO; 2 * (n - N)]);
         let (own, ratios) =
             if N == 0 { &mut any } else { fixed.as_flattened_mut() }.split_at_mut(n);
         let (root, links) = self.links.split_first().expect("a window has a site");
-        self.inward::<S, N>(simd, links, chances, own);
+        self.inward::<S, N>(simd, links, beliefs, own);
 
-        let start = &self.forest.start[..n];
-        self.subtree(simd, root, chances, own);
+        let start = &self.ensemble.start[..n];
+        self.subtree(simd, root, beliefs, own);
         let total = dot(simd, start, own);
-        if let Some(tally) = &mut self.tally {
-            tally.log_likelihood += f64::from(ln(simd, total).reduce_sum());
+        if let Some(sums) = &mut self.sums {
+            sums.log_likelihood += f64::from(ln(simd, total).reduce_sum());
         }
         for state in 0..n {
-            chances[root.site as usize * n + state]
+            beliefs[root.site as usize * n + state]
                 .store(own[state].load(simd) * start[state] / total);
         }
-        self.average(simd, root, chances, n);
-        self.outward::<S, N>(simd, links, chances, own, ratios);
+        self.average(simd, root, beliefs, n);
+        self.outward::<S, N>(simd, links, beliefs, own, ratios);
     }
 
     /// Writes the likelihood of a site's subtree under each state, and returns their sum.
@@ -98,12 +98,12 @@ impl Sweep<'_, '_> {
         &self,
         simd: S,
         link: &Link,
-        chances: &[Lanes],
+        beliefs: &[Lanes],
         own: &mut [Lanes],
     ) -> f32x8<S> {
         let n = own.len();
         let evidence = &self.evidence[link.site as usize * n..][..n];
-        let message = |axis: usize| &chances[link.children[axis] as usize * n..][..n];
+        let message = |axis: usize| &beliefs[link.children[axis] as usize * n..][..n];
         let (deeper, below, beside) = (message(0), message(1), message(2));
         let mut total = splat(simd, 0.0);
         for state in 0..n {
@@ -124,33 +124,33 @@ impl Sweep<'_, '_> {
         &mut self,
         simd: S,
         links: &[Link],
-        chances: &mut [Lanes],
+        beliefs: &mut [Lanes],
         own: &mut [Lanes],
     ) {
         let n = own.len();
         for links in links.rchunks(64) {
             let mut log_scale = splat(simd, 0.0);
             for link in links.iter().rev() {
-                let total = self.subtree(simd, link, chances, own);
+                let total = self.subtree(simd, link, beliefs, own);
                 let (mut kept, mut fresh) = (splat(simd, 1.0) / total, splat(simd, 0.0));
                 if let Some(cuts) = &self.cuts {
                     let cut = cuts.of(simd, link) * kept;
-                    (kept, fresh) = (kept - cut, cut * dot(simd, &self.forest.start, own));
+                    (kept, fresh) = (kept - cut, cut * dot(simd, &self.ensemble.start, own));
                 }
-                let message = &mut chances[link.site as usize * n..][..n];
+                let message = &mut beliefs[link.site as usize * n..][..n];
                 multiply::<S, N>(
                     simd,
-                    self.forest.by_state(link.table),
+                    self.ensemble.by_state(link.table),
                     own,
                     #[inline(always)]
                     |parent, sum| message[parent].store(sum.mul_add(kept, fresh)),
                 );
-                if self.tally.is_some() {
+                if self.sums.is_some() {
                     log_scale += ln(simd, total);
                 }
             }
-            if let Some(tally) = &mut self.tally {
-                tally.log_likelihood += f64::from(log_scale.reduce_sum());
+            if let Some(sums) = &mut self.sums {
+                sums.log_likelihood += f64::from(log_scale.reduce_sum());
             }
         }
     }
@@ -161,17 +161,17 @@ impl Sweep<'_, '_> {
         &mut self,
         simd: S,
         links: &[Link],
-        chances: &mut [Lanes],
+        beliefs: &mut [Lanes],
         own: &mut [Lanes],
         ratios: &mut [Lanes],
     ) {
         let n = own.len();
-        let (ratios, start) = (&mut ratios[..n], &self.forest.start[..n]);
+        let (ratios, start) = (&mut ratios[..n], &self.ensemble.start[..n]);
         for link in links {
             let (site, parent) = (link.site as usize, link.parent as usize);
-            let mut kept = splat(simd, 1.0) / self.subtree(simd, link, chances, own);
+            let mut kept = splat(simd, 1.0) / self.subtree(simd, link, beliefs, own);
             // What the parent believes without this subtree.
-            let (belief, message) = (&chances[parent * n..][..n], &chances[site * n..][..n]);
+            let (belief, message) = (&beliefs[parent * n..][..n], &beliefs[site * n..][..n]);
             for state in 0..n {
                 ratios[state].store(belief[state].load(simd) / message[state].load(simd));
             }
@@ -183,9 +183,9 @@ impl Sweep<'_, '_> {
                     fresh = ratio.load(simd).mul_add(cut, fresh);
                 }
             }
-            if let Some(tally) = &mut self.tally {
-                let both = tally.present[site].load(simd) * tally.present[parent].load(simd);
-                let pairs = &mut tally.pairs[link.table as usize * n * n..][..n * n];
+            if let Some(sums) = &mut self.sums {
+                let both = sums.present[site].load(simd) * sums.present[parent].load(simd);
+                let pairs = &mut sums.pairs[link.table as usize * n * n..][..n * n];
                 for state in 0..n {
                     let own = own[state].load(simd) * (both * kept);
                     for (pair, ratio) in pairs[state * n..][..n].iter_mut().zip(ratios.iter()) {
@@ -193,10 +193,10 @@ impl Sweep<'_, '_> {
                     }
                 }
             }
-            let posterior = &mut chances[site * n..][..n];
+            let posterior = &mut beliefs[site * n..][..n];
             multiply::<S, N>(
                 simd,
-                self.forest.by_parent(link.table),
+                self.ensemble.by_parent(link.table),
                 ratios,
                 #[inline(always)]
                 |state, sum| {
@@ -204,16 +204,18 @@ impl Sweep<'_, '_> {
                     posterior[state].store(own[state].load(simd) * prior);
                 },
             );
-            self.average(simd, link, chances, n);
+            self.average(simd, link, beliefs, n);
         }
     }
 
     #[inline(always)]
-    fn average<S: Simd>(&mut self, simd: S, link: &Link, chances: &[Lanes], n: usize) {
+    fn average<S: Simd>(&mut self, simd: S, link: &Link, beliefs: &[Lanes], n: usize) {
         if let Some((mean, share)) = &mut self.mean {
             let first = link.site as usize * n;
-            for (mean, chance) in mean[first..][..n].iter_mut().zip(&chances[first..][..n]) {
-                mean.store((chance.load(simd) - mean.load(simd)).mul_add(*share, mean.load(simd)));
+            for (mean, probability) in mean[first..][..n].iter_mut().zip(&beliefs[first..][..n]) {
+                mean.store(
+                    (probability.load(simd) - mean.load(simd)).mul_add(*share, mean.load(simd)),
+                );
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Exact Viterbi and exact posteriors on one tree, with vectors across states.
 //!
-//! Parents precede their children in raster order. A backward sweep folds each subtree into a
-//! message to its parent, and a forward sweep reads off the answer.
+//! Parents precede their children in raster order. In belief propagation, max-product or
+//! sum-product, a backward sweep folds each subtree into a message to its parent, and a forward
+//! sweep reads off the answer.
 
 mod log_matrix;
 mod wavefront;

@@ -1,9 +1,10 @@
-//! What a site can see of the regions around it, from the row above and its own row so far.
+//! The regions that may claim a site, from the runs of the row above and of its own row so far.
 
 use crate::Result;
 use crate::base::runtime::filled;
 
 /// How far ahead a site looks along the row above.
+/// Part of the model format: with the roles and grades, it says what a saved factor means.
 const REACH: usize = 8;
 /// The number of values of [`Role`], and of the graded distances.
 pub(super) const ROLES: usize = 5;
@@ -30,7 +31,7 @@ pub(super) struct Claim {
     pub state: usize,
     pub role: Role,
     /// The state that it competes with.
-    pub rival: usize,
+    pub competitor: usize,
     /// Graded: how far the edge in question is, or has moved since the row above.
     pub distance: usize,
     /// Graded: what else bears on its width.
@@ -57,7 +58,7 @@ fn grade(distance: usize) -> usize {
 }
 
 /// A raster scan. Sites that are outside or missing have the state `outside`.
-pub(super) struct Context {
+pub(super) struct RunScan {
     outside: usize,
     cols: usize,
     above: Vec<Run>,
@@ -70,7 +71,7 @@ pub(super) struct Context {
     retreat: usize,
 }
 
-impl Context {
+impl RunScan {
     pub fn new(cols: usize, outside: usize) -> Result<Self> {
         let mut above = filled(Run { state: outside, start: 0, end: cols, height: 0 }, cols)?;
         let mut row = filled(above[0], cols)?;
@@ -101,9 +102,9 @@ impl Context {
         let (is_inside, length) = (left.state == up.state, left.end - left.start);
         let next = ahead.map_or(self.outside, |run| run.state);
         let gap = ahead.map_or(0, |run| grade(run.start - left.end));
-        let claim = |run: Run, role, rival, distance, detail, height| {
+        let claim = |run: Run, role, competitor, distance, detail, height| {
             let (state, width) = (run.state, run.end - run.start);
-            let claim = Claim { state, role, rival, distance, detail, height, width };
+            let claim = Claim { state, role, competitor, distance, detail, height, width };
             (state != self.outside).then_some(claim)
         };
         let left_height = left.height.saturating_sub(1);

@@ -5,7 +5,7 @@
 //! seen, and a state that has more than its share starts fewer regions.
 
 use super::Outlines;
-use super::claims::{Claim, Context, Role};
+use super::claims::{Claim, Role, RunScan};
 use crate::base::error::check_positive;
 use crate::base::grid::shaped;
 use crate::base::runtime::filled;
@@ -13,7 +13,7 @@ use crate::{Label, Labels, Random, Result, Runtime};
 
 /// The log-odds that a claim loses if its region is twice as large as any that was seen.
 const OVERGROWTH: f64 = 40.0;
-/// The log of the chance of a birth falls by this much if the state has twice its share.
+/// The log of the probability of a birth falls by this much if the state has twice its share.
 const CROWDING: f64 = 6.0;
 /// Sites drawn around a sample and dropped, because few regions were seen at the border.
 const MARGIN: usize = 32;
@@ -29,11 +29,11 @@ impl Outlines {
         let factors = self.factors.as_standard_layout();
         let factors = factors.as_slice().expect("standard layout");
         let used = self.shares.iter().filter(|&&share| share > 0.0).count();
-        let (mut context, mut areas) = (Context::new(cols + 2 * side, n)?, vec![0.0; n]);
+        let (mut scan, mut areas) = (RunScan::new(cols + 2 * side, n)?, vec![0.0; n]);
         let sites = ndarray::indices((rows + top, cols + 2 * side));
         for (site, (row, col)) in sites.into_iter().enumerate() {
             runtime.check()?;
-            let (claims, random) = (context.claims(), random.branch(site));
+            let (claims, random) = (scan.claims(), random.branch(site));
             let [a, b, c] =
                 claims.map(|claim| claim.map_or(0.0, |claim| self.odds(factors, &claim)));
             let pick = |draw, is_open: bool| {
@@ -41,7 +41,7 @@ impl Outlines {
                 claims.get(place).copied().flatten().map(|claim| claim.state)
             };
             let state = pick(0, claims.iter().flatten().count() < used).unwrap_or_else(|| {
-                let (left, up) = context.parents();
+                let (left, up) = scan.parents();
                 let is_free = |state| claims.iter().flatten().all(|claim| claim.state != state);
                 let weight = |state| self.births[[left, up, state]] * f64::from(is_free(state));
                 let born = random.choose(1, (0..n).map(weight));
@@ -49,7 +49,7 @@ impl Outlines {
                 let is_refused = random.uniform(2) > (-CROWDING * excess).exp();
                 if is_refused { pick(3, false).unwrap_or(born) } else { born }
             });
-            context.push(state);
+            scan.push(state);
             areas[state] += 1.0;
             if row >= top && (side..side + cols).contains(&col) {
                 labels[(row - top) * cols + col - side] = state as Label;

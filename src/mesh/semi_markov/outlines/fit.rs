@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use ndarray::{Array1, Array2, Array3, ArrayView3, Axis};
 
-use super::claims::{Context, GRADES, ROLES};
+use super::claims::{GRADES, ROLES, RunScan};
 use super::{FACTORS, Outlines};
 use crate::mesh::Sizes;
 use crate::{Label, Result, Runtime};
 
 const ROUNDS: usize = 15;
-/// Each factor's pull towards its first value, in sites. The first factor is nearly free.
+/// Each factor's shrinkage to its first value, in sites. The first factor is nearly free.
 const PRIOR_WEIGHTS: [f64; FACTORS] = [0.02, 0.5, 0.5, 0.5];
 /// The first log-odds of each role.
 const FIRST_LOG_ODDS: [f64; ROLES] = [6.0, 4.0, 4.0, 4.0, 0.0];
@@ -55,12 +55,12 @@ impl Outlines {
         let (mut touching, mut sides) = (Array2::<f64>::zeros([n + 1, n + 1]), [0, 0]);
         for image in labels.iter().flat_map(|l| l.outer_iter()).filter(|image| !image.is_empty()) {
             sides = [image.nrows().max(sides[0]), image.ncols().max(sides[1])];
-            let mut context = Context::new(image.ncols(), n)?;
+            let mut scan = RunScan::new(image.ncols(), n)?;
             for &label in &image {
                 runtime.check()?;
-                let (claims, (left, up)) = (context.claims(), context.parents());
+                let (claims, (left, up)) = (scan.claims(), scan.parents());
                 let state = usize::try_from(label).unwrap_or(n);
-                let sizes = context.push(state);
+                let sizes = scan.push(state);
                 if state == n {
                     continue;
                 }
@@ -121,9 +121,9 @@ fn regress(
                 (odds.iter().sum::<f64>() + f64::from(is_open), wins.iter().sum::<f64>());
             for claim in 0..3 {
                 let Some(slots) = contest[claim] else { continue };
-                let (sum, chance) = (&mut sums[slots[kind] as usize], odds[claim] / total);
-                sum.0 += wins[claim] - sites * chance;
-                sum.1 += sites * chance * (1.0 - chance);
+                let (sum, probability) = (&mut sums[slots[kind] as usize], odds[claim] / total);
+                sum.0 += wins[claim] - sites * probability;
+                sum.1 += sites * probability * (1.0 - probability);
             }
         }
         let prior = PRIOR_WEIGHTS[kind];

@@ -3,7 +3,7 @@
 //! With two parents a region can only spread down and to the right, so samples are streaked. Here a
 //! third region may claim a site: the next one along the row above. As in the semi-Markov mesh,
 //! each claim has odds against the start of a new region. But the odds are learned, as a product
-//! of factors for the edge's place, the rival state, and the region's height and width so far
+//! of factors for the edge's place, the competitor state, and the region's height and width so far
 //! relative to its state's mean. So a young region widens and an old one closes.
 
 mod claims;
@@ -17,6 +17,7 @@ use crate::Result;
 use crate::base::error::{check_shape, check_values};
 
 /// Heights are graded in eighths of the state's mean, and widths in quarters, up to a little more.
+/// Part of the model format: the saved factors are laid out by these.
 const HEIGHTS: usize = 10;
 const WIDTHS: usize = 5;
 /// The factors of a claim.
@@ -38,7 +39,7 @@ pub struct Outlines {
 }
 
 impl Outlines {
-    /// Each role has these slots, and then one for each rival.
+    /// Each role has these slots, and then one for each competitor.
     const OWN_SLOTS: usize = GRADES * (1 + HEIGHTS + WIDTHS);
 
     fn states(&self) -> usize {
@@ -66,7 +67,7 @@ impl Outlines {
         let width = (4.0 * claim.width as f64 / self.means[[claim.state, 1]]) as usize;
         [
             claim.distance,
-            Self::OWN_SLOTS + claim.rival,
+            Self::OWN_SLOTS + claim.competitor,
             GRADES * (1 + height.min(HEIGHTS - 1)) + claim.distance,
             GRADES * (1 + HEIGHTS + width.min(WIDTHS - 1)) + claim.detail,
         ]

@@ -3,7 +3,7 @@
 /// The series and the continued fraction stop at this relative change.
 const PRECISION: f64 = 1e-15;
 /// Near the mean, both need a few times the root of the shape in terms.
-const MOST_TERMS: u32 = 1 << 20;
+const MAX_TERMS: u32 = 1 << 20;
 
 /// DeMenthon et al. (2000), eq. 13.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,7 +22,7 @@ impl Gamma {
         Self { shape: mean * mean / variance, rate: mean / variance }
     }
 
-    /// `ln Q(shape, rate * length)`: the log of the chance to exceed `length`.
+    /// `ln Q(shape, rate * length)`: the log of the probability to exceed `length`.
     pub fn log_survival(self, length: f64) -> f64 {
         let (p, x) = (self.shape, self.rate * length);
         let log_front = p * x.ln() - x - libm::lgamma(p);
@@ -38,7 +38,7 @@ impl Gamma {
 /// The sum over `n` of `x^n / (p (p + 1) ... (p + n))`.
 fn series(p: f64, x: f64) -> f64 {
     let (mut term, mut sum) = (1.0 / p, 1.0 / p);
-    for n in 1..MOST_TERMS {
+    for n in 1..MAX_TERMS {
         term *= x / (p + f64::from(n));
         sum += term;
         if term < sum * PRECISION {
@@ -52,7 +52,7 @@ fn series(p: f64, x: f64) -> f64 {
 fn continued_fraction(p: f64, x: f64) -> f64 {
     let mut value = x + 1.0 - p;
     let (mut numerators, mut denominators) = (value, 0.0);
-    for n in (1..MOST_TERMS).map(f64::from) {
+    for n in (1..MAX_TERMS).map(f64::from) {
         let (a, b) = (n * (p - n), x + 2.0 * n + 1.0 - p);
         (numerators, denominators) = (b + a / numerators, 1.0 / (b + a * denominators));
         value *= numerators * denominators;

@@ -1,7 +1,7 @@
 //! How wide and how high each state's regions are (DeMenthon et al., 2000, section 10).
 //!
 //! Sizes are measured from a region's top-left corner. Each has a Gamma distribution, which gives
-//! the chance that a region of a given size grows by one more site.
+//! the probability that a region of a given size grows by one more site.
 
 mod extents;
 mod gamma;
@@ -16,30 +16,39 @@ use crate::base::grid::check_labels;
 use crate::{Label, Result};
 
 /// No size is this large, and the tables would take long to make for one that was.
-const LARGEST: f64 = 4e9;
+const MAX_SIZE: f64 = 4e9;
 
 /// The sizes of each state's regions, as `[state, axis]` with height before width.
 #[derive(Debug, Clone)]
 pub struct Sizes {
     means: Array2<f64>,
     variances: Array2<f64>,
-    surprises: f64,
+    outlier_fraction: f64,
 }
 
 impl Sizes {
-    /// `surprises` is the share of regions whose size is geometric instead, with twice the mean.
+    /// `outlier_fraction` of the regions have a geometric size instead, with twice the mean.
     /// The paper has none, and then all but forbids a region larger than those it was fitted to.
-    pub fn new(means: ArrayView2<f64>, variances: ArrayView2<f64>, surprises: f64) -> Result<Self> {
+    pub fn new(
+        means: ArrayView2<f64>,
+        variances: ArrayView2<f64>,
+        outlier_fraction: f64,
+    ) -> Result<Self> {
         check_shape("the mean sizes", means.shape(), &[means.nrows(), 2])?;
         check_shape("the variances of the sizes", variances.shape(), means.shape())?;
-        let is_mean = |mean| (1.0..LARGEST).contains(&mean);
+        let is_mean = |mean| (1.0..MAX_SIZE).contains(&mean);
         check_values("a mean size", means.iter().copied(), "from 1 to 4e9", is_mean)?;
-        let is_variance = |variance| (0.0..LARGEST * LARGEST).contains(&variance);
-        let spreads = variances.iter().copied();
-        check_values("the variance of a size", spreads, "from 0 to 1.6e19", is_variance)?;
+        let is_variance = |variance| (0.0..MAX_SIZE * MAX_SIZE).contains(&variance);
+        let values = variances.iter().copied();
+        check_values("the variance of a size", values, "from 0 to 1.6e19", is_variance)?;
         let is_share = |share| (0.0..1.0).contains(&share);
-        check_values("the share of surprises", [surprises], "at least 0 and below 1", is_share)?;
-        Ok(Self { means: means.to_owned(), variances: variances.to_owned(), surprises })
+        check_values(
+            "the outlier fraction",
+            [outlier_fraction],
+            "at least 0 and below 1",
+            is_share,
+        )?;
+        Ok(Self { means: means.to_owned(), variances: variances.to_owned(), outlier_fraction })
     }
 
     /// Measures a size wherever a region meets another state, to its right or below it.
@@ -88,16 +97,17 @@ impl Sizes {
         self.variances.view()
     }
 
-    /// The log of the chance to grow by one site, at sizes 1, 2, 3 and so on (eq. 14).
+    /// The log of the probability to grow by one site, at sizes 1, 2, 3 and so on (eq. 14).
     pub fn log_stay(&self, state: usize, axis: usize) -> impl Iterator<Item = f64> + use<> {
-        let (mean, surprises) = (self.means[[state, axis]], self.surprises);
+        let (mean, outlier_fraction) = (self.means[[state, axis]], self.outlier_fraction);
         let gamma = Gamma::of_whole_sizes(mean, self.variances[[state, axis]]);
         let log_survival = move |size: f64| {
             let usual = gamma.log_survival(size);
-            if surprises == 0.0 {
+            if outlier_fraction == 0.0 {
                 return usual;
             }
-            let (a, b) = (usual + (-surprises).ln_1p(), surprises.ln() - size / (2.0 * mean));
+            let (a, b) =
+                (usual + (-outlier_fraction).ln_1p(), outlier_fraction.ln() - size / (2.0 * mean));
             a.max(b) + (-(a - b).abs()).exp().ln_1p()
         };
         (1u32..).scan(0.0, move |last, size| {
