@@ -12,8 +12,9 @@ pub(crate) fn checked_root(variance: f64) -> Result<f64> {
     Err(Error::Value { name: "a variance", value: variance, allowed })
 }
 
-/// The lower Cholesky factor of the `kept` rows and columns.
-fn factor(matrix: ArrayView2<f64>, kept: &[usize]) -> Result<Vec<f64>> {
+/// The lower Cholesky factor of the `kept` rows and columns. Each squared pivot must be at least
+/// `min_pivot` times its entry on the diagonal.
+fn factor(matrix: ArrayView2<f64>, kept: &[usize], min_pivot: f64) -> Result<Vec<f64>> {
     let size = kept.len();
     let mut lower = vec![0.0; size * size];
     for i in 0..size {
@@ -22,6 +23,13 @@ fn factor(matrix: ArrayView2<f64>, kept: &[usize]) -> Result<Vec<f64>> {
             let rest = matrix[[kept[i], kept[j]]] - known;
             lower[i * size + j] =
                 if i == j { checked_root(rest)? } else { rest / lower[j * size + j] };
+            if i == j && rest < min_pivot * matrix[[kept[i], kept[i]]] {
+                return Err(Error::Value {
+                    name: "the share of a channel's variance that the others leave unexplained",
+                    value: rest / matrix[[kept[i], kept[i]]],
+                    allowed: "more than rounding error: the covariance is singular",
+                });
+            }
         }
     }
     Ok(lower)
@@ -32,10 +40,11 @@ fn factor(matrix: ArrayView2<f64>, kept: &[usize]) -> Result<Vec<f64>> {
 pub(crate) fn inverse_cholesky(
     covariance: ArrayView2<f64>,
     kept: &[usize],
+    min_pivot: f64,
     out: &mut [f32],
 ) -> Result<f64> {
     let size = kept.len();
-    let (lower, mut inverse) = (factor(covariance, kept)?, vec![0.0; size * size]);
+    let (lower, mut inverse) = (factor(covariance, kept, min_pivot)?, vec![0.0; size * size]);
     let mut log_scale = 0.0;
     for i in 0..size {
         let pivot = lower[i * size + i];
@@ -52,7 +61,7 @@ pub(crate) fn inverse_cholesky(
 /// The `x` for which `matrix * x` is `target`. Only the lower triangle is read.
 pub(crate) fn solve(matrix: ArrayView2<f64>, target: ArrayView1<f64>) -> Result<Array1<f64>> {
     let size = target.len();
-    let (lower, mut x) = (factor(matrix, &Vec::from_iter(0..size))?, target.to_owned());
+    let (lower, mut x) = (factor(matrix, &Vec::from_iter(0..size), 0.0)?, target.to_owned());
     for i in 0..size {
         x[i] =
             (x[i] - (0..i).map(|k| lower[i * size + k] * x[k]).sum::<f64>()) / lower[i * size + i];

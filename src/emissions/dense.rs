@@ -26,7 +26,7 @@ impl Emissions {
         chunks.try_for_each_init(Vec::new, |packed, (sites, out)| {
             pack(sites, columns, packed);
             let mut scores = vec![Lanes::ZERO; packed.len() / columns * states];
-            dispatch!(runtime.level, simd => self.score(simd, packed, &mut scores));
+            dispatch!(runtime.level, simd => self.score(simd, packed, &mut scores))?;
             for (site, out) in out.chunks_exact_mut(states).enumerate() {
                 let scores = &scores[site / LANES * states..];
                 out.iter_mut().zip(scores).for_each(|(out, score)| *out = score.0[site % LANES]);
@@ -63,7 +63,7 @@ impl Scores {
                 }
                 pack(values, columns, packed);
                 scores.resize(packed.len() / columns * states, Lanes::ZERO);
-                dispatch!(runtime.level, simd => emissions.score(simd, packed, scores));
+                dispatch!(runtime.level, simd => emissions.score(simd, packed, scores))?;
                 for (group, out) in scores.chunks(states).zip(out.chunks_mut(LANES * width)) {
                     for (lane, site) in out.chunks_exact_mut(width).enumerate() {
                         for (score, vector) in flat_mut(site).iter_mut().zip(group) {

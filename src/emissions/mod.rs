@@ -83,9 +83,14 @@ impl Emissions {
 
     /// Writes `scores[vector, state]`.
     #[simd]
-    pub(crate) fn score<S: Simd>(&self, simd: S, sites: &[Lanes], scores: &mut [Lanes]) {
+    pub(crate) fn score<S: Simd>(
+        &self,
+        simd: S,
+        sites: &[Lanes],
+        scores: &mut [Lanes],
+    ) -> Result<()> {
         match self {
-            Self::Gaussians(gaussians) => gaussians.score(simd, sites, scores),
+            Self::Gaussians(gaussians) => gaussians.score(simd, sites, scores)?,
             Self::Histograms(histograms) => histograms.score(sites, scores),
             Self::Given(_) => {
                 for (score, given) in scores.iter_mut().zip(sites) {
@@ -93,6 +98,7 @@ impl Emissions {
                 }
             }
         }
+        Ok(())
     }
 
     /// Adds to `moments` the sites, each shared among states by `weights[vector, state]`.
@@ -102,11 +108,12 @@ impl Emissions {
         sites: &[Lanes],
         weights: &[Lanes],
         moments: &mut [f64],
-    ) {
+    ) -> Result<()> {
         match self {
-            Self::Gaussians(gaussians) => gaussians.accumulate(simd, sites, weights, moments),
+            Self::Gaussians(gaussians) => gaussians.accumulate(simd, sites, weights, moments)?,
             Self::Histograms(histograms) => histograms.accumulate(sites, weights, moments),
             Self::Given(_) => {}
         }
+        Ok(())
     }
 }

@@ -52,7 +52,7 @@ pub fn moments(
             for (site, &label) in labels.iter().enumerate().filter(|&(_, &label)| label >= 0) {
                 weights[site / LANES * states + label as usize].0[site % LANES] = 1.0;
             }
-            dispatch!(runtime.level, simd => emissions.accumulate(simd, &packed, &weights, sums));
+            dispatch!(runtime.level, simd => emissions.accumulate(simd, &packed, &weights, sums))?;
         }
         Ok(moments)
     };

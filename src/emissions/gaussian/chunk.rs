@@ -6,6 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::Gaussians;
 use super::whitening::Whitening;
+use crate::Result;
 use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
 
 /// Vectors handled at a time. It also bounds how much is summed in single precision.
@@ -45,18 +46,21 @@ impl Chunk {
 }
 
 impl Gaussians {
-    fn whitening_for(&self, present: &[bool]) -> Arc<Whitening> {
+    fn whitening_for(&self, present: &[bool]) -> Result<Arc<Whitening>> {
         let mut cache = self.partial.lock().expect("no holder panics");
         if cache.len() * self.covariances.len() > CACHE_LIMIT {
             cache.clear();
         }
-        let factorise = || Whitening::new(self.covariances.view(), present);
-        let entry = cache.entry(present.to_vec());
-        entry.or_insert_with(|| Arc::new(factorise().expect("part of a valid covariance"))).clone()
+        if let Some(known) = cache.get(present) {
+            return Ok(known.clone());
+        }
+        let whitening = Arc::new(Whitening::new(self.covariances.view(), present)?);
+        cache.insert(present.to_vec(), whitening.clone());
+        Ok(whitening)
     }
 
     #[inline(always)]
-    pub(super) fn load<S: Simd>(&self, simd: S, sites: &[Lanes], chunk: &mut Chunk) {
+    pub(super) fn load<S: Simd>(&self, simd: S, sites: &[Lanes], chunk: &mut Chunk) -> Result<()> {
         chunk.len = sites.len() / self.columns();
         chunk.partial.clear();
         for (v, site) in sites.chunks_exact(self.columns()).enumerate() {
@@ -73,18 +77,19 @@ impl Gaussians {
             }
             let partial = (count.simd_gt(0.0) & count.simd_lt(self.channels as f32)).to_bitmask();
             if partial != 0 {
-                self.note_partial(&site[..self.channels], v, partial, chunk);
+                self.note_partial(&site[..self.channels], v, partial, chunk)?;
             }
         }
+        Ok(())
     }
 
-    fn note_partial(&self, site: &[Lanes], v: usize, lanes: u64, chunk: &mut Chunk) {
+    fn note_partial(&self, site: &[Lanes], v: usize, lanes: u64, chunk: &mut Chunk) -> Result<()> {
         let mut last: Option<(Vec<bool>, usize)> = None;
         for lane in (0..LANES).filter(|lane| lanes >> lane & 1 == 1) {
             let present = site.iter().map(|channel| !channel.0[lane].is_nan());
             if !last.as_ref().is_some_and(|(last, _)| present.clone().eq(last.iter().copied())) {
                 let present: Vec<bool> = present.collect();
-                let whitening = self.whitening_for(&present);
+                let whitening = self.whitening_for(&present)?;
                 let known = chunk.partial.iter().position(|(w, _)| Arc::ptr_eq(w, &whitening));
                 let place = known.unwrap_or_else(|| {
                     chunk.partial.push((whitening, [Lanes::ZERO; CHUNK]));
@@ -94,5 +99,6 @@ impl Gaussians {
             }
             chunk.partial[last.as_ref().expect("just set").1].1[v].0[lane] = 1.0;
         }
+        Ok(())
     }
 }

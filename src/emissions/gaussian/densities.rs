@@ -7,6 +7,7 @@ use fearless_simd_macros::simd;
 
 use super::chunk::{CHUNK, Chunk};
 use super::{Gaussians, MAX_DISTANCE};
+use crate::Result;
 use crate::base::simd::{Lanes, exp, ln, presence, rough_ln, splat};
 
 impl Gaussians {
@@ -124,13 +125,18 @@ impl Gaussians {
     }
 
     #[simd]
-    pub(crate) fn score<S: Simd>(&self, simd: S, sites: &[Lanes], scores: &mut [Lanes]) {
+    pub(crate) fn score<S: Simd>(
+        &self,
+        simd: S,
+        sites: &[Lanes],
+        scores: &mut [Lanes],
+    ) -> Result<()> {
         let (states, columns) = (self.states, self.columns());
         let mut chunk = Chunk::new(self.channels);
         let mut present = [Lanes::ZERO; CHUNK];
         for (sites, scores) in sites.chunks(CHUNK * columns).zip(scores.chunks_mut(CHUNK * states))
         {
-            self.load(simd, sites, &mut chunk);
+            self.load(simd, sites, &mut chunk)?;
             for (present, site) in present.iter_mut().zip(sites.chunks_exact(columns)) {
                 present.store(presence(simd, &site[..self.channels]));
             }
@@ -145,6 +151,7 @@ impl Gaussians {
                 }
             }
         }
+        Ok(())
     }
 }
 

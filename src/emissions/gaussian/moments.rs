@@ -5,6 +5,7 @@ use fearless_simd_macros::simd;
 
 use super::chunk::{CHUNK, Chunk};
 use super::{Gaussians, SUMS};
+use crate::Result;
 use crate::base::simd::{Lanes, exp, splat};
 
 impl Gaussians {
@@ -15,12 +16,12 @@ impl Gaussians {
         sites: &[Lanes],
         weights: &[Lanes],
         moments: &mut [f64],
-    ) {
+    ) -> Result<()> {
         let (states, channels) = (self.states, self.channels);
         let mut chunk = Chunk::new(channels);
         let chunks = sites.chunks(CHUNK * self.columns()).zip(weights.chunks(CHUNK * states));
         for (sites, weights) in chunks {
-            self.load(simd, sites, &mut chunk);
+            self.load(simd, sites, &mut chunk)?;
             if self.components == 1 && chunk.partial.is_empty() {
                 match (channels, self.has_bias_field()) {
                     (1, false) => self.add_plain::<S, 1, false>(simd, &chunk, weights, moments),
@@ -33,6 +34,7 @@ impl Gaussians {
                 self.add_any(simd, &mut chunk, weights, moments);
             }
         }
+        Ok(())
     }
 
     /// Grey or colour sites that have all their channels or none, whose sums fit in registers.

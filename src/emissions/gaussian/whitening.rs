@@ -5,6 +5,10 @@ use ndarray::ArrayView3;
 use crate::Result;
 use crate::base::linalg::{checked_root, inverse_cholesky};
 
+/// Where a covariance is singular, rounding leaves a squared pivot of about 1e-16 of the variance,
+/// and of either sign. Estimated covariances stay far above this limit.
+const MIN_PIVOT: f64 = 1e-12;
+
 /// The factors of every component, for sites that have a given set of channels.
 #[derive(Debug)]
 pub(super) struct Whitening {
@@ -33,7 +37,7 @@ impl Whitening {
                 };
                 kept.iter().map(invert).sum::<Result<f64>>()?
             } else {
-                inverse_cholesky(covariance, &kept, out)?
+                inverse_cholesky(covariance, &kept, MIN_PIVOT, out)?
             };
             let constant = 0.5 * kept.len() as f64 * std::f64::consts::TAU.ln();
             log_peak.push(-(log_scale + constant) as f32);

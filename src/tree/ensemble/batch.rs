@@ -87,7 +87,7 @@ impl WindowBatch {
             present.store(presence(simd, &site[..emissions.channels()]));
         }
         resize(&mut self.evidence, Lanes::ZERO, len * ensemble.states)?;
-        emissions.score(simd, &self.sites, &mut self.evidence);
+        emissions.score(simd, &self.sites, &mut self.evidence)?;
         Ok(ensemble.evidence(simd, &mut self.evidence))
     }
 

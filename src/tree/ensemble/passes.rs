@@ -145,7 +145,7 @@ impl TreeEnsemble {
                 statistics.log_likelihood += dispatch!(runtime.level, simd => {
                     let shift = batch.load(simd, self, emissions, shape, windows)?;
                     let rest = batch.average(simd, runtime, self, tree_set, Some(&mut pairs))?;
-                    emissions.accumulate(simd, &batch.sites, &batch.mean, moments);
+                    emissions.accumulate(simd, &batch.sites, &batch.mean, moments)?;
                     Ok(shift + rest / tree_set.count as f64)
                 })?;
                 for (at, sum) in pairs.iter().enumerate() {
