@@ -93,7 +93,6 @@ def test_halving_and_interpolation(shape):
     layers = [(image, [0] * 3, [1] * 3), (cells, [-0.25] * 3, [0.5] * 3)]
     found = _native.gather(layers, sites.astype(np.uint32))
     assert_allclose(found, np.hstack([image.reshape(len(sites), -1), expected]), **CLOSE)
-    assert_allclose(_native.wide_blur([image], 1)[0], expected.reshape(shape) + 0 * image, **CLOSE)
 
 
 @pytest.mark.parametrize("shape", [(1, 7, 9, 3), (4, 5, 6, 1)])
@@ -144,11 +143,11 @@ def test_network():
     ]
     hidden = np.nan_to_num((image - centre) / spread).clip(-8, 8) @ layers[0][0] + layers[0][1]
     powers = np.exp(np.maximum(hidden, 0) @ layers[1][0] + layers[1][1])
-    network = _native.Network(centre, spread, layers)
+    network = _native.Mlp(centre, spread, layers)
     (found,) = network.classify([([(image, [0] * 3, [1] * 3)], image.shape[:3])])
     assert_allclose(found, powers / powers.sum(axis=-1, keepdims=True), **CLOSE)
     with pytest.raises(ValueError, match="weights has shape"):
-        _native.Network(centre, spread, layers[::-1])
+        _native.Mlp(centre, spread, layers[::-1])
 
 
 def test_training_takes_the_steps_of_adam():
@@ -156,7 +155,7 @@ def test_training_takes_the_steps_of_adam():
     values, classes = rng.normal(size=(90, 7)).astype(np.float32), rng.integers(0, 3, 90, np.uint32)
     order, gains = rng.integers(0, 90, 3 * 256, np.uint32), rng.random(5, np.float32)
     noise = rng.normal(size=(len(order), 5)).astype(np.float32)
-    trainer = _native.Trainer(5, 11, 3, 0)
+    trainer = _native.MlpTrainer(5, 11, 3, 0)
     layers = [a.astype(float) for a in trainer.learn(values, classes, order[:0], gains, noise[:0])]
     means, squares = [0, 0], [0, 0]
     for step, places in enumerate(np.split(np.arange(len(order)), 3), 1):
@@ -188,8 +187,9 @@ def test_relevance_is_that_of_scikit_learns_extra_trees():
     classes = (values[:, 0] > 0) + 2 * (values[:, 1] * values[:, 2] > 0)
     trees = ExtraTreesClassifier(200, max_features=0.3, random_state=0).fit(values, classes)
     found = np.mean(
-        [_native.relevance(values.T.copy(), classes.tolist(), seed) for seed in range(8)], 0
+        [_native.feature_importance(values.T.copy(), classes.tolist(), seed) for seed in range(8)],
+        0,
     )
     # Two draws of about 200 trees each differ by this much.
     assert_allclose(found, trees.feature_importances_, atol=0.015)
-    assert not _native.relevance(np.ones((3, 800), np.float32), classes.tolist(), 0).any()
+    assert not _native.feature_importance(np.ones((3, 800), np.float32), classes.tolist(), 0).any()

@@ -196,7 +196,8 @@ def test_the_diagonal_short_cut_equals_the_general_kernel(states, channels):
     general = replace(short, outlier_level=-1e6)
     mesh = _native.Mesh(*random_tables(states, 0))
     found, expected = (
-        mesh.tally(g.native, [sites], tiled=False, refine=False) for g in (short, general)
+        mesh.viterbi_statistics(g.native, [sites], tiled=False, refine=False)
+        for g in (short, general)
     )
     assert_allclose(found[0], expected[0], atol=1e-3)
     assert_array_equal(found[1], expected[1])

@@ -84,7 +84,7 @@ def test_field_pulls(full, has_field):
             chances = chances * min((chances.sum() + 20) / (chances @ errors + 20), 5)
         expected += [chances * pulls, chances * strength]
     covariances = matrices if full else np.diagonal(matrices, 0, 1, 2)[..., None]
-    found = _native.field_pulls(
+    found = _native.bias_field_targets(
         (means, loadings, covariances), values, posteriors, field if has_field else None
     )
     assert np.allclose(found, expected, atol=1e-4)
@@ -203,7 +203,7 @@ def test_scaling_in_pieces(shape, order):
 
 def test_the_survey_of_a_wide_image_gives_each_tiles_range():
     values = np.random.default_rng(0).random((1, 8, 3000, 2))
-    counts, ranges = _native.survey((values, None), (1, 4, 10))
+    counts, ranges = _native.tile_stats((values, None), (1, 4, 10))
     tiles = values[0].reshape(2, 4, 300, 10, 2).swapaxes(1, 2).reshape(600, 2, 2, 10, 2)
     blocks = np.lib.stride_tricks.sliding_window_view(tiles, 2, axis=3)
     assert (counts == 40).all()
@@ -216,7 +216,7 @@ def test_fields_are_weighted_ridge_regressions():
     terms, images = rng.normal(size=(40, 5)), np.repeat(np.uint32([0, 1]), 20)
     cells, stiffness = rng.integers(0, 40, 300, np.uint32), rng.random(5) / 10
     pulls = rng.random((2, 300), np.float32)
-    for image, found in enumerate(_native.fit_fields(terms, images, cells, pulls, stiffness)):
+    for image, found in enumerate(_native.fit_bias_fields(terms, images, cells, pulls, stiffness)):
         own = images[cells] == image
         rows, (targets, weights) = terms[cells[own]], pulls[:, own].astype(float)
         normal = (rows.T * weights) @ rows + np.diag(stiffness * weights.sum())
@@ -234,7 +234,9 @@ def test_loadings_recover_added_light_and_gain():
         model = replace(model, bias_field=BiasField(found[:, None], None, None))
         moments = model.native.moments([np.float32(np.concatenate([values, field], -1))], [labels])
         model = model.updated(moments, np.zeros(2))
-        centres, found = _native.reload((model.means, found, model.covariances[:, 0]), moments)
+        centres, found = _native.update_loadings(
+            (model.means, found, model.covariances[:, 0]), moments
+        )
         model = replace(model, centres=centres[:, None])
     assert np.allclose(found, loadings, atol=0.005)
     assert np.allclose(model.means, means, atol=0.005)
@@ -246,7 +248,7 @@ def test_the_meshs_tables_are_frequencies_that_lean_on_each_neighbour():
 
     counts = np.random.default_rng(0).poisson(0.7, (5, 5, 4)).astype(float)
     counts[1, 2] = 0
-    table, first_row, first_col, contexts, shares = _native.mesh_frequencies(counts)
+    table, first_row, first_col, contexts, shares = _native.estimate_mesh_transitions(counts)
     assert np.allclose(shares, normalised(counts.sum(axis=(0, 1)) + 1e-3))
     left, up = (normalised(counts.sum(axis)[:-1] + (shares + 0.0025) / 2) for axis in (1, 0))
     guess = normalised(np.sqrt(left[:, None] * up))

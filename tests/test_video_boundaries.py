@@ -189,7 +189,9 @@ def test_the_thumbnail_kernel_agrees_with_numpy(shift):
     world = rng.uniform(20, 230, (100, 100, 3)).astype(np.float32)
     before = world[20:68, 18:82]
     now = 0.5 * np.roll(world, shift, (0, 1))[20:68, 18:82] + rng.random((48, 64, 3), np.float32)
-    similarity, moved, energies = _native.Thumbnail(now, 1).after(_native.Thumbnail(before, 1), 16)
+    similarity, moved, energies = _native.Thumbnail(now, 1).register(
+        _native.Thumbnail(before, 1), 16
+    )
     assert tuple(moved) == shift
     assert similarity > (0.45 if 16 in shift else 0.85)
 

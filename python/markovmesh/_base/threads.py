@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from numbers import Integral
 from threading import Event
 
+from .. import _native
+
 _count = ContextVar("markovmesh_threads", default=0)
 _abandoned: ContextVar[Event | None] = ContextVar("markovmesh_abandoned", default=None)
 
@@ -21,6 +23,9 @@ def count() -> int:
     if (flag := _abandoned.get()) is not None and flag.is_set():
         raise KeyboardInterrupt
     return _count.get()
+
+
+_native.set_thread_source(count)
 
 
 @contextmanager

@@ -72,7 +72,9 @@ class MeshPrior(HasNative):
     @classmethod
     def from_counts(cls, counts: Floats) -> Self:
         """From `counts` [left, up, state], whose last neighbour is the border. No entry is zero."""
-        table, first_row, first_col, pair_frequencies, shares = _native.mesh_frequencies(counts)
+        table, first_row, first_col, pair_frequencies, shares = _native.estimate_mesh_transitions(
+            counts
+        )
         return cls(table, shares, first_row, first_col, pair_frequencies, shares)
 
     def with_sizes(self, sizes: tuple[Floats, Floats] | None, outlier_fraction: float) -> Self:

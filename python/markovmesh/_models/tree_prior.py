@@ -149,7 +149,7 @@ class TreePrior:
         """
         ensemble, scorer = self._ensemble(trees, seed), self._scorer(emissions)
         if self.crf:
-            ensemble = ensemble.with_context(self.crf.weights, self.crf.is_volume)
+            ensemble = ensemble.with_crf(self.crf.weights, self.crf.is_volume)
         cuts = self._cuts(guides or sites)
         return ensemble.predict(scorer, sites, windows, cuts=cuts, probabilities=probabilities)
 
@@ -166,7 +166,7 @@ class TreePrior:
         """Expected statistics under the trees, without the CRF. Arguments are as for `infer`."""
         ensemble, cuts = self._ensemble(trees, seed), self._cuts(guides or patches)
         return Expectation(
-            *ensemble.expect(self._scorer(emissions), patches, cuts=cuts, posteriors=posteriors)
+            *ensemble.e_step(self._scorer(emissions), patches, cuts=cuts, posteriors=posteriors)
         )
 
     def with_fitted_crf(
@@ -182,17 +182,17 @@ class TreePrior:
         potts_offset: float = 0.0,
     ) -> Self:
         """The prior whose CRF best recovers the `targets`, by logistic regression."""
-        weights = self._ensemble(trees, seed).rehearse(
+        weights = self._ensemble(trees, seed).fit_crf(
             self._scorer(emissions),
             patches,
             [part.astype(np.float32)[..., None] for part in targets],
             cuts=self._cuts(guides or patches),
-            pull=potts_offset,
+            potts_offset=potts_offset,
         )
         return replace(self, crf=MeanFieldCrf(weights, is_volume))
 
-    def _ensemble(self, trees: int, seed: int) -> _native.Forest:
-        return _native.Forest(
+    def _ensemble(self, trees: int, seed: int) -> _native.TreeEnsemble:
+        return _native.TreeEnsemble(
             logs(self.tables), logs(self.shares), self.emission_weight, trees, seed
         )
 

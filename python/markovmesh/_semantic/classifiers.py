@@ -75,12 +75,12 @@ class MlpClassifier(HasNative):
     output_biases: Sites
 
     @cached_property
-    def native(self) -> _native.Network:
+    def native(self) -> _native.Mlp:
         layers = (
             (self.hidden_weights, self.hidden_biases),
             (self.output_weights, self.output_biases),
         )
-        return _native.Network(self.centre, self.spread, layers)
+        return _native.Mlp(self.centre, self.spread, layers)
 
     def classify(self, grids: list[tuple[list[FeatureMap], Shape]]) -> list[Sites]:
         return self.native.classify(grids)
@@ -102,7 +102,7 @@ class AdamTrainer:
         self._rows, self._rng = rows, np.random.Generator(np.random.PCG64(seed))
         self._rounds = int(np.clip(8 * len(rows.values), 12 * _ROUND, max_draws)) // _ROUND
         self._gains = np.ones(rows.values.shape[1], np.float32) if gains is None else gains
-        self._trainer = _native.Trainer(len(self._gains), hidden, len(rows.shares), seed)
+        self._trainer = _native.MlpTrainer(len(self._gains), hidden, len(rows.shares), seed)
         shape = (_ROUND + _SPARE_NOISE, len(self._gains))
         self._noise = self._rng.standard_normal(shape, np.float32) * np.float32(noise)
         self._done = 0
@@ -168,7 +168,7 @@ def _importance(rows: TrainingRows, prior: Array, seed: int) -> Sites:
     weights = np.cumsum(rows.weights(rows.states))
     some = np.unique(np.searchsorted(weights, np.linspace(0, weights[-1], 1500, endpoint=False)))
     values, states = rows.values[some, : len(prior)].T.copy(), rows.states[some].tolist()
-    use = (_native.relevance(values, states, seed) + 1e-9) * prior
+    use = (_native.feature_importance(values, states, seed) + 1e-9) * prior
     return np.asarray(use / np.sqrt(np.mean(use**2)), np.float32)
 
 

@@ -67,7 +67,7 @@ def choose_tiles(image: Image, tile: Shape, wanted: int, seed: int) -> Array:
 
 
 def _tile_stats(pixels: Pixels, box: Box, tile: Shape) -> TileStats:
-    counts, ranges = _native.survey(pixels, tile)
+    counts, ranges = _native.tile_stats(pixels, tile)
     tiles = in_blocks(box, tile)
     places = np.indices(extents(tiles)).reshape(3, -1).T + [span.start for span in tiles]
     return TileStats(places, counts.astype(float), ranges.reshape(len(counts), -1)).take(counts > 0)

@@ -74,7 +74,7 @@ class BiasFieldFitter:
 
     def _solve(self, targets: Sites, *, quadratic: bool) -> Floats:
         """The fields that come nearest to `targets[0] / targets[1]`."""
-        return _native.fit_fields(
+        return _native.fit_bias_fields(
             self._terms, self._image, self._used_cell, targets, self._stiffness[quadratic]
         )
 
@@ -110,7 +110,7 @@ class BiasFieldFitter:
             field = self._at_cells(fields).astype(np.float32).take(self._used_cell)
         arrays, used = _arrays(emissions, loadings), posteriors.take(self._used, axis=0)
         return self._solve(
-            _native.field_pulls(arrays, self._values, used, field), quadratic=quadratic
+            _native.bias_field_targets(arrays, self._values, used, field), quadratic=quadratic
         )
 
     def with_fields(self, emissions: Gaussians, loadings: Floats, fields: Floats) -> Gaussians:
@@ -135,7 +135,7 @@ class BiasFieldFitter:
         quadratic: bool,
     ) -> Gaussians:
         """New loadings and fields, from the moments that gave these emissions their centres."""
-        centres, loadings = _native.reload(_arrays(emissions, old.loadings), moments)
+        centres, loadings = _native.update_loadings(_arrays(emissions, old.loadings), moments)
         emissions, loadings = replace(emissions, centres=centres[:, None]), loadings[:, None]
         fields = self.refit(emissions, loadings, old.coefficients, posteriors, quadratic=quadratic)
         return self.with_fields(emissions, loadings, fields)

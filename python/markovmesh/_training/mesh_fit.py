@@ -105,7 +105,7 @@ class _MeshTrainer:
 
     def run(self, start: MeshParameters, *, refine: bool) -> FitResult[MeshParameters]:
         def decode(old: MeshParameters, _: int) -> Alignment[MeshPrior]:
-            moments, triples, sizes, log_prob = old.prior.native.tally(
+            moments, triples, sizes, log_prob = old.prior.native.viterbi_statistics(
                 old.emissions.native,
                 self.patches,
                 tiled=is_tiled(old, self.options.refine),

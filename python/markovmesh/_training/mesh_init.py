@@ -67,7 +67,7 @@ def tuned_start(
             gaussians, triples = merge_states(gaussians, triples, states + spare, floor)
             if spare:
                 mesh = MeshPrior.from_counts(triples).native
-                moments, triples, _, _ = mesh.tally(
+                moments, triples, _, _ = mesh.viterbi_statistics(
                     gaussians.native, patches, tiled=True, refine=False
                 )
                 gaussians = gaussians.updated(moments, floor)

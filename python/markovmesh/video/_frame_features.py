@@ -69,7 +69,7 @@ class FrameFeatures:
                 self.motion = self.register(before, reach := wider)
 
     def register(self, before: "FrameFeatures", reach: int = _FAR) -> Registration:
-        similarity, shift, energies = self.thumbnail.after(before.thumbnail, reach)
+        similarity, shift, energies = self.thumbnail.register(before.thumbnail, reach)
         return Registration(similarity, energies, max(map(abs, shift)))
 
     def colour_distance(self, other: "FrameFeatures") -> float:
