@@ -162,7 +162,7 @@ def test_files_that_are_no_films(tmp_path):
 @pytest.mark.parametrize(
     ("film", "message"),
     [
-        (BLACK, "a film has shape"),
+        (BLACK, "a video has shape"),
         (3, "a path or an iterable"),
         ([BLACK, np.zeros(5)], "frame 1"),
         ([BLACK + np.inf], "frame 0 holds inf"),
