@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ._estimators.mesh import MeshHMM
     from ._estimators.tree import TreeHMM
     from ._io import read_image, read_labels, write_labels
-    from ._load import load
+    from ._load import load, load_pickle
     from ._retrieval import ImageClassifier, ImageIndex, distance, pairwise_distances
     from ._segment import segment
     from ._semantic import SemanticSegmenter
@@ -29,6 +29,7 @@ __all__ = [
     "distance",
     "inference",
     "load",
+    "load_pickle",
     "pairwise_distances",
     "plot",
     "progress",
@@ -47,7 +48,7 @@ _HOMES = {
     "_estimators.mesh": ("MeshHMM",),
     "_estimators.tree": ("TreeHMM",),
     "_io": ("read_image", "read_labels", "write_labels"),
-    "_load": ("load",),
+    "_load": ("load", "load_pickle"),
     "_retrieval": ("ImageClassifier", "ImageIndex", "distance", "pairwise_distances"),
     "_segment": ("segment",),
     "_semantic": ("SemanticSegmenter",),

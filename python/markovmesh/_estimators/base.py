@@ -1,12 +1,13 @@
 """The little of scikit-learn's estimator protocol that its tools need, without importing it."""
 
+import copy
 import inspect
 import os
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from .._base.types import Array
-from .._io.archive import Archive, write_archive
-from .._models.schema import FORMAT_VERSION
+from .._io.archive import Archive, check_version, write_archive
+from .._models.schema import FORMAT_VERSION, KINDS
 
 F = TypeVar("F")
 
@@ -20,6 +21,14 @@ class Estimator(Generic[F]):
 
     #: All that `fit` learned. Fitted attributes are read from it.
     _fitted: F
+    #: The attributes that `_to_arrays` stands for.
+    _FITTED: ClassVar[tuple[str, ...]] = ("_fitted",)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # A pickle names the class by its module, and only the public one never moves.
+        if cls.__name__ in KINDS and cls.__module__.startswith("markovmesh._"):
+            cls.__module__ = "markovmesh"
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -73,6 +82,29 @@ class Estimator(Generic[F]):
         """Write the fitted model to an `.npz` file, which `markovmesh.load` reads."""
         params, arrays = self.get_params(deep=False), self._to_arrays()
         write_archive(path, Archive(FORMAT_VERSION, type(self).__name__, params, arrays))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What a model file holds, and the user's own objects."""
+        params = {name: value for name, value in vars(self).items() if name not in self._FITTED}
+        arrays = self._to_arrays() if self.__sklearn_is_fitted__() else None
+        return {"format": FORMAT_VERSION, "params": params, "arrays": arrays}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(f"this pickled {type(self).__name__}", state["format"], FORMAT_VERSION)
+        vars(self).update(self._defaults() | state["params"])
+        if state["arrays"] is not None:
+            self._from_arrays(state["arrays"])
+
+    # Copies need neither the schema nor its checks.
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = twin = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def _to_arrays(self) -> dict[str, Array]:
         """Everything that `fit` learned."""

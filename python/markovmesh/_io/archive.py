@@ -24,7 +24,11 @@ def _plain(name: str, value: Any) -> Any:
         return {"items": _plain(name, list(value.items()))}
     if value is None or isinstance(value, str | int | float):
         return value
-    raise TypeError(
+    raise _holds_no_code(name, value)
+
+
+def _holds_no_code(name: str, value: Any) -> TypeError:
+    return TypeError(
         f"cannot save {name}={value!r}: a model file holds no code; use pickle for this model"
     )
 
@@ -44,6 +48,9 @@ class Archive(NamedTuple):
 
 def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
     plain = {name: _plain(name, value) for name, value in archive.params.items()}
+    for key, values in archive.arrays.items():
+        if values.dtype == object:
+            raise _holds_no_code(key, values.flat[0])
     header = json.dumps({"format": archive.version, "kind": archive.kind, "params": plain})
     contents: dict[str, Any] = {_HEADER: np.array(header), **archive.arrays}
     with atomic_write(path) as temporary, temporary.open("wb") as file:
@@ -60,11 +67,17 @@ def read_archive(path: str | os.PathLike[str], newest: int) -> Archive:
                 if (version := int(header["format"])) <= newest:
                     params = {key: _from_plain(value) for key, value in header["params"].items()}
                     arrays = {key: archive[key] for key in archive.files if key != _HEADER}
-                    return Archive(version, header["kind"], params, arrays)
+                    kind = header["kind"]
         except Exception as error:
             # Damaged archives raise nearly every kind of error, from zipfile, zlib and NumPy.
             raise ValueError(f"{name} is not a markovmesh model file, or is damaged") from error
-    raise ValueError(
-        f"{name} has format version {version}, but this release reads up to {newest}; "
-        "upgrade markovmesh"
-    )
+    check_version(name, version, newest)
+    return Archive(version, kind, params, arrays)
+
+
+def check_version(name: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise ValueError(
+            f"{name} has format version {version}, but this release reads up to {newest}; "
+            "upgrade markovmesh"
+        )

@@ -23,7 +23,16 @@ class Key(NamedTuple):
     attribute: str | None = None
 
 
-_ARRAY, _BOOL, _INT, _FLOAT, _STR = map(Key, (np.ndarray, bool, int, float, str))
+_ARRAY, _BOOL, _INT, _FLOAT, _STR, _OBJECT = map(Key, (np.ndarray, bool, int, float, str, object))
+
+
+def as_array(value: Any) -> Array:
+    """A key's value. A user's function or classifier is an object, which only a pickle holds."""
+    if isinstance(value, np.ndarray | np.generic | int | float | str):
+        return np.asarray(value)
+    array = np.empty((), object)
+    array[()] = value
+    return array
 
 
 class Section:
@@ -45,11 +54,11 @@ class Section:
 
     def write(self, record: object = None, /, **values: Any) -> dict[str, Array]:
         """The arrays for a record's attributes. `values` stand in for attributes."""
-        found = {
-            key: values.get(attribute, getattr(record, attribute, None))
-            for key, attribute, _ in self._items()
+        return {
+            key: as_array(value) if kind is object else np.asarray(value)
+            for key, attribute, kind in self._items()
+            if (value := values.get(attribute, getattr(record, attribute, None))) is not None
         }
-        return {key: np.asarray(value) for key, value in found.items() if value is not None}
 
     def read(self, arrays: dict[str, Array]) -> dict[str, Any]:
         """The checked values that are present, by attribute."""
@@ -81,6 +90,7 @@ FEATURES = Section(
     gain=_FLOAT,
     centre=_ARRAY,
     basis=_ARRAY,
+    function=_OBJECT,
 )
 SCALING = Section(
     "scaling",
@@ -135,7 +145,7 @@ OUTLINES = Section(
 
 # SemanticSegmenter. Only the published recipe has a history.
 SEMANTIC = Section("", owners=Key(np.ndarray, "state_classes"), history=_ARRAY)
-EXTRACTOR = Section("", side=_INT, features=_STR)
+EXTRACTOR = Section("", side=_INT, features=_OBJECT)
 CLASSES = Section("classes", codes=_ARRAY, kind=_STR, ignored=_INT)
 RGB_RANGE = Section("rgb", name=_STR, black=_FLOAT, white=_FLOAT)
 PYRAMID = Section("context", blurs=Key(np.ndarray, "levels"), has_position=_BOOL)
@@ -151,6 +161,7 @@ NETWORK = Section(
     hidden_biases=_ARRAY,
     output_biases=_ARRAY,
 )
+SKLEARN = Section("sklearn", estimator=_OBJECT, centre=_ARRAY, spread=_ARRAY, states=_INT)
 FIRST_STAGE = NETWORK.under("guesser")
 SMOOTHING = Section(
     "smoothing",

@@ -5,8 +5,9 @@ from typing import Any
 from .._base import checks
 from .._base.types import Array
 from .._features.preprocessor import Preprocessor
-from .._features.registry import FEATURE_NAMES, feature_class
+from .._features.registry import feature_class
 from .._features.scaling import Scaling
+from .._features.user import UserFeatures
 from .._input.spec import InputSpec
 from . import schema
 from .bias_field import BiasField
@@ -24,11 +25,6 @@ def hmm_to_arrays(model: Fitted[Any]) -> dict[str, Array]:
         model.parameters.emissions,
         model.parameters.prior,
     )
-    if preprocessor.features.name not in FEATURE_NAMES:
-        raise TypeError(
-            "cannot save a model fitted with features=<your function>: a model file holds "
-            "no code; use pickle for this model"
-        )
     arrays = {
         **schema.FIT.write(model),
         **schema.INPUT_SPEC.write(preprocessor.spec),
@@ -79,7 +75,7 @@ def _with_prior(arrays: dict[str, Array], prior: PriorT) -> Fitted[PriorT]:
     features, fit = schema.FEATURES.read(arrays), schema.FIT.read(arrays)
     preprocessor = Preprocessor(
         InputSpec(**schema.INPUT_SPEC.read(arrays)),
-        feature_class(features["name"])(**features),
+        (UserFeatures if "function" in features else feature_class(features["name"]))(**features),
         Scaling(**schema.SCALING.read(arrays)),
     )
     checks.seed(fit["seed"])

@@ -176,10 +176,9 @@ class ImageClassifier(Estimator[_ClassifierModel]):
     def _to_arrays(self) -> dict[str, Array]:
         model = self._model
         classes = np.array(model.classes.tolist())
-        if classes.dtype.kind not in "biufUS":
-            raise TypeError("cannot save labels that are not numbers or text; use pickle")
+        is_plain = model.classes.dtype == object and classes.shape == model.classes.shape
         return {
-            "classes": classes if model.classes.dtype == object else model.classes,
+            "classes": classes if is_plain else model.classes,
             **model.descriptors.encoder.to_arrays(),
             **(
                 {}

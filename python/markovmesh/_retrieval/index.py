@@ -88,6 +88,7 @@ class ImageIndex(Estimator[FisherEncoder]):
     _entries: list[FileRecord]
     #: The folder in which it was last saved, from which `relocate` sees that it has moved.
     _home = ""
+    _FITTED = ("_fitted", "_batches", "_entries", "_home")
 
     def __init__(
         self,

@@ -283,7 +283,8 @@ class FeatureExtractor(SiteGrid):
             **schema.EXTRACTOR.read(arrays),
             **schema.PYRAMID.read(arrays),
         )
-        checks.choice("features", found.features, FEATURES)
+        if not callable(found.features):
+            checks.choice("features", found.features, FEATURES)
         checks.whole_number("the blocks' side", found.side, 1, MAX_SIDE)
         for level in found.levels.tolist():
             checks.whole_number("a pyramid level", level, 0, min(6, found.levels[-1]))

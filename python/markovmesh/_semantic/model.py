@@ -17,7 +17,7 @@ from .._models import schema
 from .._models.tree_prior import EdgeModel, TreePrior
 from .._tiling.chunks import Chunk, map_chunks, stitch
 from .._tiling.upsample import joint_bilateral
-from .classifiers import Classifier, MlpClassifier
+from .classifiers import Classifier, MlpClassifier, SklearnClassifier
 from .extractor import ChunkFeatures, FeatureExtractor
 from .feature_maps import start_of
 
@@ -141,7 +141,8 @@ class ClassifierModel:
             "emission_weight": self.prior.emission_weight,
             "edge_scale": self.prior.edges.scale,
         }
-        return schema.NETWORK.write(self.classifier) | schema.SMOOTHING.write(self, **prior)
+        section = schema.NETWORK if isinstance(self.classifier, MlpClassifier) else schema.SKLEARN
+        return section.write(self.classifier) | schema.SMOOTHING.write(self, **prior)
 
     @classmethod
     def from_arrays(
@@ -155,8 +156,11 @@ class ClassifierModel:
         checks.whole_number("the number of trees", saved["trees"], 1, 1024)
         edges = EdgeModel(saved.pop("edge_scale"), extractor.is_volume, 1.0)
         prior = replace(prior, emission_weight=saved.pop("emission_weight"), edges=edges)
-        network = MlpClassifier(**schema.NETWORK.read(arrays))
-        return cls(extractor, prior, state_classes, network, **saved)
+        own = schema.SKLEARN.read(arrays)
+        classifier = (
+            SklearnClassifier(**own) if own else MlpClassifier(**schema.NETWORK.read(arrays))
+        )
+        return cls(extractor, prior, state_classes, classifier, **saved)
 
 
 def _partition(inner: Box, outer: Box) -> list[Box]:

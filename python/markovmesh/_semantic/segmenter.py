@@ -1,6 +1,5 @@
 """The estimator that users see."""
 
-import os
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -321,18 +320,6 @@ class SemanticSegmenter(Estimator[_Trained]):
         model = self._model.labeller
         return model.history.copy() if isinstance(model, MixtureModel) else np.empty(0)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to an `.npz` file, which `markovmesh.load` reads."""
-        model = self._model.labeller
-        classifier = getattr(getattr(model, "classifier", None), "estimator", None)
-        for name, value in ("features", model.extractor.features), ("emissions", classifier):
-            if not isinstance(value, str | None):
-                raise TypeError(
-                    f"cannot save {name}={value!r}: a model file holds no code; "
-                    "use pickle for this model"
-                )
-        super().save(path)
-
     def _to_arrays(self) -> dict[str, Array]:
         model = self._model.labeller
         return {
@@ -366,7 +353,8 @@ class SemanticSegmenter(Estimator[_Trained]):
         checks.distributions("shares", prior.shares, (len(state_classes),))
         kind: Any = MixtureModel if "history" in saved else ClassifierModel
         model = kind.from_arrays(arrays, extractor, prior, **saved)
-        # One run has the core check every parameter now.
-        shape = (2,) * extractor.spec.ndim + (extractor.spec.channels,)
-        list(model.label([Image(np.zeros(shape), None, len(shape) - 1)], "classes", True))
+        # One run has the core check every parameter now. A user's code may need a real image.
+        if all(values.dtype != object for values in arrays.values()):
+            shape = (2,) * extractor.spec.ndim + (extractor.spec.channels,)
+            list(model.label([Image(np.zeros(shape), None, len(shape) - 1)], "classes", True))
         self._fitted = _Trained(classes, model)
