@@ -4,6 +4,7 @@ import markovmesh as mm
 import numpy as np
 import pytest
 from markovmesh import _native
+from markovmesh._features.pca import pca
 from markovmesh._models.emissions import Gaussians, Histograms
 from scipy import fft, ndimage, stats
 from scipy.special import logsumexp
@@ -145,3 +146,13 @@ def test_every_feature_set_labels_pixels_and_renders_colours(features, grey):
     labels = model.fit_predict(image, mask=valid)
     assert wrong(labels, np.where(valid, truth, -1)) < 0.002
     assert np.abs(model.render(truth).astype(int) - colours[truth]).max() <= 4
+
+
+def test_the_leading_components_of_many_channels_are_the_exact_ones():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(900, 3)) * [3, 2, 1] @ rng.normal(size=(3, 600))
+    points += rng.normal(size=points.shape)
+    variances, directions = pca(points)
+    _, sizes, exact = np.linalg.svd(points, full_matrices=False)
+    np.testing.assert_allclose(variances[:3], sizes[:3] ** 2 / 900)
+    np.testing.assert_allclose(np.abs(exact[:3] @ directions[:, :3]), np.eye(3), atol=1e-6)

@@ -24,14 +24,20 @@ impl Emissions {
         loadings: Option<PyReadonlyArray2<f64>>,
         outlier_level: Option<f64>,
     ) -> PyResult<Self> {
-        let gaussians = Gaussians::new(GaussianParameters {
+        let parameters = GaussianParameters {
             log_weights: log_weights.as_array(),
             means: means.as_array(),
             covariances: covariances.as_array(),
             loadings: loadings.as_ref().map(|loadings| loadings.as_array()),
             outlier_level,
-        });
-        Ok(Self(emissions::Emissions::Gaussians(gaussians.map_err(raise)?)))
+        };
+        // Small covariances take less time than handing them to the pool would.
+        let gaussians = if parameters.covariances.len() < 1 << 16 {
+            Gaussians::new(parameters).map_err(raise)?
+        } else {
+            run(covariances.py(), |runtime| Gaussians::with_runtime(runtime, parameters))?
+        };
+        Ok(Self(emissions::Emissions::Gaussians(gaussians)))
     }
 
     #[staticmethod]

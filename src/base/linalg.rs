@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, ArrayView1, ArrayView2};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Runtime};
 
 pub(crate) fn checked_root(variance: f64) -> Result<f64> {
     if (1e-30..1e30).contains(&variance) {
@@ -14,10 +14,16 @@ pub(crate) fn checked_root(variance: f64) -> Result<f64> {
 
 /// The lower Cholesky factor of the `kept` rows and columns. Each squared pivot must be at least
 /// `min_pivot` times its entry on the diagonal.
-fn factor(matrix: ArrayView2<f64>, kept: &[usize], min_pivot: f64) -> Result<Vec<f64>> {
+fn factor(
+    runtime: &Runtime,
+    matrix: ArrayView2<f64>,
+    kept: &[usize],
+    min_pivot: f64,
+) -> Result<Vec<f64>> {
     let size = kept.len();
     let mut lower = vec![0.0; size * size];
     for i in 0..size {
+        runtime.check()?;
         for j in 0..=i {
             let known: f64 = (0..j).map(|k| lower[i * size + k] * lower[j * size + k]).sum();
             let rest = matrix[[kept[i], kept[j]]] - known;
@@ -38,15 +44,18 @@ fn factor(matrix: ArrayView2<f64>, kept: &[usize], min_pivot: f64) -> Result<Vec
 /// Writes the inverse of the lower Cholesky factor of the `kept` channels, and returns the log of
 /// the factor's determinant.
 pub(crate) fn inverse_cholesky(
+    runtime: &Runtime,
     covariance: ArrayView2<f64>,
     kept: &[usize],
     min_pivot: f64,
     out: &mut [f32],
 ) -> Result<f64> {
     let size = kept.len();
-    let (lower, mut inverse) = (factor(covariance, kept, min_pivot)?, vec![0.0; size * size]);
+    let (lower, mut inverse) =
+        (factor(runtime, covariance, kept, min_pivot)?, vec![0.0; size * size]);
     let mut log_scale = 0.0;
     for i in 0..size {
+        runtime.check()?;
         let pivot = lower[i * size + i];
         log_scale += pivot.ln();
         for j in 0..=i {
@@ -61,7 +70,8 @@ pub(crate) fn inverse_cholesky(
 /// The `x` for which `matrix * x` is `target`. Only the lower triangle is read.
 pub(crate) fn solve(matrix: ArrayView2<f64>, target: ArrayView1<f64>) -> Result<Array1<f64>> {
     let size = target.len();
-    let (lower, mut x) = (factor(matrix, &Vec::from_iter(0..size), 0.0)?, target.to_owned());
+    let (lower, mut x) =
+        (factor(&Runtime::default(), matrix, &Vec::from_iter(0..size), 0.0)?, target.to_owned());
     for i in 0..size {
         x[i] =
             (x[i] - (0..i).map(|k| lower[i * size + k] * x[k]).sum::<f64>()) / lower[i * size + i];

@@ -36,7 +36,13 @@ impl Projection {
         // Part of the model format: it also shrinks every coordinate a little.
         let normal = weighted.t().dot(&self.basis) + Array2::<f64>::eye(width);
         let mut root = vec![0.0; width * width];
-        inverse_cholesky(normal.view(), &Vec::from_iter(0..width), 0.0, &mut root)?;
+        inverse_cholesky(
+            &Runtime::default(),
+            normal.view(),
+            &Vec::from_iter(0..width),
+            0.0,
+            &mut root,
+        )?;
         let root = Array2::from_shape_fn([width, width], |(i, j)| f64::from(root[i * width + j]));
         let mut matrix = vec![Lanes::ZERO; width.div_ceil(LANES) * channels];
         for ((channel, k), &value) in weighted.dot(&root.t()).dot(&root).indexed_iter() {

@@ -9,6 +9,8 @@ from .._base.types import Array, Floats, Sites
 MAX_CHANNELS = 12
 _MAX_COORDINATES = 10
 _ENOUGH = 4096
+#: Past this many channels, only the `_SUBSPACE` leading components are found.
+_MAX_EXACT, _SUBSPACE = 512, 64
 
 
 def pca(points: Array, noise: Floats | None = None) -> tuple[Floats, Floats]:
@@ -19,9 +21,20 @@ def pca(points: Array, noise: Floats | None = None) -> tuple[Floats, Floats]:
     """
     points = points[~np.isnan(points).any(axis=1)].astype(np.float64)
     points = points if noise is None else points / np.sqrt(noise)
+    basis = _leading_subspace(points) if points.shape[1] > _MAX_EXACT else None
+    points = points if basis is None else points @ basis
     variances, directions = np.linalg.eigh(points.T @ points / max(len(points), 1))
+    directions = directions if basis is None else basis @ directions
     directions *= np.where(directions.sum(axis=0) < 0, -1, 1)
     return variances[::-1], directions[:, ::-1]
+
+
+def _leading_subspace(points: Floats) -> Floats:
+    """Randomised subspace iteration (Halko et al., 2011), in steps short enough for Ctrl-C."""
+    basis = np.random.default_rng(0).standard_normal((points.shape[1], _SUBSPACE))
+    for _ in range(6):
+        basis = np.linalg.qr(points.T @ (points @ basis)).Q
+    return basis
 
 
 def mnf_basis(points: Sites, states: int) -> tuple[Floats, Floats]:

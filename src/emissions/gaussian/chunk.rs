@@ -6,8 +6,8 @@ use fearless_simd::prelude::*;
 
 use super::Gaussians;
 use super::whitening::Whitening;
-use crate::Result;
 use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
+use crate::{Result, Runtime};
 
 /// Vectors handled at a time. It also bounds how much is summed in single precision.
 pub(super) const CHUNK: usize = 32;
@@ -54,7 +54,8 @@ impl Gaussians {
         if let Some(known) = cache.get(present) {
             return Ok(known.clone());
         }
-        let whitening = Arc::new(Whitening::new(self.covariances.view(), present)?);
+        let whitening =
+            Arc::new(Whitening::new(&Runtime::default(), self.covariances.view(), present)?);
         cache.insert(present.to_vec(), whitening.clone());
         Ok(whitening)
     }

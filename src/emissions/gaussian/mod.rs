@@ -16,8 +16,8 @@ pub(crate) use diagonal::Diagonal;
 pub use estimate::GaussianEstimate;
 use whitening::Whitening;
 
-use crate::Result;
 use crate::base::error::{check_finite, check_positive, check_shape};
+use crate::{Result, Runtime};
 
 /// The sums kept for each channel, ahead of the cross products.
 const SUMS: usize = 6;
@@ -63,6 +63,11 @@ pub struct Gaussians {
 impl Gaussians {
     /// Checks the parameters and factorises the covariances.
     pub fn new(parameters: GaussianParameters) -> Result<Self> {
+        Self::with_runtime(&Runtime::default(), parameters)
+    }
+
+    /// The same, and `runtime` can stop it: thousands of channels take seconds to factorise.
+    pub fn with_runtime(runtime: &Runtime, parameters: GaussianParameters) -> Result<Self> {
         let GaussianParameters { log_weights, means, covariances, loadings, outlier_level } =
             parameters;
         let ((states, components), channels) = (log_weights.dim(), means.ncols());
@@ -85,7 +90,7 @@ impl Gaussians {
             means: narrow("a mean", means)?,
             loadings: loadings.map(|loadings| narrow("a loading", loadings)).transpose()?,
             outlier_level: outlier_level.map(|level| level as f32),
-            complete: Whitening::new(covariances, &vec![true; channels])?,
+            complete: Whitening::new(runtime, covariances, &vec![true; channels])?,
             covariances: covariances.to_owned(),
             partial: Mutex::default(),
             diagonal: None,

@@ -2,8 +2,8 @@
 
 use ndarray::ArrayView3;
 
-use crate::Result;
 use crate::base::linalg::{checked_root, inverse_cholesky};
+use crate::{Result, Runtime};
 
 /// Where a covariance is singular, rounding leaves a squared pivot of about 1e-16 of the variance,
 /// and of either sign. Estimated covariances stay far above this limit.
@@ -22,7 +22,7 @@ pub(super) struct Whitening {
 impl Whitening {
     /// Takes `covariances[component, channel, 1 or channels]`. Leaving a channel's row and column
     /// out of a covariance marginalises it.
-    pub fn new(covariances: ArrayView3<f64>, present: &[bool]) -> Result<Self> {
+    pub fn new(runtime: &Runtime, covariances: ArrayView3<f64>, present: &[bool]) -> Result<Self> {
         let (_, channels, width) = covariances.dim();
         let kept: Vec<usize> = (0..channels).filter(|&channel| present[channel]).collect();
         let mut factors = vec![0.0; covariances.len()];
@@ -37,7 +37,7 @@ impl Whitening {
                 };
                 kept.iter().map(invert).sum::<Result<f64>>()?
             } else {
-                inverse_cholesky(covariance, &kept, MIN_PIVOT, out)?
+                inverse_cholesky(runtime, covariance, &kept, MIN_PIVOT, out)?
             };
             let constant = 0.5 * kept.len() as f64 * std::f64::consts::TAU.ln();
             log_peak.push(-(log_scale + constant) as f32);
