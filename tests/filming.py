@@ -34,7 +34,7 @@ def encode(path, frames, milliseconds=None, codec="libx264", rotation=0, **conta
     av = pytest.importorskip("av")
     with av.open(f"file:{path}", "w", options=container_options) as container:
         stream = container.add_stream(codec, 25)
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         if rotation:
             stream.set_display_rotation(rotation)
         if milliseconds is not None:

@@ -151,6 +151,9 @@ pub struct Background(video::Background);
 
 #[pymethods]
 impl Background {
+    #[classattr]
+    const OPPONENT: [[f32; 3]; 3] = video::OPPONENT;
+
     #[new]
     fn new(scene: PyReadonlyArray3<f32>, support: PyReadonlyArray2<f32>) -> PyResult<Self> {
         video::Background::new(scene.as_array(), support.as_array()).map(Self).map_err(raise)

@@ -162,6 +162,21 @@ pub fn find_units<'py>(
 }
 
 #[pyfunction]
+pub fn resize<'py>(
+    py: Python<'py>,
+    image: PixelsIn,
+    range: [f64; 2],
+    size: [usize; 2],
+) -> PyResult<SitesOut<'py>> {
+    let image = pixels(&image);
+    let rgb = run(
+        py,
+        |runtime| each_type!(AnyPixels, image, p => features::resize(runtime, p, range, size)),
+    )?;
+    Ok(rgb.into_pyarray(py))
+}
+
+#[pyfunction]
 pub fn appearance<'py>(
     py: Python<'py>,
     image: PixelsIn,

@@ -27,8 +27,8 @@ mod _native {
     #[pymodule_export]
     use crate::features::{
         appearance, block_dct, block_means, blur, convert_colour, despeckle, edge_cuts, edge_steps,
-        find_spikes, find_units, gather, halve, scale, texture, tile_stats, upsample_labels,
-        upsample_probabilities,
+        find_spikes, find_units, gather, halve, resize, scale, texture, tile_stats,
+        upsample_labels, upsample_probabilities,
     };
     #[pymodule_export]
     use crate::mesh::{

@@ -8,6 +8,7 @@ import numpy as np
 from .._base import threads
 from .._base.types import Array
 from .._io import video_reader
+from .._io.video_frames import FrameConverter
 from ..video import Boundary
 
 _ACROSS = 8
@@ -23,19 +24,19 @@ def shot_strip(video: Path, boundaries: Sequence[Boundary], jobs: int | None) ->
         (start + boundary.start - 1) // 2
         for start, boundary in zip(starts, boundaries, strict=False)
     }
-    convert, tiles, size = video_reader.FrameConverter(), [], None
+    tiles = []
     with threads.limit(jobs):
         for index, (frame, _) in enumerate(video_reader.decode(video, "drawing")):
-            if size is None:
-                rows, cols = video_reader.upright_shape(frame)
+            if index == 0:
+                convert = FrameConverter(frame, video)
+                rows, cols = convert.size
                 scale = _LONGER_SIDE / max(rows, cols)
                 size = max(1, round(rows * scale)), max(1, round(cols * scale))
             if index in middles:
-                tiles.append(convert(frame, size).copy())
+                tiles.append(convert.picture(frame, size))
             if index == starts[-1] + _INTO_LAST:
                 break
-    assert size is not None, "a video with no frame is refused"
-    tiles.append(convert(frame, size))
+    tiles.append(convert.picture(frame, size))
     across = min(len(tiles), _ACROSS)
     tiles += [np.full_like(tiles[0], 255)] * (-len(tiles) % across)
     framed = [np.pad(tile, ((_GAP,), (_GAP,), (0,)), constant_values=255) for tile in tiles]

@@ -1,16 +1,15 @@
 """Video files, through PyAV."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from .._base import progress, threads
 from .._base.extras import import_extra
-from .._base.types import Array
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
 _STATE_THEIR_LENGTH = {"mov", "matroska", "avi"}
 #: The seconds by which a whole file may fall short of its recorded length.
 _SLACK = 0.2
+#: In a format that can be joined, a longer gap in seconds is a join, as it is to FFmpeg.
+_MAX_GAP = 10
 
 
 def pyav() -> Any:
@@ -31,10 +32,12 @@ def opened(path: str | os.PathLike[str]) -> Iterator["VideoStream"]:
     """The file's first video stream. FFmpeg's errors within the block name the file."""
     av, name = pyav(), os.fspath(path)
     Path(path).open("rb").close()
+    # Before version 19, PyAV refuses a title that is not UTF-8 unless it is told not to.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         # A name is never taken for an address, and a playlist reaches only files.
         with av.open(
-            f"file:{name}", options={"protocol_whitelist": "file"}, metadata_errors="replace"
+            f"file:{name}", options={"protocol_whitelist": "file"}, **lenient
         ) as container:
             cover = av.stream.Disposition.attached_pic
             streams = [one for one in container.streams.video if not one.disposition & cover]
@@ -59,66 +62,73 @@ def decode(
     """
     with opened(path) as stream:
         container: InputContainer = stream.container  # type: ignore[assignment]
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         stream.codec_context.thread_count = threads.count()
-        # AVI has no presentation times, and FFmpeg's guesses at them are late and out of order.
-        is_avi = container.format.name == "avi"
-        origin = None if is_avi else (container.start_time or 0) / 1e6
-        period = 1 / float(stream.guessed_rate or 25)
-        length = _recorded_length(container, stream)
-        total = stream.frames or round(length / period)
-        ticks = [float(one.time_base or 0) for one in container.streams]
-        count, time, reached, longest = 0, -period, 0.0, period
+        clock, length = _Clock(container, stream), _recorded_length(container, stream)
+        total = stream.frames or round(length / clock.period)
+        count, reached = 0, 0.0
         for packet in container.demux():
             if length and packet.pts is not None:
-                end = (packet.pts + (packet.duration or 0)) * ticks[packet.stream.index]
+                end = (packet.pts + (packet.duration or 0)) * float(packet.stream.time_base or 0)
                 reached = max(reached, end)
             if packet.stream is not stream:
                 continue
             for frame in stream.decode(packet):
-                if (stamp := frame.dts if is_avi else frame.pts) is None:
-                    # A raw stream has only a rate.
-                    shown = time + period
-                else:
-                    seconds = stamp * ticks[stream.index]
-                    origin = seconds if origin is None else origin
-                    shown = seconds - origin
-                count, longest, time = count + 1, max(longest, shown - time), shown
+                count += 1
                 if stage is not None:
                     progress.report(stage, count, max(count, total))
-                yield frame, max(0.0, round(time, 6))
+                yield frame, clock.time_of(frame)
         if not count:
             raise ValueError(f"{path} has no frame that can be decoded; check that it is whole")
-        if reached + longest + _SLACK < length:
+        if reached + clock.longest + _SLACK < length:
             raise ValueError(
                 f"{path} is truncated: it ends at {reached:.2f} s of {length:.2f} s; to use what "
                 "is there, copy it with: ffmpeg -i FILE -c copy whole.mkv"
             )
 
 
+def as_fraction(value: Any) -> Fraction:
+    """PyAV's rationals are its own type from version 19."""
+    return Fraction(value.numerator, value.denominator)
+
+
+class _Clock:
+    """Turns timestamps into times that keep rising where recordings were joined."""
+
+    def __init__(self, container: "InputContainer", stream: "VideoStream") -> None:
+        self._tick = as_fraction(stream.time_base or 1)
+        self.period = self.longest = 1 / as_fraction(stream.guessed_rate or 25)
+        self._time = -self.period
+        self._can_join = bool(container.format.flags & pyav().format.Flags.ts_discont.value)
+        # AVI has no presentation times, and FFmpeg's guesses at them are late and out of order.
+        self._is_avi = container.format.name == "avi"
+        # The file's start is rounded to microseconds, and the stream's own is not.
+        origin, own = (
+            Fraction(container.start_time or 0, 10**6),
+            (stream.start_time or 0) * self._tick,
+        )
+        self._origin = None if self._is_avi else own if abs(own - origin) < 1e-6 else origin
+        self._has_begun = False
+
+    def time_of(self, frame: "VideoFrame") -> float:
+        """Rounded down to a microsecond, so that a seek to it never passes the frame."""
+        # A raw stream has only a rate.
+        shown = self._time + self.period
+        if (stamp := frame.dts if self._is_avi else frame.pts) is not None:
+            seconds = stamp * self._tick
+            step = None if self._origin is None else seconds - self._origin - self._time
+            if step is None or (self._can_join and self._has_begun and not 0 < step <= _MAX_GAP):
+                self._origin = seconds - shown
+            else:
+                shown = self._time + step
+        self.longest = max(self.longest, shown - self._time)
+        self._time, self._has_begun = shown, True
+        return max(0, math.floor(shown * 10**6)) / 10**6
+
+
 def _recorded_length(container: "InputContainer", stream: "VideoStream") -> float:
     kind = container.format.name.split(",")[0]
     if kind == "avi" and stream.time_base:
         # FFmpeg shortens an AVI file's duration to fit its size.
-        return float(stream.frames * stream.time_base)
+        return float(stream.frames * as_fraction(stream.time_base))
     return (container.duration or 0) / 1e6 if kind in _STATE_THEIR_LENGTH else 0.0
-
-
-def upright_shape(frame: "VideoFrame") -> tuple[int, int]:
-    is_turned = round(frame.rotation / 90) % 2
-    return (frame.width, frame.height) if is_turned else (frame.height, frame.width)
-
-
-class FrameConverter:
-    """Turns frames into upright 8-bit RGB, and keeps FFmpeg's tables from one to the next."""
-
-    def __init__(self) -> None:
-        self._reformatter = pyav().video.reformatter.VideoReformatter()
-
-    def __call__(self, frame: "VideoFrame", shape: tuple[int, int]) -> Array:
-        turns = round(frame.rotation / 90)
-        rows, cols = shape[::-1] if turns % 2 else shape
-        scaled = self._reformatter.reformat(
-            frame, cols, rows, "rgb24", interpolation="AREA", threads=1
-        )
-        return np.rot90(scaled.to_ndarray(), turns) if turns else np.asarray(scaled.to_ndarray())

@@ -8,8 +8,9 @@ import numpy as np
 from .. import _native
 from .._base import checks
 from .._base.types import Array, Mask, Sites
-from .._input.image import ChannelAxis, ImageLike, as_image, is_path
+from .._input.image import ChannelAxis, ImageLike, Pixels, as_image, is_path
 from .._io import video_reader
+from .._io.video_frames import FrameConverter
 
 #: The path of a video file, or an iterable of images.
 VideoLike = Any
@@ -48,22 +49,37 @@ def read(
     return _from_images(video, size_for, mask, channel_axis, frame_rate)
 
 
+class _ValueRange:
+    """The range of the frames so far, for those whose type does not say what is white."""
+
+    _low, _high = np.inf, -np.inf
+
+    def widen(self, pixels: Sites) -> tuple[float, float]:
+        """`white` and `level`, with one more frame."""
+        self._low = float(np.fmin.reduce(pixels, axis=None, initial=self._low))
+        self._high = float(np.fmax.reduce(pixels, axis=None, initial=self._high))
+        white = max(self._high, -self._low, 1e-12)
+        return white, max(self._high - self._low, 1e-3 * white) / 255
+
+
 def _from_file(
     path: VideoLike, size_for: Callable[[Size], Size], mask: ImageLike | None
 ) -> Iterator[Frame]:
-    convert, size, valid, holes = video_reader.FrameConverter(), None, None, None
+    convert, valid, holes, value_range = None, None, None, _ValueRange()
     for frame, time in video_reader.decode(path, "reading"):
-        if size is None:
-            # If the size changes on the way, the picture is still the same one, as in a player.
-            size = video_reader.upright_shape(frame)
+        if convert is None:
+            convert = FrameConverter(frame, path)
+            size = size_for(convert.size)
             if mask is not None:
-                values, valid = as_image(np.zeros(size, np.float32), mask).read()
-                valid = np.asarray(valid)[0]
-                holes = np.isnan(_scaled(_with_holes(values[0], valid), size_for(size))[..., 0])
-        pixels = convert(frame, size_for(size)).astype(np.float32, order="C")
+                valid = np.asarray(as_image(np.zeros(convert.size, np.uint8), mask).read().valid)[0]
+                # FFmpeg's scaler mixes masked pixels into every site that they touch.
+                holes = _resized((~valid[..., None]).astype(np.uint8), None, size, 1)[..., 0] > 0
+        values = convert(frame, size)
+        pixels = values.astype(np.float32, order="C")
         if holes is not None:
             pixels[holes] = np.nan
-        yield Frame(pixels, size, 255.0, 1.0, time, valid)
+        white, level = (255.0, 1.0) if values.dtype == np.uint8 else value_range.widen(pixels)
+        yield Frame(pixels, convert.size, white, level, time, valid)
 
 
 def _from_images(
@@ -73,7 +89,7 @@ def _from_images(
     channel_axis: ChannelAxis,
     frame_rate: float | None,
 ) -> Iterator[Frame]:
-    low, high = np.inf, -np.inf
+    value_range = _ValueRange()
     for index, item in enumerate(images):
         try:
             image = as_image(item, mask, channel_axis)
@@ -88,19 +104,15 @@ def _from_images(
         read = image.read()
         valid = None if (present := read.present()) is None else present[0]
         values = read.values[0, ..., : 3 if image.channels >= 3 else 1]
-        pixels = _with_holes(values, valid)
-        if image.dtype == np.uint8:
-            white, level = 255.0, 1.0
-        else:
-            low = float(np.fmin.reduce(pixels, axis=None, initial=low))
-            high = float(np.fmax.reduce(pixels, axis=None, initial=high))
-            white = max(high, -low, 1e-12)
-            level = max(high - low, 1e-3 * white) / 255
-            if white > 1e12:
-                raise ValueError(
-                    f"frame {index} holds {white:g}; scale it down, and use NaN for missing values"
-                )
-        pixels = _scaled(pixels, size_for(size))
+        white, level = 255.0, 1.0
+        if image.dtype != np.uint8:
+            values = _with_holes(values, valid)
+            white, level = value_range.widen(values)
+        if white > 1e12:
+            raise ValueError(
+                f"frame {index} holds {white:g}; scale it down, and use NaN for missing values"
+            )
+        pixels = _resized(values, valid, size_for(size), white)
         pixels = pixels if pixels.shape[-1] == 3 else pixels.repeat(3, axis=-1)
         yield Frame(
             pixels, size, white, level, None if frame_rate is None else index / frame_rate, valid
@@ -115,14 +127,8 @@ def _with_holes(values: Array, valid: Mask | None) -> Sites:
     return pixels
 
 
-def _scaled(pixels: Sites, size: Size) -> Sites:
-    if pixels.shape[:2] == size:
-        return pixels
-    from PIL import Image
-
-    block = [min(256, max(1, have // want)) for have, want in zip(pixels.shape, size, strict=False)]
-    pixels = _native.block_means([pixels[None]], (1, *block))[0][0]
-    planes = (Image.fromarray(plane) for plane in np.moveaxis(pixels, -1, 0))
-    return np.dstack(
-        [np.asarray(one.resize(size[::-1], Image.Resampling.HAMMING)) for one in planes]
-    )
+def _resized(values: Array, valid: Mask | None, size: Size, white: float) -> Sites:
+    if values.shape[:2] == size:
+        return _with_holes(values, valid)
+    pixels = Pixels(values[None], None if valid is None else valid[None])
+    return np.asarray(_native.resize(pixels, (0, white), size)[0] * white)

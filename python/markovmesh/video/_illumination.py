@@ -10,8 +10,8 @@ from .._training.noise import effective_sample_fraction
 from ._frames import Frame
 
 _SAMPLED_PAIRS = 1024
-#: As in the core: brightness and two colour differences, from red, green and blue.
-_OPPONENT = np.array([[1 / 3, 1 / 3, 1 / 3], [0.5, 0, -0.5], [-0.25, 0.5, -0.25]])
+#: From red, green and blue to brightness and two colour differences.
+_OPPONENT = np.array(_native.Background.OPPONENT)
 #: Variances in those channels, in squared levels.
 _MIN_NOISE = np.array([4.0, 4.0, 4.0])
 _MIN_CONTRAST = np.array([500.0, 150.0, 150.0])

@@ -11,5 +11,5 @@ pub use thumbnail::{BANDS, Registration, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbna
 
 /// From red, green and blue to brightness and two colour differences. Grey has no colour, and noise
 /// that is independent in red, green and blue stays independent.
-const OPPONENT: [[f32; 3]; 3] =
+pub const OPPONENT: [[f32; 3]; 3] =
     [[1.0 / 3.0, 1.0 / 3.0, 1.0 / 3.0], [0.5, 0.0, -0.5], [-0.25, 0.5, -0.25]];

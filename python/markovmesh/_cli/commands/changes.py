@@ -1,14 +1,16 @@
 """`markovmesh changes`: mark what moves in front of a fixed camera."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import click
 import numpy as np
 
 from ... import _io
-from ..._base.types import Array, Mask
+from ..._base.types import Mask
 from ..._io import video_reader, video_writer
+from ..._io.video_frames import FrameConverter
 from ...video import find_changes
 from .. import options, outputs
 from ..report import Report
@@ -110,14 +112,12 @@ def _saved(masks: Iterable[Mask], folder: Path, stem: str) -> Iterator[Mask]:
 
 
 def _drawn(masks: Iterable[Mask], path: Path, video: Path) -> Iterator[Mask]:
-    convert = video_reader.FrameConverter()
-    with video_writer.writing(path, like=video) as add:
-        for mask, (frame, time) in zip(masks, video_reader.decode(video), strict=True):
-            add(_tinted(convert(frame, (mask.shape[0], mask.shape[1])), mask), time)
+    frames = video_reader.decode(video)
+    first = next(frames)
+    convert = FrameConverter(first[0], video)
+    with video_writer.writing(path, like=video, is_turned=convert.is_turned) as add:
+        for mask, (frame, time) in zip(masks, chain([first], frames), strict=True):
+            picture = convert.picture(frame, convert.size)
+            picture[mask] = picture[mask] // 2 + _RED // 2
+            add(picture, time)
             yield mask
-
-
-def _tinted(picture: Array, mask: Mask) -> Array:
-    picture = picture.copy()
-    picture[mask] = picture[mask] // 2 + _RED // 2
-    return picture

@@ -84,7 +84,8 @@ def _as_row(boundary: Boundary) -> dict[str, Any]:
 
 
 def _timecode(time: float) -> str:
-    minutes, milliseconds = divmod(round(1000 * time), 60_000)
+    # Rounded down, since a seek to a later time would miss the frame.
+    minutes, milliseconds = divmod(round(10**6 * time) // 1000, 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
 
 
