@@ -291,3 +291,11 @@ def test_a_library_that_another_thread_is_still_importing(monkeypatch):
     for name in ("PIL.Image", "dask.array", "dask.bag"):
         monkeypatch.setitem(sys.modules, name, type(sys)(name))
     assert wrong(mm.segment(PICTURE, 3), TRUTH) < 0.01
+
+
+def test_probabilities_that_were_rounded_for_print_are_taken():
+    thirds = np.full((2, 3, 3), 0.333)
+    model = mm.TreeHMM.from_parameters([[0], [1], [2]], [[[1]]] * 3, thirds)
+    np.testing.assert_allclose(model.transitions_, 1 / 3)
+    with pytest.raises(ValueError, match=r"sums to 0\.99,"):
+        mm.TreeHMM.from_parameters([[0], [1], [2]], [[[1]]] * 3, thirds.round(2))

@@ -44,7 +44,7 @@ def files():
 
 
 def table(name):
-    with Path(name).open(newline="", encoding="utf-8") as file:
+    with Path(name).open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 

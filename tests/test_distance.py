@@ -3,6 +3,7 @@
 import markovmesh as mm
 import numpy as np
 import pytest
+from markovmesh._retrieval import distances
 from numpy.testing import assert_allclose, assert_array_equal
 from patterned import KINDS, scene
 from skimage import data
@@ -125,3 +126,21 @@ def test_flat_and_tiny_images_are_ordinary(shape):
 def test_bad_input_is_named(image, options, message):
     with pytest.raises(ValueError, match=message):
         mm.distance(FACE, image, **options)
+
+
+def test_large_images_are_scored_in_tiles(monkeypatch):
+    rng = np.random.default_rng(0)
+    a, b = (np.indices((96, 96))[axis] // 24 + rng.normal(0, 0.2, (96, 96)) for axis in (0, 1))
+    a, whole = a + 0.5, mm.distance(a + 0.5, b, features="pixels", n_states=4)
+    shapes, score = [], distances.score_images
+
+    def recording(model, images, refine):
+        images = list(images)
+        shapes.extend(image.user_shape for image in images)
+        return score(model, images, refine=refine)
+
+    monkeypatch.setattr(distances, "_TILE_SITES", 48 * 48)
+    monkeypatch.setattr(distances, "score_images", recording)
+    # Each tile begins afresh, which costs a little along its first row and column.
+    assert mm.distance(a, b, features="pixels", n_states=4) == pytest.approx(whole, rel=0.05)
+    assert set(shapes) == {(48, 48)}

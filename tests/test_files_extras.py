@@ -16,32 +16,6 @@ LABELS = np.where(HOLE, -1, BANDS[0].astype(int) % 4)
 AFFINE = np.array([[0, -2, 0, 10], [1.5, 0, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]])
 
 
-@pytest.fixture
-def rasterio():
-    return pytest.importorskip("rasterio")
-
-
-@pytest.fixture
-def nibabel():
-    return pytest.importorskip("nibabel")
-
-
-@pytest.fixture
-def scene(rasterio, tmp_path):
-    def write(bands, name="Scène 1.TIF", *, west=500_000, valid=None, **options):
-        count, height, width = bands.shape
-        place = {"crs": "EPSG:32617", "transform": rasterio.Affine(30, 0, west, 0, -20, 4e6)}
-        profile = {"driver": "GTiff", "photometric": "minisblack", **place, **options}
-        size = {"count": count, "height": height, "width": width, "dtype": bands.dtype}
-        with rasterio.open(tmp_path / name, "w", **size, **profile) as dataset:
-            dataset.write(bands)
-            if valid is not None:
-                dataset.write_mask(valid)
-        return tmp_path / name
-
-    return write
-
-
 def test_a_file_that_needs_an_extra_names_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "rasterio", None)
     monkeypatch.setitem(sys.modules, "nibabel", None)
@@ -64,7 +38,7 @@ def test_nodata_is_masked_band_by_band_and_a_fourth_band_is_kept(scene):
 
 def test_alpha_and_nodata_both_count(scene):
     bands = BANDS.copy()
-    bands[3, HOLE] = 0
+    bands[3] = 255 * ~HOLE
     bands[:3, 20] = 255
     image = read_image(scene(bands, photometric="rgb", alpha="yes", nodata=255))
     assert image.shape == (40, 52, 3)

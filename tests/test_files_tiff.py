@@ -182,10 +182,31 @@ OME_SIZES = {"PhysicalSizeX": 250, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0
             "µm",
         ),
         (GREY, {"ome": True, "metadata": OME_SIZES}, (500, 250), "nm"),
-        (VOLUME, {"ome": True, "metadata": {"axes": "ZYX", **OME_SIZES}}, None, None),
+        (VOLUME, {"ome": True, "metadata": {"axes": "ZYX", **OME_SIZES}}, (np.nan, 500, 250), "nm"),
+        (
+            VOLUME,
+            {"imagej": True, "resolution": (4, 2), "metadata": {"axes": "ZYX", "unit": "mm"}},
+            (np.nan, 0.5, 0.25),
+            "mm",
+        ),
+        (GREY, {"resolution": (300, 300)}, None, None),
+        (GREY, {"resolution": (118.11, 118.11), "resolutionunit": "centimeter"}, None, None),
+        (GREY, {"resolution": (600, 600)}, (1 / 600, 1 / 600), "inch"),
+        (
+            GREY,
+            {"imagej": True, "resolution": (300, 300), "metadata": {"unit": "inch"}},
+            None,
+            None,
+        ),
+        (
+            GREY,
+            {"ome": True, "metadata": {"PhysicalSizeX": 352.78, "PhysicalSizeY": 352.78}},
+            None,
+            None,
+        ),
     ],
 )
 def test_pixel_size(path, stored, options, spacing, unit):
     tifffile.imwrite(path, stored, **options)
     raster = read(path)
-    assert (raster.spacing, raster.unit) == (pytest.approx(spacing), unit)
+    assert (raster.spacing, raster.unit) == (pytest.approx(spacing, nan_ok=True), unit)

@@ -161,3 +161,51 @@ def test_images_and_masks_may_share_a_folder(tmp_path):
         Image.fromarray(IMAGE).save(tmp_path / f"{name}.png")
         Image.fromarray(TRUTH.astype(np.uint8)).save(tmp_path / f"{name}_mask.png")
     assert fit(tmp_path, tmp_path).score(tmp_path, tmp_path) == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "ignored"),
+    [((0, 128, 255), None), ((50, 150, 255), None), ((0, 1, 255), 255), ((10, 20, 255), 255)],
+)
+def test_255_is_a_class_where_the_classes_are_spread_up_to_it(values, ignored):
+    mask = np.uint8(values)[TRUTH]
+    assert fit(IMAGE, mask).ignore_label_ == ignored
+    assert len(fit(IMAGE, np.dstack([mask] * 3)).classes_) == 3 - bool(ignored)
+
+
+def test_255_that_may_be_either_is_a_question():
+    with pytest.raises(ValueError, match=r"ignore_label=255.*ignore_label=None"):
+        fit(IMAGE, np.uint8([0, 64, 255])[TRUTH])
+
+
+@pytest.mark.parametrize("rows", [6, 16, 22])
+def test_a_canvas_is_told_from_a_background_by_the_image(rows):
+    image, truth = np.tile(IMAGE, (2, 3)), np.tile(TRUTH, (2, 3))
+    painted = (np.arange(64)[:, None] - 2) % 32 < rows
+    with pytest.raises(ValueError, match="unpainted canvas"):
+        fit(image, painted * (truth + 1))
+    with pytest.raises(ValueError, match=r"white.*unpainted canvas"):
+        fit(
+            image,
+            np.where(painted[..., None], np.roll(np.eye(3, dtype="u1"), 1, 0)[truth] * 200, 255),
+        )
+    assert fit(image, np.where(painted, 100 * truth, 255)).ignore_label_ == 255
+    assert fit(image * painted, painted * (truth + 1)).classes_.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("mode", ["LA", "RGBA", "P"])
+def test_an_annotation_is_the_same_as_a_path_a_picture_or_an_array(tmp_path, mode):
+    stored, exif = np.rot90(TRUTH + 1, 2).astype(np.uint8), Image.Exif()
+    exif[274] = 3
+    values = np.dstack([stored] * (len(mode) - 1) + [np.uint8(255) * (stored != 2)])
+    if mode == "P":
+        picture = Image.fromarray(stored).convert("P")
+        picture.save(tmp_path / "m.png", exif=exif, transparency=2)
+    else:
+        Image.fromarray(values).save(tmp_path / "m.png", exif=exif)
+    with Image.open(tmp_path / "m.png") as picture:
+        for mask in [tmp_path / "m.png", picture] + [np.rot90(values, 2)] * (mode != "P"):
+            model = fit(IMAGE, mask)
+            found = np.atleast_3d(model.predict(IMAGE))[..., 0]
+            assert len(model.classes_) == 2
+            assert_array_equal(found[TRUTH != 1], TRUTH[TRUTH != 1] + 1)

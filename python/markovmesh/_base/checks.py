@@ -8,6 +8,9 @@ import numpy as np
 
 from .types import Array, Floats
 
+#: How far off a probability is that was printed with three decimals.
+_ROUNDING = 5e-4
+
 
 def whole_number(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
@@ -42,11 +45,12 @@ def distributions(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
     if not (table >= 0).all():
         raise ValueError(f"{name} holds negative values or NaN; it must hold probabilities")
     sums = table.sum(axis=-1)
-    if (wrong := np.abs(sums - 1) > 1e-5).any():
+    if (wrong := np.abs(sums - 1) > min(_ROUNDING * table.shape[-1], 0.005)).any():
         at = np.unravel_index(np.argmax(wrong), sums.shape)
         place = ", ".join([*map(str, at), ":"])
-        raise ValueError(f"{name}[{place}] sums to {sums[at]:.4g}, not 1; divide it by its sum")
-    return table
+        raise ValueError(f"{name}[{place}] sums to {sums[at]:.6g}, not 1; divide it by its sum")
+    # Tables that are exact but for the last bits stay as they are.
+    return table if np.abs(sums - 1).max() < 1e-5 else table / sums[..., None]
 
 
 def single_precision(name: str, values: Array) -> None:

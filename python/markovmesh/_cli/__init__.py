@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import click
 
 from .. import __version__
+from .._base.termination import unwinding_on_termination
 
 # Each is a module of `commands` that defines `command`, imported only when it is asked for.
 _COMMANDS = [
@@ -48,7 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Python's last search for garbage walks all that was imported; our files are closed by then.
     atexit.register(gc.freeze)
     try:
-        return int(_markovmesh.main(arguments, "markovmesh", standalone_mode=False) or 0)
+        with unwinding_on_termination():
+            return int(_markovmesh.main(arguments, "markovmesh", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code

@@ -1,13 +1,12 @@
 """Each label's size and mean in one image."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._base.types import Box
-from .._io import Raster
+from .._io import Raster, pixel_measure
 
 # Sums need 8 bytes for each value, so a large image is counted a part at a time.
 _PIXELS_AT_A_TIME = 2**20
@@ -39,15 +38,15 @@ class LabelStats:
     def rows(self, first_label: int) -> list[dict[str, Any]]:
         """A row for every label, used or not."""
         raster, axes = self._raster, len(self._raster.shape)
-        rows = []
+        rows, measure = [], pixel_measure(raster)
         for state, count in enumerate(self._pixels[1:].tolist()):
             row = {
                 "label": state + first_label,
                 "pixels": count,
                 "fraction": count / max(1, int(self._pixels[1:].sum())),
             }
-            if raster.spacing is not None:
-                row["area" if axes == 2 else "volume"] = count * math.prod(raster.spacing)
+            if measure is not None:
+                row["area" if axes == 2 else "volume"] = count * measure
                 row["unit"] = f"{raster.unit}^{axes}"
             sums, counts = (table[:, state + 1].tolist() for table in (self._sums, self._counts))
             row["mean"] = [total / n if n else None for total, n in zip(sums, counts, strict=True)]

@@ -18,8 +18,8 @@ from .._io import Windowed
 from . import label_table, segment_outputs
 from .batch import ScannedImage
 from .report import BAD_INPUT, Report
-from .safe_csv import write_csv
 from .segment_outputs import Destinations, OutputKind
+from .tables import write_csv
 
 #: An image with no more values than this cannot keep the threads and the vectors busy alone.
 _SMALL = 1 << 20

@@ -87,7 +87,7 @@ first_label = click.option(
 overwrite = click.option(
     "--overwrite",
     is_flag=True,
-    help="Also replace images that markovmesh did not write. Inputs are never replaced.",
+    help="Also replace files that markovmesh did not write. Inputs are never replaced.",
 )
 jobs = click.option(
     "-j",

@@ -3,11 +3,15 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from .. import _io
 from .._input.files import ImageFiles
+from .._io import video_writer
+from .._io.archive import is_archive
 from .inputs import identity
+from .tables import is_own_table
 
 
 def distinct_stems(sources: Sequence[ImageFiles]) -> dict[ImageFiles, str]:
@@ -33,7 +37,8 @@ def _stem(paths: Sequence[Path]) -> str:
     stems = [_io.split_name(path)[0] for path in paths]
     if len(stems) == 1:
         return stems[0]
-    return os.path.commonprefix(stems).rstrip("_-. ") or "stack"  # noqa: RUF071 - no paths
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*stems, strict=False))
+    return "".join(letters[0] for letters in shared).rstrip("_-. ") or "stack"
 
 
 def is_folder(given: str, option: str, images: int) -> bool:
@@ -63,8 +68,11 @@ def prepare(outputs: Sequence[Path], inputs: Iterable[Path], *, overwrite: bool)
         taken.add(name)
         if path.is_dir():
             raise ValueError(f"{path} is a folder; give the name of a file")
-        if not overwrite and _is_someone_elses_image(path):
-            raise not_ours(path)
+        if not overwrite and path.is_file() and path.stat().st_size and not _is_own(path):
+            raise ValueError(
+                f"{path} exists and was not written by markovmesh; choose another name, or give "
+                "--overwrite to replace it"
+            )
     for folder in {path.parent for path in outputs}:
         if folder.is_file():
             raise ValueError(f"{folder} is a file, so outputs cannot go in it; give a folder")
@@ -73,18 +81,9 @@ def prepare(outputs: Sequence[Path], inputs: Iterable[Path], *, overwrite: bool)
             raise PermissionError(f"the folder {folder} is read-only; choose another for outputs")
 
 
-def not_ours(path: Path) -> ValueError:
-    return ValueError(
-        f"{path} exists and was not written by markovmesh; choose another name, or give "
-        "--overwrite to replace it"
-    )
-
-
-def _is_someone_elses_image(path: Path) -> bool:
-    # A .npy file has no place to record its writer, and is only written when named in full.
-    return (
-        _io.format_of(path) not in (None, _io.Format.NUMPY)
-        and path.is_file()
-        and path.stat().st_size > 0
-        and not _io.is_own_output(path)
-    )
+def _is_own(path: Path) -> bool:
+    if _io.format_of(path):
+        return _io.is_own_output(path)
+    if path.suffix.lower() in video_writer.SUFFIXES:
+        return video_writer.is_own_video(path)
+    return is_archive(path) or is_own_table(path)

@@ -57,6 +57,7 @@ def plan(
     sources: Sequence[ImageFiles],
     asked: Mapping[OutputKind, str | None],
     label_format: str | None,
+    labels_fit_png: bool = True,
 ) -> dict[ScannedImage, Destinations]:
     """Where each image's outputs go. An output asked for as None goes beside its image.
 
@@ -68,7 +69,7 @@ def plan(
         for item in items:
             if given is None or outputs.is_folder(given, kind.option, len(sources)):
                 folder = item.source.paths[0].parent if given is None else Path(given)
-                extension = _extension(kind, item, label_format)
+                extension = _extension(kind, item, label_format, labels_fit_png)
                 path = folder / f"{stems[item.source]}_{kind}.{extension}"
             else:
                 path = Path(given)
@@ -82,7 +83,9 @@ def plan(
     return destinations
 
 
-def _extension(kind: OutputKind, item: ScannedImage, label_format: str | None) -> str:
+def _extension(
+    kind: OutputKind, item: ScannedImage, label_format: str | None, labels_fit_png: bool
+) -> str:
     """That of the most everyday format that loses nothing."""
     if kind is OutputKind.MODEL:
         return "npz"
@@ -93,6 +96,7 @@ def _extension(kind: OutputKind, item: ScannedImage, label_format: str | None) -
     needs_tiff = (
         item.placed_in is Format.TIFF
         or len(item.shape) > 2
+        or (kind is OutputKind.LABELS and not labels_fit_png)
         or kind is OutputKind.PROBABILITIES
         or (
             kind is OutputKind.MEAN_COLOUR

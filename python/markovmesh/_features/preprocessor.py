@@ -29,6 +29,7 @@ class Preprocessor:
     scaling: Scaling
 
     def checked(self, image: Image) -> Image:
+        image = self.spec.in_own_units(image)
         self.spec.check(image, grey_is_colour=self.features.grey_is_colour)
         return image
 

@@ -98,6 +98,13 @@ class Image:
         object.__setattr__(part, "memo", self.memo)
         return part
 
+    def as_stored(self) -> "Image":
+        """The numbers in its file, without the scale and offset that the file gives them."""
+        if self.raster is None or self.raster.calibration is None:
+            return self
+        source = _io.pointwise(self.raster.calibration.undo, len(self.user_shape), self.source)
+        return replace(self, source=source, raster=None, region=None)
+
     def in_colour(self) -> "Image":
         """A grey image as three equal channels, and any other as it is."""
         if self.channels != 1:
@@ -225,8 +232,9 @@ def _in_memory(parts: list[Any]) -> Sequence[Any]:
 
 def _as_valid(part: Any) -> Mask:
     part = part.filled(0) if hasattr(part, "filled") else part
-    if part.dtype.kind == "f":
-        return np.asarray((part != 0) & ~np.isnan(part))
+    if part.dtype.kind in "if":
+        # Labels serve as masks, and -1 is a missing one.
+        return np.asarray((part != 0) & (part != -1) & ~np.isnan(part))
     # A boolean array can hold bytes other than 0 and 1, as Pillow's do, and Rust's bool cannot.
     return np.asarray((part.view(np.uint8) if part.dtype == bool else part) != 0)
 
@@ -357,7 +365,10 @@ def with_channels_last(raster: Raster, axis: ChannelAxis, known: Layout | None =
             raise ValueError(f"{name} holds {held}, so channel_axis={axis} does not fit; omit it")
         if axis is None:
             slices = np.moveaxis(_io.in_memory(values), -1, 0)
-            return replace(raster, values=slices, has_channels=False, spacing=None, unit=None)
+            spacing = raster.spacing and (math.nan, *raster.spacing)
+            return replace(
+                raster, values=slices, has_channels=False, spacing=spacing, calibration=None
+            )
     if (found := _find_channel_axis(name, values.shape, axis, known)) is None:
         return replace(raster, has_channels=False)
     spacing = raster.spacing and tuple(np.delete(raster.spacing, found).tolist())

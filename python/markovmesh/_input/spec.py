@@ -60,6 +60,19 @@ class InputSpec:
                 "bring it to the same scale, or fit another model"
             )
 
+    def in_own_units(self, image: Image) -> Image:
+        """A file without its scale and offset, if the model was fitted to such stored numbers."""
+        calibration = image.raster and image.raster.calibration
+        if not calibration or calibration.stored.name != self.dtype or not self.magnitude:
+            return image
+        stored = image.remember("stored", image.as_stored)
+        gaps = [
+            abs(np.log((_magnitude(one)[0] + 1e-30) / self.magnitude)) for one in (image, stored)
+        ]
+        if gaps[0] <= gaps[1]:
+            return image
+        return stored if image.region is None else stored.limited_to(image.region)
+
     def is_on_scale(self, image: Image) -> bool:
         """False for an image of another type whose values are plainly in other units."""
         if image.dtype.name == self.dtype or self.magnitude == 0:

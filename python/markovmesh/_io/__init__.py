@@ -3,12 +3,14 @@
 Importing this package loads only NumPy; each decoder is imported where it is used.
 """
 
-from .atomic import atomic_write
+from .alignment import check_aligned, stack
+from .atomic import atomic_write, locked
 from .colours import label_colours
 from .formats import Format, format_of, split_name
 from .limits import check_size
-from .raster import Raster, StrPath, check_aligned, looks_like_channels, masked_where, stack
-from .reading import is_own_output, read, read_image, read_labels, read_mask
+from .measures import pixel_measure
+from .raster import Raster, StrPath, looks_like_channels, masked_where
+from .reading import is_own_output, read, read_image, read_label_raster, read_labels, read_mask
 from .windowed import Windowed, in_memory, is_deferred, pointwise, windows_of
 from .writing import (
     IMAGE_FORMATS,
@@ -39,11 +41,14 @@ __all__ = [
     "is_deferred",
     "is_own_output",
     "label_colours",
+    "locked",
     "looks_like_channels",
     "masked_where",
+    "pixel_measure",
     "pointwise",
     "read",
     "read_image",
+    "read_label_raster",
     "read_labels",
     "read_mask",
     "split_name",

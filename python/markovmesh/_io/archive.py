@@ -2,6 +2,7 @@
 
 import json
 import os
+import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,6 +56,15 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
     contents: dict[str, Any] = {_HEADER: np.array(header), **archive.arrays}
     with atomic_write(path) as temporary, temporary.open("wb") as file:
         np.savez(file, allow_pickle=False, **contents)
+
+
+def is_archive(path: Path) -> bool:
+    """Whether the file is a model file, of any version."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return f"{_HEADER}.npy" in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def read_archive(path: str | os.PathLike[str], newest: int) -> Archive:

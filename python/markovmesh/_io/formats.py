@@ -5,6 +5,8 @@ from pathlib import Path
 
 SIGNATURE = "markovmesh"
 """Recorded as the software that made a file, so that outputs can be told from inputs."""
+#: GDAL's TIFF tag for the no-data value.
+NODATA_TAG = 42113
 
 
 class Format(Enum):

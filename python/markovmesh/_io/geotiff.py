@@ -1,12 +1,14 @@
 """GeoTIFF, through rasterio."""
 
+import errno
 import threading
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,13 @@ from numpy.typing import NDArray
 
 from .._base import threads
 from .._base.boxes import extents
-from .._base.extras import import_extra
 from .._base.types import Box
+from . import georeference
+from .bands import is_opacity, no_data
 from .formats import SIGNATURE
+from .georeference import import_rasterio
 from .limits import check_size, is_left_on_disk
-from .raster import Raster, masked_where
+from .raster import Calibration, Raster, masked_where
 from .stored import Stored
 from .windowed import Windowed, in_memory, windows_of
 
@@ -27,13 +31,9 @@ _UNIT_SYMBOLS = {"metre": "m", "meter": "m", "foot": "ft", "US survey foot": "ft
 _filters_lock = threading.Lock()
 
 
-def _rasterio() -> ModuleType:
-    return import_extra("rasterio", extra="geo", purpose="GeoTIFF")
-
-
 @contextmanager
-def _opened(path: Path, mode: str, **profile: Any) -> Iterator[Any]:
-    rasterio = _rasterio()
+def _opened(path: Path, mode: str, driver: str = "GTiff", **profile: Any) -> Iterator[Any]:
+    rasterio = import_rasterio()
     settings = {"GDAL_TIFF_INTERNAL_MASK": True, "GDAL_NUM_THREADS": threads.count() or "ALL_CPUS"}
     if mode == "w":
         # Written tiles wait in the cache, which would otherwise take a share of all memory.
@@ -41,7 +41,7 @@ def _opened(path: Path, mode: str, **profile: Any) -> Iterator[Any]:
     with rasterio.Env(**settings):
         # A scene that is placed by control points has no transform.
         with _ignoring(rasterio.errors.NotGeoreferencedWarning):
-            dataset = rasterio.open(path.absolute(), mode, driver="GTiff", **profile)
+            dataset = rasterio.open(path.absolute(), mode, driver=driver, **profile)
         with dataset:
             yield dataset
 
@@ -53,78 +53,98 @@ def _ignoring(category: type[Warning]) -> Iterator[None]:
         yield
 
 
-def decode(path: Path, *, defer: bool = False) -> Stored:
+def decode(path: Path, *, defer: bool, is_picture: bool) -> Stored:
     """Read all bands but alpha, masked by no-data, by alpha and by the internal mask."""
     with _opened(path, "r") as dataset:
         roles = dict(zip(dataset.indexes, dataset.colorinterp, strict=True))
-        bands = [band for band, role in roles.items() if role.name != "alpha"]
         dtype, block = np.dtype(dataset.dtypes[0]), dataset.block_shapes[0]
-        pixel, channels = dataset.count * dtype.itemsize, (len(bands),) * (len(bands) > 1)
-        read = partial(_read_window, path.absolute(), bands)
-        values: Any = Windowed(dataset.shape + channels, dtype, read, block + channels)
-        if defer and is_left_on_disk(dataset.shape, pixel, is_tiled=block[1] < dataset.width):
+        pixel = dataset.count * dtype.itemsize
+        defer = defer and is_left_on_disk(dataset.shape, pixel, is_tiled=block[1] < dataset.width)
+        if defer:
             check_size(block, pixel, "save it with smaller tiles")
         else:
             check_size(dataset.shape, pixel)
-            values = in_memory(values)
-        spacing, unit = _pixel_size(dataset)
-        raster = Raster(
-            values,
-            has_channels=len(bands) > 1,
-            spacing=spacing,
-            unit=unit,
-            georeference=_georeference(dataset),
+        bands = [
+            band
+            for band, role in roles.items()
+            if role.name != "alpha"
+            or (is_picture and not is_opacity(partial(_read_band, dataset, band), dataset.shape))
+        ]
+        channels, read = (
+            (len(bands),) * (len(bands) > 1),
+            partial(_read_window, path.absolute(), bands),
         )
-        if len(bands) > 1 or roles[1].name != "palette":
-            return Stored(raster)
-        colours = dataset.colormap(1)
-        palette = np.array([colours[index][:3] for index in range(len(colours))], np.uint8)
-        return Stored(raster, palette=palette)
+        values = Windowed(dataset.shape + channels, dtype, read, block + channels)
+        stored = Stored(Raster(values if defer else in_memory(values), len(bands) > 1))
+        # The colour table of 16-bit data is only for display.
+        if len(bands) == 1 and roles[1].name == "palette" and dtype.itemsize == 1:
+            colours = dataset.colormap(1)
+            palette = np.array([colours[index][:3] for index in range(len(colours))], np.uint8)
+            stored = replace(stored, palette=palette)
+        return _described(stored, dataset, path, bands)
+
+
+def with_sidecars(stored: Stored, path: Path, driver: str) -> Stored:
+    """A PNG, JPEG or other picture, with what the files beside it say."""
+    with _opened(path, "r", driver) as dataset:
+        raster, planes = stored.raster, stored.raster.planes
+        if dataset.nodata is not None:
+            missing = no_data(planes == dataset.nodata, planes.dtype, is_rgb=True)
+            values = masked_where(np.ma.filled(missing[..., 0], False), raster.values)
+            stored = replace(stored, raster=replace(raster, values=values))
+        return _described(stored, dataset, path, [*range(1, planes.shape[-1] + 1)])
+
+
+def _described(stored: Stored, dataset: Any, path: Path, bands: list[int]) -> Stored:
+    """With its place, its pixel size, and the scale and offset of `bands`."""
+    place = georeference.of_dataset(dataset, path)
+    raster = replace(stored.raster, georeference=place)
+    # A degree is no fixed length, so only a projected scene has a pixel size.
+    if place and "transform" in place and place["crs"] and place["crs"].is_projected:
+        spacing = np.linalg.norm(np.reshape(place["transform"][:6], (2, 3))[:, 1::-1], axis=0)
+        unit = place["crs"].linear_units
+        raster = replace(
+            raster, spacing=tuple(spacing.tolist()), unit=_UNIT_SYMBOLS.get(unit, unit)
+        )
+    scales = tuple(dataset.scales[band - 1] or 1.0 for band in bands)
+    offsets = tuple(dataset.offsets[band - 1] for band in bands)
+    if set(scales) == {1} and not any(offsets):
+        return replace(stored, raster=raster)
+    calibration = Calibration(raster.values.dtype, scales, offsets)
+    return Stored(replace(raster, calibration=calibration), calibrate=calibration.apply)
+
+
+def _read_band(dataset: Any, band: int, box: Box) -> NDArray[Any]:
+    return np.asarray(dataset.read(band, window=_as_window(box)))
 
 
 def _read_window(path: Path, bands: list[int], box: Box) -> NDArray[Any]:
     # Opening the file each time empties GDAL's cache, and suits any thread or process.
     with _opened(path, "r") as dataset:
         window = _as_window(box)
-        values = np.empty((*extents(box), len(bands)), dataset.dtypes[0])
-        dataset.read(bands, out=np.moveaxis(values, -1, 0), window=window)
-        if any(flag.name != "all_valid" for flags in dataset.mask_flag_enums for flag in flags):
-            # Alpha is applied below, so no-data does not hide it.
-            with _ignoring(_rasterio().errors.NodataShadowWarning):
-                missing = np.moveaxis(dataset.read_masks(bands, window=window), 0, -1) == 0
-            if dataset.nodata is not None:
-                # GDAL's mask leaves the no-data value out when the file also has an internal mask.
-                missing |= values == np.float64(dataset.nodata)
-            values = masked_where(missing, values)
+        values = plain = np.empty((*extents(box), len(bands)), dataset.dtypes[0])
+        dataset.read(bands, out=np.moveaxis(plain, -1, 0), window=window)
+        # GDAL's mask is the first that exists of: a stored mask, no-data, and alpha.
+        flags = {flag.name for flag in dataset.mask_flag_enums[0]}
+        has_stored_mask = "per_dataset" in flags and "alpha" not in flags
+        if has_stored_mask:
+            values = masked_where(dataset.read_masks(1, window=window) == 0, values)
+        if dataset.nodata is not None:
+            if has_stored_mask or plain.dtype.kind != "f":
+                matches = plain == np.float64(dataset.nodata)
+            else:
+                # GDAL allows for a float that was rounded on its way into the tag.
+                with _ignoring(import_rasterio().errors.NodataShadowWarning):
+                    matches = np.moveaxis(dataset.read_masks(bands, window=window), 0, -1) == 0
+            is_rgb = {"red", "green", "blue"} == {role.name for role in dataset.colorinterp[:3]}
+            values = masked_where(no_data(matches, plain.dtype, is_rgb=is_rgb), values)
         for alpha in set(dataset.indexes) - set(bands):
-            values = masked_where(dataset.read(alpha, window=window) == 0, values)
+            values = masked_where(_read_band(dataset, alpha, box) == 0, values)
     return values if len(bands) > 1 else values[..., 0]
 
 
 def _as_window(box: Box) -> Any:
-    return _rasterio().windows.Window.from_slices(*box)
-
-
-def _georeference(dataset: Any) -> dict[str, Any]:
-    points, points_crs = dataset.gcps
-    place: dict[str, Any] = {"crs": dataset.crs}
-    if points:
-        # rasterio writes control points only with a CRS, which may be empty.
-        place = {"gcps": points, "crs": points_crs or _rasterio().CRS()}
-    elif not dataset.transform.is_identity:
-        place["transform"] = dataset.transform
-    if dataset.rpcs:
-        place["rpcs"] = dataset.rpcs
-    return place
-
-
-def _pixel_size(dataset: Any) -> tuple[tuple[float, ...] | None, str | None]:
-    # A degree is no fixed length, so only a projected scene has a pixel size.
-    if not (dataset.crs and dataset.crs.is_projected) or dataset.transform.is_identity:
-        return None, None
-    width, height = dataset.res
-    unit = dataset.crs.linear_units
-    return (height, width), _UNIT_SYMBOLS.get(unit, unit)
+    return import_rasterio().windows.Window.from_slices(*box)
 
 
 def write(
@@ -151,12 +171,43 @@ def write(
         "tiled": True,
         "bigtiff": "if_safer",
     }
-    with _opened(path, "w", **profile, **(raster.georeference or {})) as dataset:
-        dataset.update_tags(TIFFTAG_SOFTWARE=SIGNATURE)
-        if palette is not None:
-            dataset.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
-        for box in windows_of(planes, 2):
-            values = np.ma.filled(planes[box], np.nan if is_float else 0)
-            dataset.write(np.moveaxis(values, -1, 0), window=_as_window(box))
-        if np.ma.is_masked(planes) and not is_float:
-            dataset.write_mask(~np.ma.getmaskarray(planes).all(axis=-1))
+    valid: Any = (
+        ~np.ma.getmaskarray(planes).all(axis=-1)
+        if np.ma.is_masked(planes) and not is_float
+        else None
+    )
+    checksums, io_error = [], import_rasterio().errors.RasterioIOError
+    try:
+        with _opened(path, "w", **profile, **(raster.georeference or {})) as dataset:
+            dataset.update_tags(TIFFTAG_SOFTWARE=SIGNATURE)
+            if palette is not None:
+                dataset.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
+            for box in windows_of(planes, 2):
+                values = np.ma.filled(planes[box], np.nan if is_float else 0)
+                values = np.ascontiguousarray(np.moveaxis(values, -1, 0))
+                dataset.write(values, window=_as_window(box))
+                checksums.append((box, zlib.crc32(values.data)))
+            if valid is not None:
+                dataset.write_mask(valid)
+        is_whole = _reads_back(path, checksums, valid)
+    except io_error:
+        is_whole = False
+    if not is_whole:
+        raise OSError(errno.EIO, "It could not be written in full; the disk may be full")
+
+
+def _reads_back(path: Path, checksums: list[tuple[Box, int]], valid: NDArray[Any] | None) -> bool:
+    """GDAL writes its last tiles as the file closes, where rasterio raises no error."""
+    for box, checksum in checksums:
+        with _opened(path, "r") as dataset:
+            window = _as_window(box)
+            if zlib.crc32(dataset.read(window=window)) != checksum:
+                return False
+            if dataset.tags().get("TIFFTAG_SOFTWARE") != SIGNATURE:
+                return False
+            if (
+                valid is not None
+                and (valid[box] != (dataset.read_masks(1, window=window) > 0)).any()
+            ):
+                return False
+    return True

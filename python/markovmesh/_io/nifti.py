@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,13 @@ from .limits import check_size, describe_shape
 from .raster import Raster, masked_where
 from .stored import Stored
 
-_UNIT_SYMBOLS = {"meter": "m", "mm": "mm", "micron": "µm"}
+#: By the lowest three bits of `xyzt_units`. The others are the unit of time.
+_UNIT_SYMBOLS = {1: "m", 2: "mm", 3: "µm"}
 _NIFTI_UNITS = {symbol: unit for unit, symbol in _UNIT_SYMBOLS.items()}
+_PLACE_FIELDS = (
+    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+    *("sform_code", "srow_x", "srow_y", "srow_z"),
+)
 _RGB = np.dtype([(name, np.uint8) for name in "RGB"])
 _LONGEST_NIFTI1_AXIS = 2**15 - 1
 
@@ -27,7 +33,7 @@ def software(path: Path) -> str:
     return str(_nibabel().load(path).header["descrip"].item().decode(errors="replace"))
 
 
-def decode(path: Path) -> Stored:
+def decode(path: Path, *, is_picture: bool) -> Stored:
     """Read a volume with its scaling applied; one further axis, or RGB, is channels."""
     image = _nibabel().load(path, mmap=False)
     spatial, further = image.shape[:3], image.shape[3:]
@@ -39,17 +45,32 @@ def decode(path: Path) -> Stored:
         )
     check_size(spatial, dtype.itemsize * math.prod(further))
     values = np.asarray(image.dataobj)
+    if not is_picture and dtype.kind in "iu" and values.dtype.kind == "f":
+        # Whole numbers that were stored with a slope come back within half a step of themselves.
+        nearest = np.rint(values)
+        reach = min(0.25, 0.51 * abs(image.dataobj.slope) + 1e-6 * np.abs(nearest).max())
+        values = np.where(np.abs(values - nearest) <= reach, nearest, values)
     if dtype.names:
         colours = np.stack([values[name] for name in "RGB"], axis=-1)
         values = masked_where(values["A"] == 0, colours) if "A" in dtype.names else colours
     has_channels = values.size > math.prod(spatial)
-    spacing = tuple(float(size) for size in image.header.get_zooms()[: len(spatial)])
-    # Many programs leave the unit unset, and every viewer then takes millimetres.
-    unit = _UNIT_SYMBOLS.get(image.header.get_xyzt_units()[0], "mm")
+    spacing, unit = _voxel_size(image.header, len(spatial))
     values = values.reshape((*spatial, -1) if has_channels else spatial)
     return Stored(
         Raster(values, has_channels, spacing=spacing, unit=unit, nifti_header=image.header)
     )
+
+
+def _voxel_size(header: Any, axes: int) -> tuple[tuple[float, ...] | None, str | None]:
+    spacing = np.array(header.get_zooms()[:axes], np.float64)
+    if header["sform_code"]:
+        spacing = np.linalg.norm(header.get_sform()[:3, :axes], axis=0)
+    unit = _UNIT_SYMBOLS.get(int(header["xyzt_units"]) & 7)
+    is_unset = not (unit or header["sform_code"] or header["qform_code"]) and (spacing == 1).all()
+    if is_unset or not (spacing > 0).all():
+        return None, None
+    # Many programs leave the unit unset, and every viewer then takes millimetres.
+    return tuple(spacing.tolist()), unit or "mm"
 
 
 def write(path: Path, raster: Raster, *, is_labels: bool = False) -> None:
@@ -66,12 +87,14 @@ def write(path: Path, raster: Raster, *, is_labels: bool = False) -> None:
     image = kind(values, None, dtype=values.dtype)
     source = raster.nifti_header
     if source is not None:
-        image.set_qform(source.get_qform(), int(source["qform_code"]))
-        image.set_sform(source.get_sform(), int(source["sform_code"]))
-        image.header.set_xyzt_units(source.get_xyzt_units()[0])
-    elif raster.spacing is not None and raster.unit in _NIFTI_UNITS:
+        # Field by field, since a form that is not in use need not be valid.
+        for field in _PLACE_FIELDS:
+            image.header[field] = source[field]
+        image.header["pixdim"][:4] = source["pixdim"][:4]
+        image.header["xyzt_units"] = source["xyzt_units"] & 7
+    elif raster.spacing and raster.spacing[0] > 0 and raster.unit in _NIFTI_UNITS:
         image.header.set_zooms((*raster.spacing, 1, 1)[: values.ndim])
-        image.header.set_xyzt_units(_NIFTI_UNITS[raster.unit])
+        image.header["xyzt_units"] = _NIFTI_UNITS[raster.unit]
     if is_labels:
         image.header.set_intent("label")
     image.header["descrip"] = SIGNATURE

@@ -1,8 +1,9 @@
 """PNG, JPEG and the other everyday pictures, through Pillow."""
 
+import io
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
+from . import geotiff, sidecars
 from .colours import full_scale
-from .formats import SIGNATURE
+from .formats import NODATA_TAG, SIGNATURE
 from .limits import check_size
 from .orientation import ORIENTATION_TAG, upright
 from .quiet import without_log_messages
@@ -23,11 +25,12 @@ _PLAIN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16B", "I;16L
 _COLOUR_KEY_MODES = {"1", "L", "RGB", "I", "I;16"}
 _GREY_STEP = {"L;2": 85, "L;4": 17}
 _PNG_HEADER_BYTES = 33
+_END_OF_JPEG = b"\xff\xd9"
 _pixel_limit_lock = threading.Lock()
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[Any]:
     # Pillow's own limit refuses a 200-megapixel photograph, and can only be set globally. It is
     # lifted while the header is read, and `check_size` takes its place.
     with _pixel_limit_lock:
@@ -45,26 +48,53 @@ def opened(path: Path) -> Iterator[Image.Image]:
         yield image
 
 
-def decode(path: Path, *, scale_greys: bool) -> Stored:
+def decode(path: Path, *, scale_greys: bool, is_picture: bool) -> Stored:
     """Read a picture. `scale_greys` spreads the values of a 2- or 4-bit PNG over 0 to 255."""
     with opened(path) as image:
         if image.format == "TIFF":
             from . import tiff
 
-            return tiff.decode(path)
+            return tiff.decode(path, defer=False, is_picture=is_picture)
         check_size(image.size[::-1], len(image.getbands()))
         # The further frames of a JPEG are a phone's previews and gain maps.
         if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
             raise ValueError("it is an animation; save its frames as images or as a TIFF stack")
-        if image.format == "PNG":
-            return _decode_png(path, image, scale_greys)
-        if image.format == "PPM" and image.mode not in ("1", "F"):
-            return _decode_netpbm(path, image)
-        return convert(image)
+        driver = {"MPO": "JPEG", "PPM": "PNM"}.get(str(image.format), str(image.format))
+        layout = image.tile[0][3] if image.format == "PNG" else None
+        if has_sidecars := sidecars.describe(path):
+            # A world file places the pixels as they are stored.
+            with suppress(SyntaxError):
+                image.getexif().pop(ORIENTATION_TAG, None)
+        if layout in ("RGB;16B", "RGBA;16B", "LA;16B", *_GREY_STEP):
+            stored = _decode_png(path, image, 1 if scale_greys else _GREY_STEP.get(str(layout), 1))
+        elif image.format == "PPM" and image.mode not in ("1", "F"):
+            stored = _decode_netpbm(path, image)
+        else:
+            stored = convert(image)
+    return geotiff.with_sidecars(stored, path, driver) if has_sidecars else stored
+
+
+def _check_complete(image: Image.Image) -> None:
+    """Refuse a file whose data ends early but properly: Pillow gives it black or grey rows."""
+    name, (width, height) = getattr(image, "filename", ""), image.size
+    if image.format not in ("PNG", "JPEG") or not name or not Path(name).is_file():
+        return
+    # The last pass of an interlaced PNG has every other row.
+    rows = [np.asarray(image.crop((0, row, width, row + 1))) for row in range(height)[-2:]]
+    if image.format == "PNG" and not all(row.any() for row in rows):
+        _libpng_decode(Path(name))
+    elif image.format == "JPEG" and (np.abs(rows[-1][0, -1].astype(int) - 128) <= 1).all():
+        # libjpeg only warns. Bytes after the last scan change no picture that is complete.
+        data = Path(name).read_bytes()
+        padded = data.removesuffix(_END_OF_JPEG) + bytes(range(255)) + _END_OF_JPEG
+        if len({Image.open(io.BytesIO(one)).tobytes() for one in (data, padded)}) > 1:
+            raise ValueError("the file is truncated")
 
 
 def convert(image: Image.Image) -> Stored:
     """The values of a Pillow image, upright, with transparency as the mask."""
+    image.load()
+    _check_complete(image)
     if image.mode == "P":
         return _indexed(image)
     plain = image
@@ -72,6 +102,8 @@ def convert(image: Image.Image) -> Stored:
         plain = image.convert({"La": "LA", "PA": "RGBA", "RGBa": "RGBA"}.get(image.mode, "RGB"))
     # Pillow's own booleans are bytes of 0 and 255, which NumPy does not expect.
     values = np.array(plain.convert("L")) > 0 if plain.mode == "1" else np.array(plain)
+    if (nodata := getattr(image, "tag_v2", {}).get(NODATA_TAG)) and values.ndim == 2:
+        values = masked_where(values == float(nodata), values)
     if plain.mode in _COLOUR_KEY_MODES and "transparency" in image.info:
         is_key = values == np.array(image.info["transparency"]).astype(values.dtype)
         values = masked_where(is_key.all(axis=-1) if is_key.ndim == 3 else is_key, values)
@@ -98,20 +130,26 @@ def _indexed(image: Image.Image) -> Stored:
     swatch.frombytes(bytes(range(256)))
     rgba = np.array(swatch.convert("RGBA"))[0]
     transparent = tuple(np.flatnonzero(rgba[:, 3] == 0).tolist())
-    return Stored(_as_shown(indices, image), palette=rgba[:, :3], transparent=transparent)
+    if nodata := getattr(image, "tag_v2", {}).get(NODATA_TAG):
+        indices = masked_where(indices == float(nodata), indices)
+    is_own = image.info.get("Software") == SIGNATURE
+    return Stored(_as_shown(indices, image), rgba[:, :3], transparent, is_own=is_own)
 
 
-def _decode_png(path: Path, image: Any, scale_greys: bool) -> Stored:
-    layout = image.tile[0][3]
-    if layout not in ("RGB;16B", "RGBA;16B", "LA;16B", *_GREY_STEP):
-        return convert(image)
-    # Pillow keeps 8 bits of 16-bit colour, and misses the transparent grey of 2 or 4 bits.
+def _libpng_decode(path: Path) -> NDArray[Any]:
     import imagecodecs
 
     with without_log_messages("imagecodecs", "PNG warning"):
-        values = imagecodecs.png_decode(path.read_bytes())
-    if layout in _GREY_STEP and not scale_greys:
-        values //= _GREY_STEP[layout]
+        try:
+            return imagecodecs.png_decode(path.read_bytes())
+        except imagecodecs.PngError as error:
+            raise ValueError(f"the file is truncated or damaged ({error})") from None
+
+
+def _decode_png(path: Path, image: Any, step: int) -> Stored:
+    """Pillow keeps 8 bits of 16-bit colour, and misses the transparent grey of 2 or 4 bits."""
+    values = _libpng_decode(path)
+    values //= step
     return Stored(_as_shown(values, image, has_alpha=values.shape[2:] in ((2,), (4,))))
 
 
@@ -174,7 +212,10 @@ def write_png(path: Path, planes: NDArray[Any]) -> None:
 
 def write_jpeg(path: Path, planes: NDArray[Any]) -> None:
     """Write 8-bit grey or RGB; masked values are black."""
-    _from_planes(np.ma.filled(planes, 0)).save(path, "JPEG", quality=95, comment=SIGNATURE)
+    # Given a file, Pillow's JPEG encoder does not notice a write that a full disk cuts short.
+    encoded = io.BytesIO()
+    _from_planes(np.ma.filled(planes, 0)).save(encoded, "JPEG", quality=95, comment=SIGNATURE)
+    path.write_bytes(encoded.getvalue())
 
 
 def _from_planes(planes: NDArray[Any]) -> Image.Image:

@@ -3,19 +3,38 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .limits import describe_shape
 from .windowed import pointwise
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
 MAX_COLOUR_CHANNELS = 4
+
+
+class Calibration(NamedTuple):
+    """`value = stored * scale + offset`, with one pair for the image or one for each channel."""
+
+    stored: np.dtype[Any]
+    scales: tuple[float, ...]
+    offsets: tuple[float, ...]
+
+    def apply(self, stored: NDArray[Any]) -> NDArray[Any]:
+        values = np.ma.filled(stored, 0) * np.array(self.scales) + np.array(self.offsets)
+        return _masked_like(stored, values.astype(np.result_type(self.stored, np.float32)))
+
+    def undo(self, values: NDArray[Any]) -> NDArray[Any]:
+        stored = (np.ma.getdata(values) - np.array(self.offsets)) / np.array(self.scales)
+        whole = stored if self.stored.kind == "f" else np.rint(stored)
+        return _masked_like(values, whole.astype(self.stored))
+
+
+def _masked_like(source: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+    return masked_where(np.ma.getmaskarray(source), values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +51,13 @@ class Raster:
     name: str = "image"
     """What to call it in a message."""
     spacing: tuple[float, ...] | None = None
-    """The size of a pixel along each spatial axis, in `unit`."""
+    """The size of a pixel along each spatial axis, in `unit`; NaN for an unknown depth."""
     unit: str | None = None
     georeference: dict[str, Any] | None = None
     """A GeoTIFF's CRS, and its transform or control points, as rasterio's keywords."""
     nifti_header: Any = None
+    calibration: Calibration | None = None
+    """The scale and offset that have been applied to the stored numbers."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,49 +91,3 @@ def masked_where(missing: NDArray[np.bool_], values: NDArray[Any]) -> NDArray[An
     if missing.ndim < values.ndim:
         missing = missing[..., np.newaxis]
     return np.ma.MaskedArray(np.ma.getdata(values), np.ma.getmaskarray(values) | missing)
-
-
-def check_aligned(raster: Raster, reference: Raster) -> None:
-    """Refuse two images whose pixels do not lie on top of each other."""
-    if raster.shape != reference.shape:
-        raise ValueError(
-            f"{raster.name} is {describe_shape(raster.shape)} but {reference.name} is "
-            f"{describe_shape(reference.shape)}; resample one onto the other's grid"
-        )
-    affine, reference_affine = _affine(raster), _affine(reference)
-    if affine is None or reference_affine is None or affine.shape != reference_affine.shape:
-        return
-    # Corners within a tenth of a pixel: programs round the same grid differently.
-    extent = np.array(raster.shape[: len(affine)] + (1,) * (len(affine) - len(raster.shape)))
-    drift = np.abs(affine - reference_affine) @ np.append(extent, 1)
-    pixel = np.linalg.norm(reference_affine[:, :-1], axis=0).min()
-    if drift.max() > 0.1 * pixel:
-        raise ValueError(
-            f"{raster.name} and {reference.name} lie on different grids (their transforms "
-            "differ); resample one onto the other's grid"
-        )
-
-
-def _affine(raster: Raster) -> NDArray[np.float64] | None:
-    """The matrix from array indices, followed by a 1, to world coordinates."""
-    if raster.georeference and "transform" in raster.georeference:
-        by_col_row = np.reshape(raster.georeference["transform"][:6], (2, 3))
-        return np.array(by_col_row[:, [1, 0, 2]], dtype=np.float64)
-    if raster.nifti_header is not None:
-        return np.array(raster.nifti_header.get_best_affine()[:3], dtype=np.float64)
-    return None
-
-
-def stack(bands: Sequence[Raster]) -> Raster:
-    """One image whose channels are those of all `bands`, placed where the first one is."""
-    for band in bands[1:]:
-        check_aligned(band, bands[0])
-    values = pointwise(_joined, len(bands[0].shape), *(band.planes for band in bands))
-    return replace(bands[0], values=values, has_channels=True)
-
-
-def _joined(*planes: NDArray[Any]) -> NDArray[Any]:
-    values = np.concatenate([np.ma.getdata(part) for part in planes], axis=-1)
-    if not any(map(np.ma.is_masked, planes)):
-        return values
-    return masked_where(np.concatenate(list(map(np.ma.getmaskarray, planes)), axis=-1), values)

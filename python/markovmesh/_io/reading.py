@@ -7,23 +7,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._base.types import Shape
-from . import nifti
+from . import nifti, npy
+from .alignment import check_aligned
 from .formats import SIGNATURE, Format, format_of
-from .limits import check_size, is_left_on_disk
-from .raster import Raster, StrPath, check_aligned, masked_where
+from .raster import Raster, StrPath, masked_where
 from .stored import Stored
 from .windowed import Windowed, in_memory, pointwise, windows_of
 
 if TYPE_CHECKING:
     from PIL import Image
-
-MISSING_INDEX = 255
 
 
 def read(path: StrPath | Image.Image, *, defer: bool = False) -> Raster:
@@ -31,14 +29,15 @@ def read(path: StrPath | Image.Image, *, defer: bool = False) -> Raster:
 
     With `defer`, the values of a large tiled TIFF, GeoTIFF or `.npy` file stay on disk.
     """
-    return _decode(path, scale_greys=True, defer=defer).picture()
+    return _decode(path, "picture", defer).picture()
 
 
 def read_image(path: StrPath) -> NDArray[Any]:
     """Read an image file.
 
     Palettes become colours, CMYK becomes RGB, white-is-zero is turned over, and the EXIF
-    orientation is applied. Alpha is not returned as a channel.
+    orientation is applied. Alpha is not returned as a channel, but a fourth band of
+    measurements is.
 
     Parameters
     ----------
@@ -48,8 +47,9 @@ def read_image(path: StrPath) -> NDArray[Any]:
 
     Returns
     -------
-    Values in the stored dtype, shaped ([depth,] rows, cols[, channels]). It is a masked array
-    if any pixel is fully transparent or declared as no-data.
+    Values shaped ([depth,] rows, cols[, channels]), in the stored dtype unless the file gives
+    them a scale or an offset. It is a masked array if any pixel is fully transparent or declared
+    as no-data.
     """
     return in_memory(read(path).values)
 
@@ -61,29 +61,39 @@ def read_labels(path: StrPath) -> NDArray[Any]:
     -------
     Whole numbers, shaped ([depth,] rows, cols), with a last axis of 3 if the labels are RGB
     colours. It is a masked array if any site is missing: no-data, NaN, -1, a transparent
-    pixel, or in a palette the transparent index 255. Missing sites hold -1 under the mask,
+    pixel, or a transparent index other than 0. Missing sites hold -1 under the mask,
     unless the file stores them as 0.
     """
-    stored = _decode(path, scale_greys=False)
-    values = np.ma.getdata(stored.raster.values)
-    missing = np.ma.getmaskarray(stored.raster.values)
-    # Any other transparent index is more often a background class than a gap.
-    if MISSING_INDEX in stored.transparent:
-        missing = missing | (values == MISSING_INDEX)
+    labels: NDArray[Any] = read_label_raster(path).values
+    return labels
+
+
+def read_label_raster(source: StrPath | Image.Image) -> Raster:
+    """What `read_labels` gives, with its place."""
+    stored = _decode(source, "labels")
+    values, missing = np.ma.getdata(stored.raster.values), _missing(stored, stored.raster.values)
+    path = stored.raster.name
     if values.dtype.kind == "f":
         missing = missing | np.isnan(values)
-        values = _whole_numbers(np.where(missing & (values != 0), -1, values), path)
+        values = whole_numbers(np.where(missing & (values != 0), -1, values), path)
     if not stored.raster.has_channels and (missing & (values != 0)).any():
         signed = np.int64 if values.dtype.itemsize > 4 else np.promote_types(values.dtype, np.int8)
         values = np.where(missing & (values != 0), -1, values.astype(signed))
-    return masked_where(missing | (values == -1), values)
+    return replace(stored.raster, values=masked_where(missing | (values == -1), values))
 
 
-def _whole_numbers(values: NDArray[Any], path: StrPath) -> NDArray[np.int32]:
+def _missing(stored: Stored, values: NDArray[Any]) -> NDArray[np.bool_]:
+    # In other programs' files, a transparent index 0 is more often a background class than a gap.
+    gaps = [index for index in stored.transparent if index or stored.is_own]
+    missing = np.ma.getmaskarray(values)
+    return missing | np.isin(np.ma.getdata(values), gaps) if gaps else missing
+
+
+def whole_numbers(values: NDArray[Any], path: StrPath) -> NDArray[np.int32]:
     is_label = (values == np.rint(values)) & (np.abs(values) < np.float64(2**31))
     if not is_label.all():
         raise ValueError(
-            f"{path}: it holds the value {values[~is_label][0]}, but labels are whole numbers; "
+            f"{path} holds the value {values[~is_label][0]}, but labels are whole numbers; "
             "if it was resized, resize the original with nearest-neighbour interpolation"
         )
     return values.astype(np.int32)
@@ -96,12 +106,12 @@ def read_mask(
     shape: Shape = (),
     defer: bool = False,
 ) -> Any:
-    """True where a mask file is neither zero, nor black, nor missing.
+    """True where a mask file is neither zero, nor black, nor missing (as -1 is).
 
     With `like`, a mask that does not lie on that image's grid is refused. An array of the
     expected `shape` has no channels.
     """
-    stored = _decode(path, scale_greys=True, defer=defer)
+    stored = _decode(path, "mask", defer)
     raster = stored.raster
     if raster.has_channels is None and raster.values.shape == shape:
         raster = replace(raster, has_channels=False)
@@ -110,10 +120,15 @@ def read_mask(
     planes, axes = raster.planes, len(raster.shape)
     if stored.palette is not None:
         # Programs that shrink a black and white picture order its palette as they please.
-        colours = stored.picture().planes
-        parts = (colours[window] for window in windows_of(colours, axes))
-        if any((np.ma.filled(part, 0) == 0).all(axis=-1).any() for part in parts):
-            planes = colours
+        black = np.flatnonzero(~stored.palette.any(axis=1)).tolist()
+        outside = [] if stored.is_own else [*black, *stored.transparent]
+        parts = (np.ma.compressed(planes[window]) for window in windows_of(planes, axes))
+        if any(np.isin(part, outside).any() for part in parts):
+            planes = stored.picture().planes
+        else:
+            planes = pointwise(
+                lambda part: masked_where(_missing(stored, part), part), axes, planes
+            )
     if format_of(Path(raster.name)) is Format.JPEG or getattr(path, "format", None) == "JPEG":
         # Compression leaves ripples in the black.
         planes = planes > planes.max() // 2
@@ -122,7 +137,7 @@ def read_mask(
 
 def _is_not_zero(planes: NDArray[Any]) -> NDArray[np.bool_]:
     values = np.ma.filled(planes, 0)
-    return np.asarray(((values != 0) & ~np.isnan(values)).any(axis=-1))
+    return np.asarray(((values != 0) & (values != -1) & ~np.isnan(values)).any(axis=-1))
 
 
 def is_own_output(path: Path) -> bool:
@@ -146,11 +161,18 @@ def _software(path: Path) -> str | None:
             return tiff.software(path)
         case Format.NIFTI:
             return nifti.software(path)
+        case Format.NUMPY:
+            return npy.software(path)
         case _:
             return None
 
 
-def _decode(source: StrPath | Image.Image, *, scale_greys: bool, defer: bool = False) -> Stored:
+def _decode(
+    source: StrPath | Image.Image,
+    content: Literal["picture", "labels", "mask"],
+    defer: bool = False,
+) -> Stored:
+    is_picture = content == "picture"
     if not isinstance(source, str | os.PathLike):
         from . import pillow
 
@@ -163,15 +185,15 @@ def _decode(source: StrPath | Image.Image, *, scale_greys: bool, defer: bool = F
             case Format.TIFF:
                 from . import tiff
 
-                stored = tiff.decode(path, defer=defer)
+                stored = tiff.decode(path, defer=defer, is_picture=is_picture)
             case Format.NIFTI:
-                stored = nifti.decode(path)
+                stored = nifti.decode(path, is_picture=is_picture)
             case Format.NUMPY:
-                stored = _decode_npy(path, defer)
+                stored = npy.decode(path, defer)
             case _:
                 from . import pillow
 
-                stored = pillow.decode(path, scale_greys=scale_greys)
+                stored = pillow.decode(path, scale_greys=content != "labels", is_picture=is_picture)
         values = stored.raster.values
         if values.dtype.kind not in "biuf" or values.ndim not in (2, 3, 4) or not values.size:
             raise ValueError(
@@ -182,17 +204,6 @@ def _decode(source: StrPath | Image.Image, *, scale_greys: bool, defer: bool = F
         # Damage may lie in any window.
         values = replace(values, read=_errors_naming(path)(values.read))
     return replace(stored, raster=replace(stored.raster, values=values, name=str(path)))
-
-
-def _decode_npy(path: Path, defer: bool) -> Stored:
-    mapped = np.lib.format.open_memmap(path, mode="r")
-    # Any axis may be channels, so the shortest is not counted as pixels.
-    lengths = sorted(mapped.shape)
-    channels = lengths.pop(0) if mapped.ndim > 2 else 1
-    if defer and is_left_on_disk(lengths, channels * mapped.itemsize):
-        return Stored(Raster(mapped, has_channels=None))
-    check_size(lengths, channels * mapped.itemsize)
-    return Stored(Raster(np.array(mapped), has_channels=None))
 
 
 @contextmanager

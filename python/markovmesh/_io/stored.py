@@ -1,5 +1,6 @@
 """What a decoder returns: a file's own numbers, which are not always its colours."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,9 +22,16 @@ class Stored:
     """The indices of the palette that are fully transparent."""
     black: int | float | None = None
     """The stored value of black, in a file where white is zero."""
+    calibrate: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+    """From the stored numbers to the measurements."""
+    is_own: bool = False
+    """Whether it is a label picture that this package wrote."""
 
     def picture(self) -> Raster:
         """The image as a viewer shows it."""
+        if self.calibrate is not None:
+            values = pointwise(self.calibrate, len(self.raster.shape), self.raster.values)
+            return replace(self.raster, values=values)
         if self.palette is None and self.black is None:
             return self.raster
         values = pointwise(self._shown, len(self.raster.shape), self.raster.values)

@@ -7,10 +7,20 @@ import tifffile
 
 _MICROMETRE = "µm"
 _MICROMETRE_SPELLINGS = {"micron", "microns", "um", "μm", "\\u00B5m"}
-_METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, _MICROMETRE: 1e-6, "nm": 1e-9, "Å": 1e-10}
+_METRES = {
+    "m": 1,
+    "inch": 0.0254,
+    "cm": 1e-2,
+    "mm": 1e-3,
+    _MICROMETRE: 1e-6,
+    "nm": 1e-9,
+    "Å": 1e-10,
+}
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: _MICROMETRE}
 # What programs write when they know nothing about the size.
-_PLACEHOLDER_RESOLUTIONS = (1, 72, 96)
+_SCREEN_DPI = (72, 96)
+# What cameras and editors write. Finer resolutions come from scanners and microscopes.
+_PRINT_DPI = (1, 100, 120, 144, 150, 180, 200, 240, 300, 350)
 
 Sizes = list[tuple[float, str]]
 
@@ -18,7 +28,7 @@ Sizes = list[tuple[float, str]]
 def pixel_size(
     tiff: Any, page: Any, *, is_volume: bool
 ) -> tuple[tuple[float, ...] | None, str | None]:
-    """The spacing along each spatial axis and its unit, or None twice if any is unknown."""
+    """The spacing along each spatial axis and its unit, or None twice. The depth may be NaN."""
     if tiff.is_ome:
         sizes = _from_ome(tiff.ome_metadata)
     elif tiff.is_imagej:
@@ -29,14 +39,23 @@ def pixel_size(
         (size, _MICROMETRE if unit in _MICROMETRE_SPELLINGS else unit)
         for size, unit in sizes[0 if is_volume else 1 :]
     ]
+    sizes = [(size, "inch" if unit in ("in", "inches") else unit) for size, unit in sizes]
     unit = sizes[-1][1]
     spacing = tuple(
         size if own == unit else size * _METRES.get(own, math.nan) / _METRES.get(unit, math.nan)
         for size, own in sizes
     )
-    if unit in ("", "pixel", "pixels") or not all(0 < size < math.inf for size in spacing):
+    if unit in ("", "pixel", "pixels") or not all(0 < size < math.inf for size in spacing[-2:]):
         return None, None
-    return spacing, unit
+    # Converters carry a placeholder over into micrometres, where only the screens' are suspect.
+    suspects = _SCREEN_DPI + _PRINT_DPI * (unit in ("inch", "cm"))
+    if _is_any(0.0254 / (spacing[-1] * _METRES.get(unit, math.nan)), suspects):
+        return None, None
+    return tuple(size if 0 < size < math.inf else math.nan for size in spacing), unit
+
+
+def _is_any(resolution: float, placeholders: tuple[int, ...]) -> bool:
+    return any(math.isclose(resolution, value, rel_tol=1e-3) for value in placeholders)
 
 
 def _from_ome(xml: str) -> Sizes:
@@ -55,7 +74,8 @@ def _from_imagej(metadata: dict[str, Any], page: Any) -> Sizes:
     unit = str(metadata.get("unit", ""))
     height, width = _reciprocal_resolution(page)
     return [
-        (abs(float(metadata.get("spacing", 1))), str(metadata.get("zunit", unit))),
+        # ImageJ leaves out a depth of 1, which is also what it has when none was set.
+        (abs(float(metadata.get("spacing", math.nan))), str(metadata.get("zunit", unit))),
         (height, str(metadata.get("yunit", unit))),
         (width, unit),
     ]
@@ -64,7 +84,7 @@ def _from_imagej(metadata: dict[str, Any], page: Any) -> Sizes:
 def _from_resolution(page: Any) -> Sizes:
     height, width = _reciprocal_resolution(page)
     unit = _RESOLUTION_UNITS.get(page.resolutionunit, "")
-    if any(math.isclose(width * value, 1, rel_tol=1e-3) for value in _PLACEHOLDER_RESOLUTIONS):
+    if _is_any(1 / (width or math.nan), (1, *_SCREEN_DPI)):
         unit = ""
     return [(math.nan, unit), (height, unit), (width, unit)]
 

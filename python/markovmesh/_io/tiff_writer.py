@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from .._base.boxes import boxes
 from .colours import full_scale
-from .formats import SIGNATURE
+from .formats import NODATA_TAG, SIGNATURE
 from .raster import Raster
-from .tiff import NODATA_TAG
 from .windowed import TILE, Windowed, bands_of, in_memory
 
 _IMAGEJ_DTYPES = (np.uint8, np.uint16, np.int16, np.float32)
@@ -90,12 +89,14 @@ def _imagej_calibration(raster: Raster) -> dict[str, Any]:
     *depth, height, width = raster.spacing
     # The description is ASCII, and ImageJ reads `um` as micrometres.
     unit = raster.unit.replace("µ", "u").encode("ascii", "backslashreplace").decode()
-    metadata = {"unit": unit} | ({"spacing": depth[0]} if depth else {})
+    metadata = {"unit": unit} | ({"spacing": depth[0]} if depth and depth[0] > 0 else {})
     return {"imagej": True, "resolution": (1 / width, 1 / height), "metadata": metadata}
 
 
 def _ome_calibration(raster: Raster) -> dict[str, Any]:
     metadata: dict[str, Any] = {}
+    unit = "in" if raster.unit == "inch" else raster.unit
     for axis, size in zip("XYZ", reversed(raster.spacing or ()), strict=False):
-        metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": raster.unit}
+        if size > 0:
+            metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": unit}
     return metadata

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import geotiff, nifti
+from . import geotiff, nifti, npy
 from .atomic import atomic_write
 from .colours import label_colours
 from .formats import Format, format_of, split_name
 from .limits import MAX_PIXELS, describe_shape, is_left_on_disk
 from .raster import Raster, StrPath, looks_like_channels
 from .reading import read
-from .windowed import Windowed, bands_of, in_memory, pointwise, windows_of
+from .windowed import Windowed, in_memory, pointwise, windows_of
 
 LABEL_FORMATS = (Format.PNG, Format.TIFF, Format.NIFTI, Format.NUMPY)
 IMAGE_FORMATS = (*LABEL_FORMATS, Format.JPEG)
@@ -55,15 +55,17 @@ def write_checked_labels(
     has_missing: bool,
     like: Raster | None,
     first_label: int,
+    *,
+    is_signed: bool = False,
 ) -> None:
-    """`write_labels`, for labels up to `largest` that may have missing sites.
+    """`write_labels`, for labels up to `largest` in size that may have missing sites.
 
     Each window of `Windowed` labels is asked for once.
     """
     kind = checked_format(path, LABEL_FORMATS, "labels")
     if first_label not in (0, 1):
         raise ValueError(f"first_label is {first_label!r}; it must be 0 or 1")
-    dtype = _label_dtype(kind, largest, first_label, has_missing)
+    dtype = _label_dtype(kind, largest, first_label, has_missing, is_signed)
     nodata = 0 if first_label else -1 if dtype.kind == "i" else int(np.iinfo(dtype).max)
 
     def as_stored(part: NDArray[Any]) -> NDArray[Any]:
@@ -89,15 +91,7 @@ def write_checked_labels(
         elif kind is Format.NIFTI:
             nifti.write(temporary, raster, is_labels=True)
         else:
-            _write_npy(temporary, values)
-
-
-def _write_npy(path: Path, values: NDArray[Any] | Windowed) -> None:
-    header = {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for band in bands_of(values) if isinstance(values, Windowed) else [values]:
-            file.write(np.ascontiguousarray(band).data)
+            npy.write(temporary, values)
 
 
 def write_image(path: StrPath, array: ArrayLike, *, like: StrPath | Raster | None = None) -> None:
@@ -127,7 +121,7 @@ def write_image(path: StrPath, array: ArrayLike, *, like: StrPath | Raster | Non
         elif kind is Format.NIFTI:
             nifti.write(temporary, raster)
         elif kind is Format.NUMPY:
-            np.save(temporary, np.ma.filled(values, np.nan if values.dtype.kind == "f" else 0))
+            npy.write(temporary, np.ma.filled(values, np.nan if values.dtype.kind == "f" else 0))
         else:
             from . import pillow
 
@@ -203,9 +197,11 @@ def _checked_labels(labels: NDArray[Any]) -> tuple[int, bool]:
     return max(ends), has_missing
 
 
-def _label_dtype(kind: Format, largest: int, first_label: int, has_missing: bool) -> np.dtype[Any]:
+def _label_dtype(
+    kind: Format, largest: int, first_label: int, has_missing: bool, is_signed: bool
+) -> np.dtype[Any]:
     """The smallest dtype that holds the labels and, if one is needed, a value for missing sites."""
-    is_signed = first_label == 0 and kind in (Format.NIFTI, Format.NUMPY)
+    is_signed |= first_label == 0 and kind in (Format.NIFTI, Format.NUMPY)
     needs_spare = first_label == 1 or has_missing or kind is Format.TIFF
     choices = (np.int16,) if is_signed else (np.uint8, np.uint16)
     fitting = (dtype for dtype in choices if largest + needs_spare <= np.iinfo(dtype).max)
@@ -228,6 +224,10 @@ def _placed(path: Path, kind: Format, raster: Raster, source: Raster | None) -> 
     # An array that does not name its axes has no place to keep either.
     if source is None or source.has_channels is None:
         return raster
+    if raster.shape == source.shape[1:] and len(source.shape) == 3 and source.nifti_header is None:
+        # The pages of a TIFF were taken as channels.
+        spacing = source.spacing and source.spacing[1:]
+        source = replace(raster, name=source.name, spacing=spacing, unit=source.unit)
     if raster.shape != source.shape:
         raise ValueError(
             f"{path} would be {describe_shape(raster.shape)} but {source.name} is "

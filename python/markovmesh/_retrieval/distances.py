@@ -5,6 +5,7 @@ difference come from the same model, so its scaling cancels.
 """
 
 import copy
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._base import checks, threads
+from .._base.boxes import boxes
 from .._base.types import Floats, Sites
 from .._estimators.decoding import score_images
 from .._estimators.hmm import HMM
@@ -24,6 +26,7 @@ from .._features.scaling import Scaling
 from .._input.image import ChannelAxis, Image, ImageLike, as_image
 from .._input.source import ImageInput, ImageSource
 from .._input.spec import InputSpec
+from .._models.fitted import Fitted
 from .._training.loop import ConvergenceWarning
 from .._training.mesh_fit import fit_mesh
 from .._training.options import MeshOptions
@@ -34,6 +37,7 @@ from .collection import items_of, map_each
 _DRAWN_SITES = 1 << 16
 #: Images that one call decodes, so that their labels take little memory.
 _AT_A_TIME = 256
+_TILE_SITES = 1 << 18
 
 
 def distance(
@@ -145,7 +149,7 @@ def _image_scores(
             model = fit_mesh(
                 ImageSource(image), replace(options, features=features), _every_channel
             )
-            return [score_images(model, [other], refine=options.refine) for other in images]
+            return [_score(model, other, options.refine) for other in images]
 
         return _rows(score_all, images[:fitted])
 
@@ -162,6 +166,22 @@ def _image_scores(
         ]
 
     return np.asarray(_rows(score_sites, grids[:fitted]) / counts)
+
+
+def _score(model: Fitted[Any], image: Image, refine: bool) -> float:
+    """The score of an image. A large one is decoded in tiles, so that memory stays bounded."""
+    preprocessor, axes = model.preprocessor, len(image.user_shape)
+    image, features = preprocessor.checked(image), preprocessor.features
+    if features.needs_whole_image or math.prod(features.site_shape(image.shape)) <= _TILE_SITES:
+        return score_images(model, [image], refine=refine)
+    side, flat = round(_TILE_SITES ** (1 / axes)), (0,) * (3 - axes)
+    parts = map(image.read, boxes(image.shape, tuple(side * n for n in features.block)))
+    tiles = (
+        Image(values[flat], None if valid is None else valid[flat], axes) for values, valid in parts
+    )
+    # The whole image has been checked, and a dark tile is not on another scale.
+    preprocessor = replace(preprocessor, spec=replace(preprocessor.spec, magnitude=0.0))
+    return score_images(replace(model, preprocessor=preprocessor), tiles, refine=refine)
 
 
 def _rows(score: Any, subjects: Sequence[Any]) -> Floats:
@@ -210,7 +230,7 @@ def _model_scores(items: list[ImageInput], fitted: int, seed: int) -> Floats:
         model = (
             _over_features(own) if isinstance(own, HMM) else copy.copy(template).fit(images[place])
         )
-        return list(map(model.score, images))
+        return [_score(model._model, image, getattr(model, "refine", False)) for image in images]
 
     return _rows(score, range(fitted))
 

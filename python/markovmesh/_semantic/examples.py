@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import _io
 from .._base import progress
 from .._base.parallel import read_ahead
 from .._input.image import ChannelAxis, Image, ImageLike, Layout, is_path
@@ -73,8 +72,4 @@ class Examples:
     def _open(self, place: int) -> Example:
         image = self._images[place]
         image = image if image.raster else replace(image, name=f"image {place}")
-        annotation = Annotation.read(self._masks[place], image, f"mask {place}")
-        if image.raster and is_path(mask := self._masks[place]):
-            placed = replace(_io.read(mask), values=annotation.codes.reshape(image.user_shape))
-            _io.check_aligned(replace(placed, has_channels=False), image.raster)
-        return Example(place, image, annotation)
+        return Example(place, image, Annotation.read(self._masks[place], image, f"mask {place}"))

@@ -141,6 +141,7 @@ class FeatureExtractor(SiteGrid):
         return (3 * math.prod(self.block) + self.width + 4 * states) // 2
 
     def checked(self, image: Image) -> Image:
+        image = self.spec.in_own_units(image)
         self.spec.check(image, grey_is_colour=self.spec.channels == 3)
         return image
 

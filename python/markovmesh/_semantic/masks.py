@@ -1,21 +1,25 @@
 """Masks as people have them, and the classes that a set of them holds."""
 
-import os
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from .._base.types import Array, Labels
-from .._input.image import Image, ImageLike, is_path
+from .._input.image import Image, ImageLike, is_instance, is_path
+from .._io import check_aligned
+from .._io.reading import read_label_raster, whole_numbers
 
 MAX_CLASSES = 256
 #: The code of a site that the mask itself marks as having no value.
 BLANK = -1
 #: A colour's code is 0xRRGGBB, so a grey's code is a multiple of this.
 _GREY = 0x010101
+#: A code that covers less of the masks than this is not suspected of being unpainted.
+_MIN_CANVAS = 0.15
 _KIND_NAMES = {"colours": "colours", "numbers": "numbers", "booleans": "numbers"}
 
 
@@ -30,18 +34,23 @@ class Annotation:
     @classmethod
     def read(cls, mask: ImageLike, image: Image, name: str) -> Self:
         """Understand the mask of `image`. `name` stands for it unless it is a file."""
-        if is_path(mask):
-            from .._io import read_labels
-
-            name, mask = os.fspath(mask), read_labels(mask)
+        raster = None
+        if is_path(mask) or is_instance(mask, "PIL.Image", "Image"):
+            raster = read_label_raster(mask)
+            name = raster.name if is_path(mask) else getattr(mask, "filename", "") or name
+            mask = raster.values
         values = np.asanyarray(mask)
         if values.dtype.kind not in "biuf":
             raise TypeError(f"{name} holds {values.dtype} values, but labels are whole numbers")
         blank, values = np.ma.getmask(values), np.ma.getdata(values)
         if values.dtype.kind == "f":
             blank = blank | np.isnan(values)
-            values = _whole_numbers(np.where(blank, 0, values), name)
+            values = whole_numbers(np.where(blank, 0, values), name)
         shape = image.user_shape
+        if values.shape == (*shape, 2) and values.dtype.kind == "u":
+            # Grey with alpha.
+            blank = np.broadcast_to(blank, values.shape)[..., 0] | (values[..., 1] == 0)
+            values = values[..., 0]
         if values.shape == shape or values.shape == (*shape, 1):
             kind = "booleans" if values.dtype == bool else "numbers"
             codes = (values.view(np.uint8) != 0).view(np.uint8) if kind == "booleans" else values
@@ -53,6 +62,10 @@ class Annotation:
             raise ValueError(
                 f"{name} has shape {values.shape} but {image.name} has {shape} pixels; "
                 "resample the mask onto the image's grid with nearest-neighbour interpolation"
+            )
+        if raster and image.raster:
+            check_aligned(
+                replace(raster, values=codes.reshape(shape), has_channels=False), image.raster
             )
         codes = codes if codes.itemsize < 8 else codes.astype(np.int64, copy=False)
         if np.any(blank):
@@ -105,16 +118,6 @@ def _runs(values: Array) -> tuple[Array, Array]:
     return values[ends], np.diff(ends, prepend=-1)
 
 
-def _whole_numbers(values: Array, name: str) -> Array:
-    is_whole = (values == np.rint(values)) & (np.abs(values) < np.float64(2**31))
-    if not is_whole.all():
-        raise ValueError(
-            f"{name} holds the value {values[~is_whole][0]}, but labels are whole numbers; "
-            "if it was resized, resize the original with nearest-neighbour interpolation"
-        )
-    return values.astype(np.int32)
-
-
 def _colour_codes(colours: Array, name: str) -> Array:
     if colours.dtype != np.uint8 and not 0 <= colours.min() <= colours.max() <= 255:
         raise ValueError(f"{name} has colours outside 0 to 255; convert it to 8 bits")
@@ -150,10 +153,12 @@ class Classes:
     ignored: int | None = None
 
     @classmethod
-    def decide(cls, counts: dict[int, int], kind: str, ignore_label: Any) -> Self:
-        """From the pixel counts of a whole training set."""
+    def decide(
+        cls, counts: dict[int, int], kind: str, ignore_label: Any, is_canvas: Callable[[int], bool]
+    ) -> Self:
+        """From the pixel counts of a whole training set. `is_canvas` asks the images."""
         if isinstance(ignore_label, str) and ignore_label == "auto":
-            ignored = _automatic(counts, kind)
+            ignored = _automatic(counts, kind, is_canvas)
         else:
             ignored = None if ignore_label is None else code_of("ignore_label", ignore_label, kind)
         classes = cls(np.array(sorted(set(counts) - {BLANK, ignored}), np.int64), kind, ignored)
@@ -200,17 +205,46 @@ class Classes:
         return np.repeat(labels, lengths).reshape(codes.shape)
 
 
-def _automatic(counts: dict[int, int], kind: str) -> int | None:
-    codes, unit = set(counts) - {BLANK}, _GREY if kind == "colours" else 1
-    if len(codes) > 2 and counts.get(0, 0) > 0.9 * sum(counts.values()):
-        raise ValueError(
-            f"{'black' if kind == 'colours' else 0} covers {counts[0] / sum(counts.values()):.1%} "
-            "of the masks, so it may be an unpainted canvas or a real background; pass "
-            "ignore_label=0 if it is unlabelled, or ignore_label=None if it is a class"
+def _automatic(counts: dict[int, int], kind: str, is_canvas: Callable[[int], bool]) -> int | None:
+    """The unlabelled code, if there is one. An error says what to pass if that is not clear."""
+    codes, unit = sorted(set(counts) - {BLANK}), _GREY if kind == "colours" else 1
+    white, total = 255 * unit, sum(counts.values())
+
+    def is_unpainted(code: int) -> bool:
+        share = counts.get(code, 0) / total
+        return len(codes) > 2 and (share > 0.9 or (share > _MIN_CANVAS and is_canvas(code)))
+
+    def question(code: int) -> ValueError:
+        name = {0: "black", white: "white"}[code] if kind == "colours" else code
+        return ValueError(
+            f"{name} covers {counts[code] / total:.1%} of the masks, and may be an unpainted "
+            f"canvas or a real class; pass ignore_label={code // unit} if it is unlabelled, or "
+            "ignore_label=None if it is a class"
             + " (ignore_label=255 if 255 is then unlabelled)"
-            * (255 in codes)
+            * (code == 0 and 255 in codes)
         )
-    # Among real colours, white is as likely to be a class as any other.
-    if kind == "booleans" or codes == {0, 255 * unit} or any(code % unit for code in codes):
+
+    if codes and codes[0] <= -128:
+        raise ValueError(
+            f"the masks hold {codes[0]}, which may be a no-data value that they do not declare; "
+            f"pass ignore_label={codes[0]} if it is unlabelled, or ignore_label=None if not"
+        )
+    if is_unpainted(0):
+        raise question(0)
+    if kind == "booleans" or codes == [0, white]:
         return None
-    return 255 * unit
+    # Among real colours, white is as likely to be a class as any other.
+    if any(code % unit for code in codes):
+        if is_unpainted(white):
+            raise question(white)
+        return None
+    others = np.array([code for code in codes if code != white]) // unit
+    if white not in codes or len(others) < 2 or (step := np.median(np.diff(others))) <= 2:
+        return white
+    # Classes that are spread out to be seen, as in 0, 128 and 255, end at 255. Void stands apart.
+    gap = np.abs(255 - others).min() / step
+    if gap >= 4 or is_unpainted(white):
+        return white
+    if gap > 1.6:
+        raise question(white)
+    return None

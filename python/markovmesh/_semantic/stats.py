@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from .._base.types import Array, Floats
 from .._input.image import Image, Pixels
 from .._input.spec import InputSpec
+from .canvas import is_canvas
 from .examples import Examples
 from .masks import BLANK, Annotation, Classes, check_same_kind
 
@@ -47,7 +49,7 @@ class DatasetStats:
             borders.update(_borders(annotation.codes))
             subsamples.append(_subsample(image, max(16, _SUBSAMPLE_PIXELS // len(examples))))
         assert spec is not None
-        classes = Classes.decide(counts, kind, ignore_label)
+        classes = Classes.decide(counts, kind, ignore_label, partial(is_canvas, examples))
         sizes = np.array([counts[code] for code in classes.codes.tolist()], np.float64)
         edges = dict.fromkeys(classes.codes.tolist(), 0.0)
         for pair, count in borders.items():

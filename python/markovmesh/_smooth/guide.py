@@ -8,6 +8,7 @@ from .. import _native
 from .._base.types import Box, Labels, Sites
 from .._features.scaling import Scaling
 from .._input.image import ChannelAxis, Image, ImageLike, as_image
+from .._io import check_aligned
 from .._models.tree_prior import EdgeModel, neighbour_steps
 from .._training.patch_batch import PatchBatch
 
@@ -36,6 +37,8 @@ class Guide:
             raise ValueError(
                 f"image has {opened.user_shape} sites, but probabilities has {given.user_shape}"
             )
+        if opened.raster and given.raster:
+            check_aligned(opened.raster, given.raster)
         if given.mask is not None:
             opened = replace(opened, mask=given.mask)
         parts = [opened.read(box) for box in boxes]

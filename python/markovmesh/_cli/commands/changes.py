@@ -95,13 +95,6 @@ def _check_overlay(path: Path, inputs: list[Path], overwrite: bool) -> None:
             f"{path}: end an overlay's name in one of {', '.join(video_writer.SUFFIXES)}"
         )
     outputs.prepare([path], inputs, overwrite=overwrite)
-    if (
-        not overwrite
-        and path.exists()
-        and path.stat().st_size
-        and not video_writer.is_own_video(path)
-    ):
-        raise outputs.not_ours(path)
 
 
 def _saved(masks: Iterable[Mask], folder: Path, stem: str) -> Iterator[Mask]:

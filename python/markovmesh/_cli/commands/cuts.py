@@ -1,6 +1,5 @@
 """`markovmesh cuts`: list a video's cuts, dissolves and fades."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,8 @@ from ... import _io
 from ...video import Boundary, find_boundaries
 from .. import options, outputs
 from ..report import Report
-from ..safe_csv import write_csv
 from ..shot_strip import shot_strip
-
-_COLUMNS = ("kind", "start", "end", "start_time", "end_time", "start_timecode", "end_timecode")
+from ..tables import BOUNDARY_COLUMNS, write_boundaries
 
 
 @click.command("cuts")
@@ -62,7 +59,7 @@ def command(
     boundaries = find_boundaries(video, mask=mask, n_jobs=jobs)
     rows = [_as_row(boundary) for boundary in boundaries]
     if output is not None:
-        _write_table(output, rows)
+        write_boundaries(output, rows)
     if strip is not None:
         _io.write_image(strip, shot_strip(video, boundaries, jobs))
     summary = f"{video}: {len(rows)} {'boundary' if len(rows) == 1 else 'boundaries'}"
@@ -73,25 +70,17 @@ def command(
     )
     if rows:
         line = "{kind:<8}  {start:>7}  {end:>7}  {start_timecode:<14}  {end_timecode}"
-        for row in (dict(zip(_COLUMNS, _COLUMNS, strict=True)), *rows):
+        for row in (dict(zip(BOUNDARY_COLUMNS, BOUNDARY_COLUMNS, strict=True)), *rows):
             report.say(line.format_map(row))
 
 
 def _as_row(boundary: Boundary) -> dict[str, Any]:
     times = boundary.start_time or 0.0, boundary.end_time or 0.0
     cells = (boundary.kind, boundary.start, boundary.end, *times, *map(_timecode, times))
-    return dict(zip(_COLUMNS, cells, strict=True))
+    return dict(zip(BOUNDARY_COLUMNS, cells, strict=True))
 
 
 def _timecode(time: float) -> str:
     # Rounded down, since a seek to a later time would miss the frame.
     minutes, milliseconds = divmod(round(10**6 * time) // 1000, 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
-
-
-def _write_table(path: Path, rows: list[dict[str, Any]]) -> None:
-    if path.suffix.lower() == ".csv":
-        write_csv(path, rows, _COLUMNS)
-    else:
-        with _io.atomic_write(path) as temporary:
-            temporary.write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")

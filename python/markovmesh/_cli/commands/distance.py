@@ -11,7 +11,7 @@ import markovmesh
 from ..._base.limits import MAX_STATES
 from .. import inputs, options, outputs
 from ..report import Report
-from ..safe_csv import write_csv
+from ..tables import write_csv
 
 
 @click.command("distance")

@@ -46,15 +46,21 @@ def command(
       markovmesh search beach.jpg --index photos/
     """
     path = output or folder / NAME
-    old = _existing(path)
-    if old is None or rebuild:
-        kept = "appearance" if old is None else old.features
-        index = ImageIndex(features=features or kept, random_state=seed)
-    elif features in (None, old.features):
-        index = old
-    else:
-        raise ValueError(f"{path} was made with --features {old.features}; give --rebuild")
-    _update(index, path, FolderScan.of(folder, path, report), jobs, report)
+    scan = FolderScan.of(folder, path, report)
+    if not scan.found:
+        raise ValueError(f"{shown(str(scan.folder))} holds no images")
+    # `_existing` refuses whatever is not an index.
+    outputs.prepare([path], [], overwrite=True)
+    with _io.locked(path):
+        old = _existing(path)
+        if old is None or rebuild:
+            kept = "appearance" if old is None else old.features
+            index = ImageIndex(features=features or kept, random_state=seed)
+        elif features in (None, old.features):
+            index = old
+        else:
+            raise ValueError(f"{path} was made with --features {old.features}; give --rebuild")
+        _update(index, path, scan, jobs, report)
 
 
 def _existing(path: Path) -> ImageIndex | None:
@@ -69,9 +75,6 @@ def _existing(path: Path) -> ImageIndex | None:
 def _update(
     index: ImageIndex, path: Path, scan: FolderScan, jobs: int | None, report: Report
 ) -> None:
-    if not scan.found:
-        raise ValueError(f"{shown(str(scan.folder))} holds no images")
-    outputs.prepare([path], [], overwrite=False)
     is_new = not index.__sklearn_is_fitted__()
     locations, lost = ([], {}) if is_new else (index.locations_, scan.lost_from(index))
     known = {location for place, location in enumerate(locations) if place not in lost}

@@ -12,6 +12,7 @@ import markovmesh
 
 from ... import _io
 from ..._base import threads
+from ..._base.types import Array
 from ..._input.image import ChannelAxis
 from ..._io import pictures
 from .. import annotated, batch, inputs, options, outputs, segment_outputs
@@ -73,12 +74,13 @@ def command(
     _check_options(loaded, model, given | {"--probabilities": OutputKind.PROBABILITIES in asked})
     loaded.set_params(n_jobs=None)
     has_classes = hasattr(loaded, "classes_")
+    fits_png = not has_classes or 0 <= loaded.classes_.min() <= loaded.classes_.max() < 65535
     with threads.limit(jobs):
         files = inputs.find_images(images, report, mask=mask)
         sources = inputs.sources_of(files, stack, mask, channel_axis, defer=not has_classes)
         items = batch.scan_inputs(sources, report)
         plan = segment_outputs.plan(
-            items, sources, {OutputKind.LABELS: output, **asked}, label_format
+            items, sources, {OutputKind.LABELS: output, **asked}, label_format, fits_png
         )
         written = [path for destinations in plan.values() for path in destinations.values()]
         outputs.prepare(
@@ -116,11 +118,10 @@ def _write_classes(
     items: Sequence[batch.ScannedImage],
 ) -> list[LabellingResult]:
     images = [item.load() for item in items]
-    write = _io.write_image if model.classes_.ndim == 2 else _io.write_labels
     predicted = model.predict(images, spatial=spatial)
     for item, image, labels in zip(items, images, predicted, strict=True):
         raster = image.grid
-        write(plan[item][OutputKind.LABELS], labels, like=raster)
+        _write_values(plan[item][OutputKind.LABELS], labels, model.classes_, raster)
         if path := plan[item].get(OutputKind.OVERLAY):
             classes = np.append(model.state_classes_, -1).astype(np.int16)
             places = classes[model.predict_states(image, spatial=spatial)]
@@ -128,3 +129,13 @@ def _write_classes(
         if path := plan[item].get(OutputKind.PROBABILITIES):
             _io.write_image(path, model.predict_proba(image, spatial=spatial), like=raster)
     return [LabellingResult(item, {}) for item in items]
+
+
+def _write_values(path: Path, labels: Array, classes: Array, like: _io.Raster) -> None:
+    if classes.ndim == 2:
+        _io.write_image(path, labels, like=like)
+    elif classes.min() < 0:
+        largest = int(np.abs(classes).max())
+        _io.write_checked_labels(path, labels, largest, True, like, 0, is_signed=True)
+    else:
+        _io.write_labels(path, labels, like=like)

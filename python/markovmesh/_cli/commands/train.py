@@ -58,6 +58,7 @@ def _label(text: str) -> int | list[int] | str | None:
 )
 @options.stack
 @options.channel_axis
+@options.overwrite
 @options.jobs
 @options.seed
 @options.reporting
@@ -68,6 +69,7 @@ def command(
     published: bool,
     stack: bool,
     channel_axis: ChannelAxis,
+    overwrite: bool,
     jobs: int | None,
     seed: int,
     report: Report,
@@ -89,7 +91,7 @@ def command(
     path = Path(output, "model.npz") if is_folder else Path(output)
     if path.suffix.lower() != ".npz":
         raise ValueError(f"--output {output} is not a model's name; end it in .npz")
-    outputs.prepare([path], found.files, overwrite=False)
+    outputs.prepare([path], found.files, overwrite=overwrite)
     given = {name: value for name, value in sizes.items() if value is not None}
     make = SemanticSegmenter.published if published else SemanticSegmenter
     model = make(ignore_label=ignore_label, n_jobs=jobs, random_state=seed, **given)

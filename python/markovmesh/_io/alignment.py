@@ -1,0 +1,88 @@
+"""Whether two images lie on one grid, and the stacking of those that do."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.types import Floats
+from . import georeference
+from .limits import describe_shape
+from .raster import Calibration, Raster, masked_where
+from .windowed import pointwise
+
+
+def check_aligned(raster: Raster, reference: Raster) -> None:
+    """Refuse two images whose pixels do not lie on top of each other, as far as their files say."""
+    if raster.shape != reference.shape:
+        raise ValueError(
+            f"{raster.name} is {describe_shape(raster.shape)} but {reference.name} is "
+            f"{describe_shape(reference.shape)}; resample one onto the other's grid"
+        )
+    corners = np.array(list(np.ndindex((2,) * len(raster.shape)))) * np.array(raster.shape)
+    ours, theirs, cause = None, None, "transforms"
+    if raster.georeference and reference.georeference:
+        ours, theirs = (
+            georeference.to_map(one.georeference, corners) for one in (raster, reference)
+        )
+        source, target = raster.georeference["crs"], reference.georeference["crs"]
+        if ours is not None and source and target and source != target:
+            # One system can be spelled in many ways, so the corners decide.
+            ours, cause = georeference.reprojected(ours, source, target), "coordinate systems"
+    elif _is_placed_nifti(raster) and _is_placed_nifti(reference):
+        ours, theirs = (_to_scanner(one.nifti_header, corners) for one in (raster, reference))
+    if ours is None or theirs is None:
+        return
+    # Within a tenth of a pixel: programs round the same grid differently.
+    lengths = np.linalg.norm(theirs - theirs[0], axis=1)[1:] / np.linalg.norm(corners, axis=1)[1:]
+    if not np.abs(ours - theirs).max() <= 0.1 * lengths.min():
+        raise ValueError(
+            f"{raster.name} and {reference.name} lie on different grids (their {cause} "
+            "differ); resample one onto the other's grid"
+        )
+
+
+def _is_placed_nifti(raster: Raster) -> bool:
+    header = raster.nifti_header
+    return header is not None and bool(header["sform_code"] or header["qform_code"])
+
+
+def _to_scanner(header: Any, indices: NDArray[Any]) -> Floats:
+    affine = header.get_best_affine()[:3]
+    return np.asarray(indices @ affine[:, : indices.shape[1]].T + affine[:, 3])
+
+
+def stack(bands: Sequence[Raster]) -> Raster:
+    """One image whose channels are those of all `bands`, placed by the first that has a place."""
+    placed = next((one for one in bands if one.georeference or _is_placed_nifti(one)), bands[0])
+    for band in bands:
+        check_aligned(band, placed)
+    values = pointwise(_joined, len(placed.shape), *(band.planes for band in bands))
+    return replace(
+        placed,
+        values=values,
+        has_channels=True,
+        name=bands[0].name,
+        calibration=_calibration(bands),
+    )
+
+
+def _calibration(bands: Sequence[Raster]) -> Calibration | None:
+    scales: list[float] = []
+    offsets: list[float] = []
+    for band in bands:
+        if (own := band.calibration) is None:
+            return None
+        scales += np.broadcast_to(own.scales, band.planes.shape[-1]).tolist()
+        offsets += np.broadcast_to(own.offsets, band.planes.shape[-1]).tolist()
+    stored = np.result_type(*(band.calibration.stored for band in bands if band.calibration))
+    return Calibration(stored, tuple(scales), tuple(offsets))
+
+
+def _joined(*planes: NDArray[Any]) -> NDArray[Any]:
+    values = np.concatenate([np.ma.getdata(part) for part in planes], axis=-1)
+    if not any(map(np.ma.is_masked, planes)):
+        return values
+    return masked_where(np.concatenate(list(map(np.ma.getmaskarray, planes)), axis=-1), values)

@@ -1,0 +1,65 @@
+"""The files that GIS programs keep beside a raster: its place, mask, overviews and statistics."""
+
+import os
+import re
+from pathlib import Path
+
+from .formats import Format
+
+#: These follow the raster's whole name, so they belong to it alone.
+_OWN = (".aux.xml", ".ovr", ".ovr.aux.xml", ".msk", ".msk.ovr", ".vat.dbf", ".vat.cpg")
+#: These replace its extension. Other programs use some too, so their content must match.
+_BY_STEM = {
+    ".tab": rb'(?is)\s*!table.*type\s+"raster"',
+    ".aux": rb"EHFA_HEADER_TAG",
+    ".rrd": rb"EHFA_HEADER_TAG",
+    ".rpb": rb"(?s).*lineOffset",
+    "_rpc.txt": rb"(?s).*LINE_OFF",
+}
+#: What a `.aux.xml` file can say beyond statistics.
+_MEANING = re.compile(
+    rb"<(GeoTransform|SRS|GCPList|GeodataXform|NoDataValue|Scale|Offset)\b|\"RPC\""
+)
+
+
+def _existing(base: str, *suffixes: str) -> list[Path]:
+    names = (base + cased for suffix in suffixes for cased in (suffix, suffix.upper()))
+    return list(map(Path, filter(os.path.isfile, names)))
+
+
+def world_files(path: Path) -> list[Path]:
+    """For `a.tif` they are `a.tfw`, `a.tifw` and `a.wld`, in the order in which GDAL tries them."""
+    suffix = path.suffix.lower()
+    own = (f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w") if len(suffix) > 2 else ()
+    return _existing(str(path.with_suffix("")), *own, ".wld")
+
+
+def projection_files(path: Path) -> list[Path]:
+    return _existing(str(path.with_suffix("")), ".prj")
+
+
+def _by_stem(path: Path) -> list[Path]:
+    found = world_files(path)
+    for suffix, content in _BY_STEM.items():
+        for candidate in _existing(str(path.with_suffix("")), suffix):
+            with candidate.open("rb") as file:
+                found += [candidate] * bool(re.match(content, file.read(4096)))
+    return found
+
+
+def describe(path: Path) -> bool:
+    """Whether any sidecar gives the raster a place, a mask or a scale."""
+    notes = _existing(str(path), ".aux.xml")
+    has_notes = any(_MEANING.search(file.read_bytes()) for file in notes)
+    return has_notes or bool(_existing(str(path), ".msk") or _by_stem(path))
+
+
+def of_old_raster(path: Path) -> set[Path]:
+    """The sidecars that would misdescribe a new raster at `path`, and that no other one needs."""
+    shared = set(_by_stem(path)) if path.exists() else set()
+    if shared:
+        suffixes = (suffix for kind in Format for suffix in kind.value)
+        for other in _existing(str(path.with_suffix("")), *suffixes):
+            if not other.samefile(path):
+                shared -= set(_by_stem(other))
+    return shared | set(_existing(str(path), *_OWN))

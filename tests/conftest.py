@@ -1,0 +1,29 @@
+"""Fixtures for the tests of files that need an extra."""
+
+import pytest
+
+
+@pytest.fixture
+def rasterio():
+    return pytest.importorskip("rasterio")
+
+
+@pytest.fixture
+def nibabel():
+    return pytest.importorskip("nibabel")
+
+
+@pytest.fixture
+def scene(rasterio, tmp_path):
+    def write(bands, name="Scène 1.TIF", *, west=500_000, valid=None, **options):
+        count, height, width = bands.shape
+        place = {"crs": "EPSG:32617", "transform": rasterio.Affine(30, 0, west, 0, -20, 4e6)}
+        profile = {"driver": "GTiff", "photometric": "minisblack", **place, **options}
+        size = {"count": count, "height": height, "width": width, "dtype": bands.dtype}
+        with rasterio.open(tmp_path / name, "w", **size, **profile) as dataset:
+            dataset.write(bands)
+            if valid is not None:
+                dataset.write_mask(valid)
+        return tmp_path / name
+
+    return write
