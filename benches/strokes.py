@@ -33,7 +33,7 @@ TUNING = (
     "plants",
     "polsar",
 )
-#: Stained tissue, papyri and brain scans. No default was chosen by its score on these.
+#: Stained tissue, papyri and brain scans. They are kept out of the tuning of defaults.
 HELD_OUT = ("monuseg", "dibco2019", "ibsr")
 
 UNLABELLED = 255

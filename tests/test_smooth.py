@@ -3,8 +3,12 @@
 import markovmesh as mm
 import numpy as np
 import pytest
-from scipy.special import softmax
-from synthetic import blobs, discs, noisy, overlap, wrong
+from scipy.ndimage import gaussian_filter
+from scipy.special import expit, softmax
+from skimage import data
+from skimage.feature import multiscale_basic_features
+from sklearn.ensemble import RandomForestClassifier
+from synthetic import blobs, discs, noisy, overlap, smooth_noise, wrong
 
 TRUTH = blobs((100, 120), 3)
 
@@ -30,6 +34,129 @@ def test_a_rare_class_survives(given):
     truth, priors = discs((200, 200), 10), [0.98, 0.02]
     result = mm.smooth(classify(truth, 0.5, priors), priors=priors if given else None)
     assert overlap(result[..., 1] > 0.5, truth == 1) > 0.85
+
+
+def patchy(truth, strength, lean=0.0, width=4):
+    """Two classes' probabilities, with soft outlines and errors that come in patches."""
+    errors = smooth_noise(truth.shape, width, np.random.default_rng(3))
+    chance = expit(gaussian_filter(8.0 * truth - 4, 0.6) + strength * errors + lean)
+    return np.stack([1 - chance, chance], axis=-1)
+
+
+def found(chances, truth):
+    return overlap(chances[..., 1] > 0.5, truth == 1)
+
+
+def options_for(truth, names):
+    options = {"image": noisy(truth, 0.15, seed=7), "priors": [0.5, 0.5]}
+    return {name: options[name] for name in names}
+
+
+OPTIONS = [(), ("image",), ("priors",), ("image", "priors")]
+
+
+@pytest.mark.parametrize("names", OPTIONS)
+def test_faint_patches_of_a_rare_class_are_not_believed(names):
+    truth = discs((200, 200), 16)
+    chances = patchy(truth, 1.5, lean=1)
+    result = mm.smooth(chances, **options_for(truth, names))
+    assert found(result, truth) > found(chances, truth) + 0.05
+
+
+def test_training_shares_help_after_balanced_training():
+    truth = discs((200, 200), 16)
+    chances = patchy(truth, 1.5, lean=1.5)
+    given = mm.smooth(chances, priors=[0.5, 0.5])
+    assert found(given, truth) > found(mm.smooth(chances), truth) + 0.1
+
+
+@pytest.mark.parametrize("names", OPTIONS)
+def test_thin_lines_are_kept(names):
+    truth = (np.abs(smooth_noise((160, 160), 8, np.random.default_rng(1))) < 0.08).astype(int)
+    chances = patchy(truth, 0.7, lean=1.5)
+    result = mm.smooth(chances, **options_for(truth, names))
+    assert found(result, truth) > found(chances, truth) - 0.02 > 0.7
+
+
+def test_an_unrelated_image_does_not_wear_thin_lines_away():
+    truth = (np.abs(smooth_noise((160, 160), 8, np.random.default_rng(1))) < 0.08).astype(int)
+    chances = patchy(truth, 0.7, lean=1.5)
+    result = mm.smooth(chances, image=noisy(0 * truth, 1, seed=7))
+    assert found(result, truth) > found(chances, truth) - 0.02
+
+
+@pytest.mark.parametrize("names", OPTIONS)
+def test_a_class_that_never_wins_does_not_appear(names):
+    empty = np.zeros((120, 120), int)
+    chances = patchy(empty, 0.6, lean=1.5)
+    assert 0.3 < chances[..., 1].max() < 0.5
+    assert mm.smooth(chances, **options_for(empty, names))[..., 1].max() < 0.5
+
+
+@pytest.mark.parametrize("names", OPTIONS)
+def test_a_lone_small_object_in_a_large_image_is_kept(names):
+    truth = np.zeros((400, 400), int)
+    truth[200:207, 100:107] = 1
+    assert found(mm.smooth(patchy(truth, 0.3), **options_for(truth, names)), truth) > 0.45
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5])
+def test_a_mask_full_of_holes_does_not_erase_objects(share):
+    truth = discs((200, 200), 30)
+    valid = np.random.default_rng(0).random(truth.shape) < share
+    chances = patchy(truth, 1)
+    result = mm.smooth(chances, image=noisy(truth, 0.15), mask=valid)
+    assert found(result[valid], truth[valid]) > found(chances[valid], truth[valid]) - 0.1
+
+
+def test_a_patch_of_doubt_stays_doubtful():
+    chances = patchy(np.zeros((120, 120), int), 1.2)
+    doubtful = np.abs(chances[..., 1] - 0.4) < 0.1
+    assert mm.smooth(chances)[doubtful, 1].min() > 0.1
+
+
+def test_a_patch_gives_way_to_what_is_said_elsewhere_about_its_colour():
+    truth = (TRUTH == 0).astype(int)
+    chance, image = 0.1 + 0.8 * gaussian_filter(truth.astype(float), 1), noisy(truth, 0.05)
+    chance[40:70, 40:80] = gaussian_filter(0.54 + 0.36 * truth, 1)[40:70, 40:80]
+    chances = np.stack([1 - chance, chance], axis=-1)
+    image[:8, :8] = np.nan
+    result = mm.smooth(chances, image=image, priors=chances.mean(axis=(0, 1)))
+    assert wrong(result.argmax(axis=-1), truth) < 0.3 * wrong(chances.argmax(axis=-1), truth)
+
+
+def test_patchy_errors_in_a_volume():
+    truth = (smooth_noise((24, 48, 48), 3, np.random.default_rng(1)) > 1.3).astype(int)
+    chances = patchy(truth, 1.5, lean=1, width=2)
+    assert found(mm.smooth(chances), truth) > found(chances, truth)
+    assert found(mm.smooth(chances, image=truth), truth) > found(chances, truth) + 0.1
+
+
+def test_after_a_forest_trained_on_strokes():
+    truth = discs((160, 160), 14)
+    image = data.gravel()[:160, :160] + 90.0 * gaussian_filter(truth.astype(float), 1)
+    features = multiscale_basic_features(image, sigma_min=0.7, sigma_max=6)
+    painted = np.zeros(truth.shape, bool)
+    painted[::40, :30] = True
+    painted[:50:2] |= truth[:50:2] == 1
+    forest = RandomForestClassifier(20, random_state=0).fit(features[painted], truth[painted])
+    chances = forest.predict_proba(features.reshape(truth.size, -1)).reshape(160, 160, 2)
+    priors = np.bincount(truth[painted]) / painted.sum()
+    before = found(chances, truth)
+    assert found(mm.smooth(chances), truth) > before
+    assert found(mm.smooth(chances, image=image), truth) > before + 0.03
+    assert found(mm.smooth(chances, image=image, priors=priors), truth) > before - 0.03
+
+
+@pytest.mark.parametrize("chances", [CHANCES, patchy(TRUTH == 0, 4, width=1.5)])
+def test_more_smoothness_gives_shorter_outlines(chances):
+    labels = [mm.smooth(chances, smoothness=s).argmax(axis=-1) for s in (0.1, 1, 10)]
+    fine, usual, coarse = (np.count_nonzero(np.diff(part)) for part in labels)
+    assert fine > usual > coarse
+
+
+def test_a_class_with_no_training_share_is_impossible():
+    assert mm.smooth(CHANCES, priors=[0.5, 0.5, 0])[..., 2].max() < 1e-6
 
 
 def test_hard_labels_and_an_absent_class():

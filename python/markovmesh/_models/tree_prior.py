@@ -55,6 +55,13 @@ class MeanFieldCrf:
         weights = [strengths.get(distance, 0) for distance in distances.tolist()]
         return cls(np.array([*weights, 0, 0, 0, 0, 0, 1], np.float32), is_volume=False)
 
+    @classmethod
+    def nearest(cls, strength: float, evidence_weight: float, is_volume: bool) -> Self:
+        """A Potts prior on the nearest neighbours, which does not reach across a broken link."""
+        weights = np.zeros(24, np.float32)
+        weights[: 2 + is_volume], weights[-2:] = strength, (-strength, evidence_weight)
+        return cls(weights, is_volume)
+
 
 class Expectation(NamedTuple):
     """The sums of an E-step."""

@@ -1,174 +1,224 @@
-"""Learns, from a sample of a classifier's probabilities, the model that `smooth` applies.
+"""Fits `smooth`'s model to a sample of a classifier's probabilities.
 
-The log-likelihood of class k at a site is `temperature * log p[k] + offsets[k]`. For a calibrated
-classifier the temperature is 1 and the offsets divide out its priors. Both are estimated by EM
-along with the transitions, so overconfident outputs, votes and hard labels work too.
+Where errors are independent, a site's neighbours reveal its class, and EM can learn every
+parameter. Where they come in patches, the neighbours repeat the error and EM would learn to believe
+it. So the estimates are shrunk to cautious values, by how correlated the errors are measured to be.
 """
 
+import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Self
+from functools import cached_property
 
 import numpy as np
 
-from .._base import progress
+from .. import _native
 from .._base.probability import normalised
-from .._base.types import Array, Box, Floats, Labels, Sites
-from .._models.tree_prior import TreePrior
-from .._training.crf_bootstrap import BootstrapSampler, fit_crf, within_labels
-from .._training.loop import iterate
-from .._training.noise import Noise
+from .._base.types import Array, Floats, Labels, Sites
+from .._models.tree_prior import MeanFieldCrf, TreePrior
+from .._training.class_shares import ClassShares
 from .._training.patch_batch import PatchBatch
 from .._training.tree_em import e_step
+from .cautious import cautious_model
 from .guide import Guide
+from .model import Smoother, floors_for
 
-#: EM cannot leave a start at which every site is sure of itself, so cooler ones are tried too.
-_TEMPERATURES = (1.0, 0.3)
-_MAX_ITERATIONS = 30
+#: The correlations of the errors between which EM's estimates go from being used to being ignored.
+#: Offsets and the CRF go first: a faint patch moves them long before it moves the transitions.
+_OFFSETS_FADE = (0.05, 0.25)
+_ESTIMATES_FADE = (0.35, 0.6)
+#: The cautious model relies on edges, which a mask that is full of holes hides.
+_LINKED_FADE = (0.5, 0.9)
+_ITERATIONS = 5
+_START_FLOOR, _LEARNED_FLOOR = 3e-3, 1e-4
+_MAX_TEMPERATURE = 4.0
+
+
+def _fade(correlation: float, span: tuple[float, float]) -> float:
+    return float(np.interp(correlation, span, (1, 0)))
 
 
 @dataclass(frozen=True)
-class Smoother:
-    prior: TreePrior
-    #: (classes,): what stands for a probability of zero: a little less than the least that is not.
-    least: Sites
-    temperature: float
-    offsets: Floats
-    guide: Guide | None = None
+class _Estimate:
+    """What one E-step finds."""
 
-    def scores(self, probabilities: Sites) -> Sites:
-        return self.from_logs(np.log(np.maximum(probabilities, self.least)))
-
-    def from_logs(self, logs: Sites) -> Sites:
-        return np.asarray(logs * np.float32(self.temperature) + self.offsets.astype(np.float32))
-
-    def guides(self, boxes: list[Box]) -> list[Sites] | None:
-        return self.guide.sites(boxes) if self.guide else None
-
-    def is_within(self, tol: float, old: Self) -> bool:
-        change = np.abs(self.prior.frequencies - old.prior.frequencies).max()
-        return bool(change < tol and abs(self.temperature / old.temperature - 1) < 0.01)
+    pairs: Floats
+    posteriors: Sites
+    labels: Labels
+    correlation: float  #: of the errors at neighbouring sites
 
 
 @dataclass(frozen=True)
 class Fitter:
     batch: PatchBatch
-    boxes: list[Box]
+    guide: Guide | None
     priors: Floats | None
-    smoothness: float
     seed: int
 
-    @cached_property
-    def _least(self) -> Sites:
-        values = self.batch.values
-        least = np.clip(values[values > 0].min() / 3, 1e-30, 0.03)
-        return np.where((values > 0).any(axis=0), least, 1e-37).astype(np.float32)
-
-    @cached_property
-    def _logs(self) -> Sites:
-        return np.asarray(np.log(np.maximum(self.batch.values, self._least)))
-
-    @cached_property
-    def _thinned(self) -> tuple[Array, Sites]:
-        """Some sites that are present, and their logs as (classes, sites)."""
-        used = np.flatnonzero(self.batch.present)[:: (self.batch.size // 12000) | 1]
-        return used, np.ascontiguousarray(self._logs[used].T)
-
-    def _calibrated(self, temperature: float, biases: Floats) -> Sites:
-        """The recalibrated probabilities at the thinned sites."""
-        odds = self._thinned[1] * np.float32(temperature) + biases.astype(np.float32)[:, None]
-        top = odds.max(axis=0)
-        probabilities = np.exp(np.maximum(odds - top, -80))
-        return np.asarray(probabilities / probabilities.sum(axis=0))
-
-    def _recalibrate(self, model: Smoother, posteriors: Sites) -> Smoother:
-        """Steps of a logistic regression of the posteriors on the classifier's logs."""
-        used, logs = self._thinned
-        targets = np.ascontiguousarray(posteriors[used].T)
-        shares = normalised(targets.sum(axis=1, dtype=np.float64) + 1e-3)
-        temperature, biases = model.temperature, model.offsets + np.log(model.prior.shares)
-        for _ in range(2):
-            probabilities = self._calibrated(temperature, biases)
-            centred = logs - (probabilities * logs).sum(axis=0)
-            step = (targets * centred).sum() / ((probabilities * centred**2).sum() + 1)
-            temperature *= float(np.clip(1 + step / temperature, 0.7, 1.3))
-            found = self._calibrated(temperature, biases).sum(axis=1, dtype=np.float64)
-            biases = biases + np.log(shares / normalised(found + 1e-3)).clip(-2, 2)
-        return self._with(model, min(temperature, 4.0), biases - np.log(shares))
-
-    def _with(self, model: Smoother, temperature: float, offsets: Floats) -> Smoother:
-        # No class is taken to be rarer than about one site in ten million.
-        offsets = np.minimum(offsets, 16 * min(temperature, 1) + offsets.min())
-        if self.priors is not None:
-            # A class that the classifier never assumed stays impossible.
-            given = -temperature * np.log(np.maximum(self.priors, 1e-30))
-            offsets = np.where(self.priors > 0, given, -200.0)
-        return replace(model, temperature=temperature, offsets=offsets)
-
-    def _improve(self, start: Smoother, iterations: int, *, calibrate: bool) -> Smoother:
-        guides = start.guides(self.boxes)
-
-        def step(model: Smoother, _: int) -> tuple[Smoother, float]:
-            scores = self.batch.split(model.from_logs(self._logs))
-            found = e_step(
-                model.prior,
-                self.batch,
-                scores,
-                trees=1,
-                seed=self.seed,
-                guides=guides,
-                posteriors=calibrate,
-            )
-            counted = TreePrior.counted(found.pairs)
-            prior = replace(model.prior, tables=counted.tables, shares=counted.shares)
-            if calibrate:
-                model = self._recalibrate(model, self.batch.join(found.posteriors))
-            return replace(model, prior=prior), found.log_likelihood
-
-        with progress.reporting(None):
-            return iterate(start, step, max_iter=iterations, tol=5e-4).parameters
-
-    def _label(self, model: Smoother) -> Labels:
-        scores = self.batch.split(model.from_logs(self._logs))
-        found = model.prior.infer(scores, trees=4, seed=self.seed, guides=model.guides(self.boxes))
-        return self.batch.join([labels for labels, _ in found])
-
-    def _likelihood(self, model: Smoother) -> float:
-        """Per site, the log of how much likelier the sample is than with its sites shuffled."""
-        shares = model.prior.shares
-        probabilities = self._calibrated(model.temperature, model.offsets + np.log(shares))
-        # Each class's likelihood ratio must average 1 over the sites.
-        offsets = model.offsets + np.log(
-            shares / (probabilities.mean(axis=1, dtype=np.float64) + 1e-30)
+    def fit(self, smoothness: float) -> Smoother:
+        model = cautious_model(self.batch, self.guide, self._shares, self.priors, self.seed)
+        found = self._e_step(self._start(), trees=2)
+        if self._weight_of_estimates(found.correlation) > 0:
+            learned, correlation = self._learn(found)
+            # Labels that EM has bent to the errors hide some of their correlation.
+            correlation = max(correlation, found.correlation)
+            model = model.towards(learned, self._weight_of_estimates(correlation))
+        if self.priors is not None and (unseen := self.priors == 0).any():
+            # A class that the classifier never saw is impossible, whatever it says.
+            kept = model.kept * (not self._shares.soft[unseen].any())
+            model = replace(model, offsets=np.where(unseen, -1e9, model.offsets), kept=kept)
+        # The chance of a break goes with the fourth power of a gain.
+        return replace(
+            model,
+            temperature=model.temperature / smoothness,
+            image_gain=model.image_gain / smoothness**0.25,
+            probability_gain=model.probability_gain / smoothness**0.25,
         )
-        scores = replace(model, offsets=offsets).from_logs(self._logs)
-        tilted = replace(model, offsets=model.offsets + np.log(shares)).from_logs(self._logs)
-        normaliser = np.logaddexp.reduce(np.ascontiguousarray(tilted[self.batch.present].T))
-        total = model.prior.e_step(self.batch.split(scores), trees=1, seed=self.seed).log_likelihood
-        return float(total - normaliser.sum(dtype=np.float64)) / self.batch.size
 
-    def _start(self, temperature: float) -> Smoother:
-        # A class that the sample lacks may still occur elsewhere.
-        shares = normalised(np.exp(self._thinned[1]).mean(axis=1, dtype=np.float64) + 1e-7)
-        tables = np.tile(0.95 * np.eye(len(shares)) + 0.05 * shares, (3, 1, 1))
-        model = Smoother(TreePrior(tables, shares), self._least, 1.0, 0 * shares)
-        return self._with(model, temperature, -temperature * np.log(shares))
+    @cached_property
+    def _shares(self) -> ClassShares:
+        return ClassShares.of(self.batch.points)
 
-    def fit(self, guide: Guide | None) -> Smoother:
-        trials = [self._improve(self._start(t), 3, calibrate=True) for t in _TEMPERATURES]
-        model = self._improve(max(trials, key=self._likelihood), _MAX_ITERATIONS, calibrate=True)
-        scores = model.from_logs(self._logs)
-        scores = np.maximum(scores - scores.max(axis=1, keepdims=True), -30)
-        standardised, labels = partial(within_labels, scores), self._label(model)
-        noise = Noise.measure(self.batch, standardised(labels)[0], labels, self.smoothness)
-        if not noise.is_as_modelled:
-            prior = replace(model.prior, emission_weight=min(noise.weight, 1 / self.smoothness))
-            model = self._improve(replace(model, prior=prior), 3, calibrate=False)
-        if guide:
-            residuals = standardised(labels)[0] if noise.is_white else None
-            guide, edges = guide.matched(self.batch, self.boxes, self._label(model), residuals)
-            model = replace(model, guide=guide, prior=replace(model.prior, edges=edges))
-            model = self._improve(model, 3, calibrate=False)
-        sampler = BootstrapSampler(scores, noise, standardised, self.seed)
-        prior = fit_crf(model.prior, None, self.batch, sampler, model.guides(self.boxes))
-        return replace(model, prior=prior)
+    def _weight_of_estimates(self, correlation: float) -> float:
+        return max(_fade(correlation, _ESTIMATES_FADE), _fade(self._linked, _LINKED_FADE))
+
+    @cached_property
+    def _linked(self) -> float:
+        """Of the links that the present sites would have with no mask, the share that is left."""
+        batch = self.batch
+        if batch.size == len(batch.values):
+            return 1.0
+        links = sum(math.prod(shape) * (1 - 1 / n) for shape in batch.shapes for n in shape)
+        left = sum(len(earlier) for earlier, _ in batch.neighbours)
+        return left / links * len(batch.values) / batch.size
+
+    def _start(self) -> Smoother:
+        """Plain smoothing of a calibrated classifier, under which the errors are first measured."""
+        shares = normalised(self._shares.soft + 1e-7)
+        floors = floors_for(self._shares, _START_FLOOR)
+        tables = np.tile(0.97 * np.eye(len(shares)) + 0.03 * shares, (3, 1, 1))
+        return Smoother(floors, -np.log(shares + _START_FLOOR), 1.0, tables, shares)
+
+    def _guides(self, model: Smoother) -> list[Sites] | None:
+        if not self.guide or model.ceiling == 0:
+            return None
+        return model.guides(self.batch.patches, self.guide.patches)
+
+    def _scores(self, model: Smoother) -> list[Sites]:
+        return self.batch.split(model.scores(self.batch.values))
+
+    def _e_step(self, model: Smoother, *, trees: int = 1, iteration: int = 0) -> _Estimate:
+        batch = self.batch
+        found = e_step(
+            model.prior(batch.is_volume),
+            batch,
+            self._scores(model),
+            trees=trees,
+            seed=self.seed + iteration,
+            guides=self._guides(model),
+            posteriors=True,
+        )
+        posteriors = batch.join(found.posteriors)
+        labels = np.where(batch.present, posteriors.argmax(axis=1), -1).astype(np.int16)
+        return _Estimate(found.pairs, posteriors, labels, self._correlation(labels))
+
+    def _correlation(self, labels: Labels) -> float:
+        """Of the probabilities less their label's mean, between neighbours inside regions."""
+        batch, classes = self.batch, len(self._shares.soft)
+        members = (labels[batch.present] == np.arange(classes)[:, None]).astype(np.float32)
+        means = members @ batch.points / (members.sum(axis=1, keepdims=True) + 1e-3)
+        residuals = batch.values - means.take(labels, axis=0)
+        products, power, *_ = _native.residual_power(batch.split(residuals), batch.split(labels))
+        # With no residuals or no neighbours to go by, only the safer estimates are used.
+        return (products + 0.1 * _OFFSETS_FADE[1]) / (power + 0.1)
+
+    def _learn(self, found: _Estimate) -> tuple[Smoother, float]:
+        """The model that EM finds, and the correlation of the errors under it."""
+        floors = floors_for(self._shares, _LEARNED_FLOOR)
+        used = np.flatnonzero(self.batch.present)[:: (self.batch.size // 8000) | 1]
+        logs = np.ascontiguousarray(np.log(self.batch.values[used] + np.float32(floors)).T)
+        temperature, biases = 1.0, np.zeros(len(floors))
+        for iteration in range(_ITERATIONS):
+            targets = np.ascontiguousarray(found.posteriors[used].T)
+            shares = normalised(targets.sum(axis=1, dtype=np.float64) + 1e-3)
+            for _ in range(2 if iteration else 6):
+                temperature, biases = _regression_step(logs, targets, shares, temperature, biases)
+            offsets = (biases - np.log(shares)) / temperature
+            if self.priors is not None:
+                offsets = -np.log(np.where(self.priors > 0, self.priors + floors, 1))
+            # A class with no site in the sample has no offset to estimate.
+            offsets = np.minimum(offsets - offsets[shares.argmax()], -np.log(_LEARNED_FLOOR))
+            offsets *= _fade(found.correlation, _OFFSETS_FADE)
+            counted = TreePrior.counted(found.pairs)
+            model = Smoother(floors, offsets, temperature, counted.tables, counted.shares)
+            if iteration + 1 < _ITERATIONS:
+                found = self._e_step(model, iteration=iteration + 1)
+        if self.guide:
+            model = self._with_edges(model, self.guide)
+        independence = _fade(found.correlation, _OFFSETS_FADE)
+        # Among holes, nothing else defends a rare class whose offset has faded.
+        temperature *= 1 + max(1 - self._linked, 0) * (1 - independence)
+        model = self._with_crf(replace(model, temperature=temperature), found.correlation)
+        return model, found.correlation
+
+    def _label(self, model: Smoother) -> list[Labels]:
+        prior, guides = model.prior(self.batch.is_volume), self._guides(model)
+        found = prior.infer(self._scores(model), trees=4, seed=self.seed, guides=guides)
+        return [labels for labels, _ in found]
+
+    def _with_edges(self, model: Smoother, guide: Guide) -> Smoother:
+        edges = guide.matched(self.batch, self.batch.join(self._label(model)))
+        model = replace(model, image_gain=1 / edges.scale, ceiling=edges.ceiling)
+        for iteration in range(2):
+            counted = TreePrior.counted(self._e_step(model, iteration=iteration).pairs)
+            model = replace(model, tables=counted.tables, shares=counted.shares)
+        return model
+
+    def _with_crf(self, model: Smoother, correlation: float) -> Smoother:
+        """Tuned to recover the sample's own labels after their evidence is shuffled within each.
+
+        That imitates the errors only as far as they are independent.
+        """
+        # The more the neighbours repeat a site's error, the less they may overrule it.
+        evidence_weight = float(np.interp(correlation, (0.25, 0.45), (0.7, 2.5)))
+        plain = replace(model, crf=MeanFieldCrf.nearest(2.0, evidence_weight, self.batch.is_volume))
+        if (independence := _fade(correlation, _OFFSETS_FADE)) == 0:
+            return plain
+        batch, targets = self.batch, self._label(plain)
+        sources = _shuffle_within(batch.join(targets), self.seed)
+        prior = model.prior(batch.is_volume).with_fitted_crf(
+            batch.split(model.scores(batch.values).take(sources, axis=0)),
+            None,
+            targets,
+            trees=4,
+            seed=self.seed,
+            is_volume=batch.is_volume,
+            guides=self._guides(model),
+        )
+        return plain.towards(replace(model, crf=prior.crf), independence)
+
+
+def _regression_step(
+    logs: Sites, targets: Sites, shares: Floats, temperature: float, biases: Floats
+) -> tuple[float, Floats]:
+    """A step of the logistic regression of `targets` on `logs`, both (classes, sites)."""
+
+    def predicted(temperature: float) -> Sites:
+        odds = logs * np.float32(temperature) + biases.astype(np.float32)[:, None]
+        odds = np.exp(np.maximum(odds - odds.max(axis=0), -80))
+        return np.asarray(odds / odds.sum(axis=0))
+
+    chances = predicted(temperature)
+    centred = logs - (chances * logs).sum(axis=0)
+    step = float((targets * centred).sum() / ((chances * centred**2).sum() + 1))
+    temperature *= float(np.clip(1 + step / temperature, 0.6, 1.4))
+    temperature = min(temperature, _MAX_TEMPERATURE)
+    found = normalised(predicted(temperature).sum(axis=1, dtype=np.float64) + 1e-3)
+    return temperature, biases + np.log(shares / found).clip(-2, 2)
+
+
+def _shuffle_within(labels: Labels, seed: int) -> Array:
+    """For each site, another with its label."""
+    mixed = np.random.Generator(np.random.PCG64(seed)).permutation(len(labels))
+    sources = np.empty_like(mixed)
+    sources[np.argsort(labels, kind="stable")] = mixed[np.argsort(labels[mixed], kind="stable")]
+    return sources

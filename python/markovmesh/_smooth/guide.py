@@ -13,7 +13,12 @@ from .._models.tree_prior import EdgeModel, neighbour_steps
 from .._training.patch_batch import PatchBatch
 
 #: The edge strengths that are tried, in typical steps of the image.
-_CONTRASTS = (2.5, 5.0, 10.0)
+_CONTRASTS = (3.0, 6.0, 12.0, 24.0)
+#: An image is trusted in full if its squared steps are this much larger where the probabilities
+#: step than elsewhere.
+_FULL_AGREEMENT = 0.3
+#: How much of the image itself is added to its blur, so that an edge is steepest where it lies.
+_SHARP = 0.35
 
 
 @dataclass(frozen=True)
@@ -21,12 +26,13 @@ class Guide:
     image: Image
     scaling: Scaling
     step: float  #: the typical distance between neighbours
-    is_blurred: bool = False
+    patches: list[Sites]  #: its sites in the training sample
 
     @classmethod
     def of(
         cls, image: ImageLike, given: Image, channel_axis: ChannelAxis, boxes: list[Box]
     ) -> "Guide | None":
+        """None if the image is flat."""
         shape = getattr(image, "shape", None)
         if channel_axis == "auto" and shape is not None:
             # The probabilities say which axes are space.
@@ -41,55 +47,48 @@ class Guide:
             check_aligned(opened.raster, given.raster)
         if given.mask is not None:
             opened = replace(opened, mask=given.mask)
-        parts = [opened.read(box) for box in boxes]
+        parts = opened.read_each(boxes)
         scaling = Scaling.fit(parts)
-        steps = neighbour_steps(scaling.apply(parts), len(given.user_shape) == 3)
+        patches = _denoised(scaling.apply(parts))
+        steps = neighbour_steps(patches, len(given.user_shape) == 3)
         step = max(float(np.median(steps)), 0.3 * float(steps.mean())) if steps.size else 0.0
-        return cls(opened, scaling, step) if step > 0 else None
+        return cls(opened, scaling, step, patches) if step > 0 else None
 
     def sites(self, boxes: list[Box]) -> list[Sites]:
-        # A lone noisy pixel must not cut itself off from all its neighbours.
-        sites = _native.despeckle(self.scaling.apply([self.image.read(box) for box in boxes]))
-        return _native.blur(sites, 2) if self.is_blurred else sites
+        return _denoised(self.scaling.apply([self.image.read(box) for box in boxes]))
 
-    def _shares_noise(
-        self, batch: PatchBatch, boxes: list[Box], residuals: Sites, changes: Sites
-    ) -> bool:
-        """Whether, inside regions, the classifier's errors step where the image does."""
-        sites = self.scaling.apply([self.image.read(box) for box in boxes])
+    def trust(self, batch: PatchBatch) -> float:
+        """From 0 to 1: whether the image steps where the probabilities in `batch` do."""
         ours, theirs = (
-            np.nan_to_num(
-                batch.join(_native.edge_steps(parts, volume=batch.is_volume))[changes == 0]
-            )
-            for parts in (sites, batch.split(residuals))
+            batch.join(_native.edge_steps(parts, volume=batch.is_volume)).ravel() ** 2
+            for parts in (self.patches, batch.patches)
         )
-        ours, theirs = np.minimum(ours, 3 * self.step), theirs.clip(max=6)
-        return ours.size > 0 and bool(
-            (ours * theirs).mean() - ours.mean() * theirs.mean() > 0.3 * ours.std() * theirs.std()
-        )
+        both = ~np.isnan(ours + theirs)
+        ours, theirs = ours[both].astype(np.float64), theirs[both]
+        agreement = (ours @ theirs) * len(ours) / (ours.sum() * theirs.sum() + 1e-30) - 1
+        return float(np.clip(agreement / _FULL_AGREEMENT, 0, 1))
 
-    def matched(
-        self, batch: PatchBatch, boxes: list[Box], labels: Labels, residuals: Sites | None
-    ) -> tuple["Guide", EdgeModel]:
-        """Trust the edges as far as they predict changes of `labels`, found without them.
-
-        `residuals` are the classifier's, if they are white noise. Should that be the image's own
-        noise, it is blurred away so that it does not count twice.
-        """
+    def matched(self, batch: PatchBatch, labels: Labels) -> EdgeModel:
+        """The regression on the edges of the changes of `labels`, which were found without them."""
         changes = np.zeros((len(labels), len(self.image.user_shape)), np.float32)
         for part, out in zip(batch.split(labels), batch.split(changes), strict=True):
             for axis in range(-changes.shape[1], 0):
                 out[..., axis] = np.diff(part, axis=axis, prepend=part.take([0], axis)) != 0
         changes[labels < 0] = 0
-        guide, trials = self, []
-        if residuals is not None and self._shares_noise(batch, boxes, residuals, changes):
-            guide = replace(self, is_blurred=True)
-        sites = guide.sites(boxes)
+        trials = []
         for contrast in _CONTRASTS:
             edges = EdgeModel(contrast * self.step, batch.is_volume, 1.0)
-            cuts = batch.join(edges.break_probabilities(sites))
+            cuts = batch.join(edges.break_probabilities(self.patches))
             agreement = float((cuts * (changes - changes.mean())).sum(dtype=np.float64))
             slope = max(agreement, 0) / (float(np.square(cuts).sum(dtype=np.float64)) + 1)
             trials.append((slope * agreement, contrast, min(slope, 0.9)))
         _, contrast, ceiling = max(trials)
-        return guide, EdgeModel(contrast * self.step, batch.is_volume, ceiling)
+        return EdgeModel(contrast * self.step, batch.is_volume, ceiling)
+
+
+def _denoised(images: list[Sites]) -> list[Sites]:
+    """Noise must not cut sites off from their neighbours."""
+    blurred = _native.blur(images, 1)
+    for soft, sharp in zip(blurred, images, strict=True):
+        soft += np.float32(_SHARP) * sharp
+    return blurred

@@ -1,6 +1,7 @@
 """Spatially coherent probabilities from any classifier's."""
 
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import _native
 from .._base import checks, threads
+from .._base.boxes import within
 from .._base.types import Array, Sites
 from .._input.image import ChannelAxis, ImageLike, Pixels, as_image
 from .._input.source import one_each
@@ -19,7 +21,6 @@ from .fit import Fitter
 from .guide import Guide
 
 _MAX_CLASSES = 256
-_TREES = 8
 
 
 def smooth(
@@ -36,17 +37,18 @@ def smooth(
 ) -> Any:
     """Make a classifier's probabilities, for an image or a volume, agree with their neighbours.
 
-    How the classes lie next to each other is learned from the probabilities themselves. The
-    result has their shape; a missing site gets what its surroundings imply. A list gives a list,
-    and each item is smoothed on its own.
+    It measures how independent the classifier's errors are. Speckle is smoothed away as the
+    probabilities themselves suggest; where errors come in patches, it changes less and keeps thin
+    structures. The result has their shape; a missing site gets what its surroundings imply. A list
+    gives a list, and each item is smoothed on its own.
 
     Parameters
     ----------
     image
         If given, changes of label prefer its edges. `channel_axis` says where its channels are.
     priors
-        The class shares that the classifier assumed. They are divided out, so that rare classes
-        survive, and by default they are estimated.
+        The class shares that the classifier was trained with: for strokes, each class's share of
+        the painted pixels. The result is corrected for the shares in this image.
     mask
         True at the sites to use.
     class_axis
@@ -87,18 +89,23 @@ def smooth(
             raise ValueError("there is no valid site to smooth: every value is NaN or masked")
         guide = None if image is None else Guide.of(image, given, channel_axis, boxes)
         batch = PatchBatch(_read(given.read_each(boxes)), len(given.user_shape) == 3)
-        model = Fitter(batch, boxes, priors, smoothness, seed).fit(guide)
+        model = Fitter(batch, guide, priors, seed).fit(smoothness)
 
         def compute(chunks: list[Chunk]) -> list[Array]:
-            results = model.prior.infer(
-                [model.scores(part) for part in _read([chunk.pixels for chunk in chunks])],
-                trees=_TREES,
+            parts = _read([chunk.pixels for chunk in chunks])
+            images = guide.sites([chunk.window for chunk in chunks]) if guide else None
+            results = model.prior(batch.is_volume).infer(
+                list(map(model.scores, parts, images or repeat(None))),
+                trees=model.trees,
                 seed=seed,
                 windows=[chunk.core_in_window for chunk in chunks],
-                guides=model.guides([chunk.window for chunk in chunks]),
+                guides=model.guides(parts, images),
                 probabilities=True,
             )
-            return [probabilities for _, probabilities in results]
+            return [
+                model.hedged(smoothed, part[within(chunk.core, chunk.window)])
+                for (_, smoothed), part, chunk in zip(results, parts, chunks, strict=True)
+            ]
 
         (result,) = map_chunks(
             [given], PIXEL_GRID, compute, missing=None, values_per_site=given.channels
@@ -122,5 +129,6 @@ def _read(parts: list[Pixels]) -> list[Sites]:
             raise ValueError(
                 f"probabilities holds {np.nanmin(probabilities):.4g}, which is below 0"
             )
-        probabilities[np.isnan(sums)] = np.nan
+        np.maximum(probabilities, 0, out=probabilities)
+        probabilities /= sums[..., None]
     return arrays

@@ -1,0 +1,56 @@
+"""The model for errors that come in patches, about which the neighbours can teach nothing.
+
+Evidence is pooled between edges, and a site that edges cut off keeps its own. The constants were
+chosen on the tuning sets of benches/strokes.py.
+"""
+
+import numpy as np
+
+from .._base.probability import normalised
+from .._base.types import Floats
+from .._models.tree_prior import MeanFieldCrf
+from .._training.class_shares import ClassShares
+from .._training.patch_batch import PatchBatch
+from .colours import ColourEvidence
+from .guide import Guide
+from .model import Smoother, floors_for
+
+_FLOOR = 0.1
+#: To the trees, about forty sites of a patch are worth one independent site.
+_TEMPERATURE = 0.025
+#: The log-odds that a label continues across an unbroken link.
+_COUPLING = 6.0
+#: The steps that break half the links: of the image, in its typical steps, and of the
+#: probabilities, beside a trusted image and without one.
+_IMAGE_STEP, _STEP_BESIDE_IMAGE, _STEP_ALONE = 4.3, 2.8, 0.34
+#: Doubt is the mark of thin structures, so those steps shrink by this power of the confidence.
+_DOUBT_POWER = 7
+#: Edges hold the outlines in place, so with an image the shares are corrected this much further.
+_EXTRA_OFFSET = 0.15
+_COLOUR_WEIGHT = 0.2
+
+
+def cautious_model(
+    batch: PatchBatch, guide: Guide | None, shares: ClassShares, priors: Floats | None, seed: int
+) -> Smoother:
+    classes = len(shares.soft)
+    trust = guide.trust(batch) if guide else 0.0
+    doubt = shares.typical_confidence**-_DOUBT_POWER
+    colours = None
+    # Without the training shares, there is no telling whether a colour is for or against a class.
+    if guide and trust > 0 and priors is not None:
+        colours = ColourEvidence.fit(batch, guide.patches, priors, seed)
+    return Smoother(
+        floors_for(shares, _FLOOR),
+        shares.offsets(priors) * (1 + _EXTRA_OFFSET * trust),
+        _TEMPERATURE,
+        np.tile(normalised(np.exp(_COUPLING * np.eye(classes))), (3, 1, 1)),
+        np.full(classes, 1 / classes),
+        image_gain=doubt * trust / (_IMAGE_STEP * guide.step) if guide else 0.0,
+        probability_gain=doubt * (trust / _STEP_BESIDE_IMAGE + (1 - trust) / _STEP_ALONE),
+        ceiling=0.97,
+        crf=MeanFieldCrf.nearest(2.0, 1 / _TEMPERATURE, batch.is_volume),
+        colours=colours and colours.weighted(_COLOUR_WEIGHT * trust),
+        trees=4,
+        kept=0.35,
+    )
