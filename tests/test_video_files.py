@@ -149,3 +149,14 @@ def test_a_title_in_another_encoding_is_no_obstacle(tmp_path):
     assert b"Lavf" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe9\xe9f"))
     assert [one.start for one in mm.video.find_boundaries(path)] == [6]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.mkv", {}), ("a.ts", {"mpegts_start_pid": "300"})]
+)
+def test_a_second_recording_in_the_file_is_read_too(tmp_path, name, options):
+    path = tmp_path / name
+    first = encode(path, shot(1, 25)).read_bytes()
+    path.write_bytes(first + encode(path, shot(2, 10) + shot(3, 10), **options).read_bytes())
+    # Where the stream is renumbered, FFmpeg loses the frame at the join.
+    assert_allclose([one.start_time for one in mm.video.find_boundaries(path)], [1, 1.4], atol=0.05)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._base.types import Floats
 from . import georeference
 from .limits import describe_shape
-from .raster import Calibration, Raster, masked_where
+from .raster import Raster, ScaleOffset, masked_where
 from .windowed import pointwise
 
 
@@ -69,7 +69,7 @@ def stack(bands: Sequence[Raster]) -> Raster:
     )
 
 
-def _calibration(bands: Sequence[Raster]) -> Calibration | None:
+def _calibration(bands: Sequence[Raster]) -> ScaleOffset | None:
     scales: list[float] = []
     offsets: list[float] = []
     for band in bands:
@@ -78,7 +78,7 @@ def _calibration(bands: Sequence[Raster]) -> Calibration | None:
         scales += np.broadcast_to(own.scales, band.planes.shape[-1]).tolist()
         offsets += np.broadcast_to(own.offsets, band.planes.shape[-1]).tolist()
     stored = np.result_type(*(band.calibration.stored for band in bands if band.calibration))
-    return Calibration(stored, tuple(scales), tuple(offsets))
+    return ScaleOffset(stored, tuple(scales), tuple(offsets))
 
 
 def _joined(*planes: NDArray[Any]) -> NDArray[Any]:

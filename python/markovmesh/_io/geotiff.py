@@ -22,7 +22,7 @@ from .bands import is_opacity, no_data
 from .formats import SIGNATURE
 from .georeference import import_rasterio
 from .limits import check_size, is_left_on_disk
-from .raster import Calibration, Raster, masked_where
+from .raster import Raster, ScaleOffset, masked_where
 from .stored import Stored
 from .windowed import Windowed, in_memory, windows_of
 
@@ -110,7 +110,7 @@ def _described(stored: Stored, dataset: Any, path: Path, bands: list[int]) -> St
     offsets = tuple(dataset.offsets[band - 1] for band in bands)
     if set(scales) == {1} and not any(offsets):
         return replace(stored, raster=raster)
-    calibration = Calibration(raster.values.dtype, scales, offsets)
+    calibration = ScaleOffset(raster.values.dtype, scales, offsets)
     return Stored(replace(raster, calibration=calibration), calibrate=calibration.apply)
 
 

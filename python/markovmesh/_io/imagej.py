@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 
 from .._base.types import Array
-from .raster import Calibration, Raster, masked_where
+from .raster import Raster, ScaleOffset, masked_where
 from .stored import Stored
 from .windowed import pointwise
 
@@ -31,7 +31,7 @@ def calibrated(raster: Raster, metadata: dict[str, Any]) -> Stored:
     if curve == _NONE or dtype.kind == "f":
         return Stored(raster)
     if curve == _LINE:
-        line = Calibration(dtype, (terms[1],), (terms[0],))
+        line = ScaleOffset(dtype, (terms[1],), (terms[0],))
         raster = replace(raster, calibration=line)
         if terms != [-32768, 1] or dtype != np.uint16:
             return Stored(raster, calibrate=line.apply)

@@ -25,6 +25,7 @@ _PLAIN_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16B", "I;16L
 _COLOUR_KEY_MODES = {"1", "L", "RGB", "I", "I;16"}
 _GREY_STEP = {"L;2": 85, "L;4": 17}
 _PNG_HEADER_BYTES = 33
+_MID_GREYS = (128, (128,) * 3, (127,) * 4)
 _END_OF_JPEG = b"\xff\xd9"
 _pixel_limit_lock = threading.Lock()
 
@@ -77,13 +78,12 @@ def decode(path: Path, *, scale_greys: bool, is_picture: bool) -> Stored:
 def _check_complete(image: Image.Image) -> None:
     """Refuse a file whose data ends early but properly: Pillow gives it black or grey rows."""
     name, (width, height) = getattr(image, "filename", ""), image.size
-    if image.format not in ("PNG", "JPEG") or not name or not Path(name).is_file():
-        return
-    # The last pass of an interlaced PNG has every other row.
-    rows = [np.asarray(image.crop((0, row, width, row + 1))) for row in range(height)[-2:]]
-    if image.format == "PNG" and not all(row.any() for row in rows):
-        _libpng_decode(Path(name))
-    elif image.format == "JPEG" and (np.abs(rows[-1][0, -1].astype(int) - 128) <= 1).all():
+    if image.format == "PNG":
+        # The last pass of an interlaced PNG has every other row.
+        rows = (image.crop((0, row, width, row + 1)) for row in range(height)[-2:])
+        if any(row.getbbox(alpha_only=False) is None for row in rows) and Path(name).is_file():
+            _libpng_decode(Path(name))
+    elif image.format == "JPEG" and image.getpixel((-1, -1)) in _MID_GREYS and Path(name).is_file():
         # libjpeg only warns. Bytes after the last scan change no picture that is complete.
         data = Path(name).read_bytes()
         padded = data.removesuffix(_END_OF_JPEG) + bytes(range(255)) + _END_OF_JPEG

@@ -16,7 +16,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 MAX_COLOUR_CHANNELS = 4
 
 
-class Calibration(NamedTuple):
+class ScaleOffset(NamedTuple):
     """`value = stored * scale + offset`, with one pair for the image or one for each channel."""
 
     stored: np.dtype[Any]
@@ -56,7 +56,7 @@ class Raster:
     georeference: dict[str, Any] | None = None
     """A GeoTIFF's CRS, and its transform or control points, as rasterio's keywords."""
     nifti_header: Any = None
-    calibration: Calibration | None = None
+    calibration: ScaleOffset | None = None
     """The scale and offset that have been applied to the stored numbers."""
 
     @property

@@ -22,26 +22,31 @@ _MEANING = re.compile(
 )
 
 
+def _stem(path: Path) -> str:
+    return str(path).removesuffix(path.suffix)
+
+
 def _existing(base: str, *suffixes: str) -> list[Path]:
     names = (base + cased for suffix in suffixes for cased in (suffix, suffix.upper()))
-    return list(map(Path, filter(os.path.isfile, names)))
+    # `access` is several times quicker for the many names that do not exist.
+    return [Path(name) for name in names if os.access(name, os.F_OK) and Path(name).is_file()]
 
 
 def world_files(path: Path) -> list[Path]:
     """For `a.tif` they are `a.tfw`, `a.tifw` and `a.wld`, in the order in which GDAL tries them."""
     suffix = path.suffix.lower()
     own = (f"{suffix[:2]}{suffix[-1]}w", f"{suffix}w") if len(suffix) > 2 else ()
-    return _existing(str(path.with_suffix("")), *own, ".wld")
+    return _existing(_stem(path), *own, ".wld")
 
 
 def projection_files(path: Path) -> list[Path]:
-    return _existing(str(path.with_suffix("")), ".prj")
+    return _existing(_stem(path), ".prj")
 
 
 def _by_stem(path: Path) -> list[Path]:
-    found = world_files(path)
+    found, stem = world_files(path), _stem(path)
     for suffix, content in _BY_STEM.items():
-        for candidate in _existing(str(path.with_suffix("")), suffix):
+        for candidate in _existing(stem, suffix):
             with candidate.open("rb") as file:
                 found += [candidate] * bool(re.match(content, file.read(4096)))
     return found
@@ -59,7 +64,7 @@ def of_old_raster(path: Path) -> set[Path]:
     shared = set(_by_stem(path)) if path.exists() else set()
     if shared:
         suffixes = (suffix for kind in Format for suffix in kind.value)
-        for other in _existing(str(path.with_suffix("")), *suffixes):
+        for other in _existing(_stem(path), *suffixes):
             if not other.samefile(path):
                 shared -= set(_by_stem(other))
     return shared | set(_existing(str(path), *_OWN))

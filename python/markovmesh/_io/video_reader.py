@@ -21,6 +21,8 @@ _STATE_THEIR_LENGTH = {"mov", "matroska", "avi"}
 _SLACK = 0.2
 #: In a format that can be joined, a longer gap in seconds is a join, as it is to FFmpeg.
 _MAX_GAP = 10
+#: A playlist reaches only files, and a transport stream may renumber its video at a join.
+_OPTIONS = {"protocol_whitelist": "file", "merge_pmt_versions": "1"}
 
 
 def pyav() -> Any:
@@ -35,10 +37,8 @@ def opened(path: str | os.PathLike[str]) -> Iterator["VideoStream"]:
     # Before version 19, PyAV refuses a title that is not UTF-8 unless it is told not to.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        # A name is never taken for an address, and a playlist reaches only files.
-        with av.open(
-            f"file:{name}", options={"protocol_whitelist": "file"}, **lenient
-        ) as container:
+        # A name is never taken for an address.
+        with av.open(f"file:{name}", options=_OPTIONS, **lenient) as container:
             cover = av.stream.Disposition.attached_pic
             streams = [one for one in container.streams.video if not one.disposition & cover]
             if not streams:
@@ -117,7 +117,8 @@ class _Clock:
         if (stamp := frame.dts if self._is_avi else frame.pts) is not None:
             seconds = stamp * self._tick
             step = None if self._origin is None else seconds - self._origin - self._time
-            if step is None or (self._can_join and self._has_begun and not 0 < step <= _MAX_GAP):
+            low, high = (0, _MAX_GAP) if self._can_join else (-_SLACK, math.inf)
+            if step is None or (self._has_begun and not low < step <= high):
                 self._origin = seconds - shown
             else:
                 shown = self._time + step

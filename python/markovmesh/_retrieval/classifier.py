@@ -50,14 +50,14 @@ class _KernelWeights:
 
 
 @dataclass(frozen=True)
-class _ClassifierModel:
+class _RidgeModel:
     classes: Array
     descriptors: Descriptors
     blend: _KernelWeights
     ridge: KernelRidge
 
 
-class ImageClassifier(Estimator[_ClassifierModel]):
+class ImageClassifier(Estimator[_RidgeModel]):
     """A scikit-learn classifier of whole images, which needs only a few of each class.
 
     Images are described by a mesh that they all share, by their texture, and by a left-right mesh
@@ -124,7 +124,7 @@ class ImageClassifier(Estimator[_ClassifierModel]):
             len(classes),
             loo,
         )
-        self._fitted = _ClassifierModel(classes, descriptors, blend, ridge)
+        self._fitted = _RidgeModel(classes, descriptors, blend, ridge)
         return self
 
     def predict_proba(self, images: ImageLike, *, mask: ImageLike | None = None) -> Floats:
@@ -199,7 +199,7 @@ class ImageClassifier(Estimator[_ClassifierModel]):
         probe = ridge.probabilities(blend.join(descriptors.vectors([blank], blend.names))[None])
         if probe.shape[1:] != classes.shape:
             raise ValueError(f"it has weights for {probe.shape[1]} of {classes.size} classes")
-        self._fitted = _ClassifierModel(classes, descriptors, blend, ridge)
+        self._fitted = _RidgeModel(classes, descriptors, blend, ridge)
 
 
 def _checked_labels(y: ArrayLike, images: int) -> Array:

@@ -35,7 +35,7 @@ class Boundary(NamedTuple):
     end_time: float | None
 
 
-class _Candidate(NamedTuple):
+class _Detection(NamedTuple):
     boundary: Boundary
     ends_blank: bool
 
@@ -79,10 +79,10 @@ def find_boundaries(
             frames = prefetched(frames)
         features = (FrameFeatures(index, frame) for index, frame in enumerate(frames))
         steady = batched(without_flashes(features))
-        return _joined(_candidates(batched(with_cuts_marked(steady))))
+        return _joined(_detections(batched(with_cuts_marked(steady))))
 
 
-def _candidates(frames: Iterable[FrameFeatures]) -> Iterator[_Candidate]:
+def _detections(frames: Iterable[FrameFeatures]) -> Iterator[_Detection]:
     """Each detector's boundaries, unordered. No frame is kept past this stage."""
 
     def spans() -> Iterator[Span]:
@@ -94,10 +94,10 @@ def _candidates(frames: Iterable[FrameFeatures]) -> Iterator[_Candidate]:
         yield from chain(dissolves.finish(), fades.finish())
 
     for start, end, kind in spans():
-        yield _Candidate(Boundary(start.index, end.index, kind, start.time, end.time), end.is_blank)
+        yield _Detection(Boundary(start.index, end.index, kind, start.time, end.time), end.is_blank)
 
 
-def _joined(found: Iterable[_Candidate]) -> list[Boundary]:
+def _joined(found: Iterable[_Detection]) -> list[Boundary]:
     """One boundary for each group that touch, or that have only a short blank between them."""
     joined: list[Boundary] = []
     ends_blank = False
