@@ -192,6 +192,10 @@ MODELS = {
         masks=strokes,
     ),
     "semantic-published": labeller(Semantic.published(1, block_size=4), colour, masks=whole),
+    "semantic-strokes": labeller(Semantic(block_size=1), colour, contrast=0.2, masks=strokes),
+    "semantic-strokes-volume": labeller(
+        Semantic(channel_axis=None, block_size=2), grey, VOLUME, masks=strokes
+    ),
     "semantic-volume": labeller(
         Semantic(channel_axis=None), grey, VOLUME, masks=lambda truth: truth > 0
     ),

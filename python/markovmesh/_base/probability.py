@@ -2,12 +2,22 @@
 
 import numpy as np
 
-from .types import Floats
+from .types import Floats, Sites
 
 
 def normalised(counts: Floats) -> Floats:
     """Counts as probabilities along the last axis."""
     return np.asarray(counts / counts.sum(axis=-1, keepdims=True))
+
+
+def softmax(logits: Sites) -> Sites:
+    """Probabilities along the last axis."""
+    # NumPy reduces slowly along a short last axis.
+    columns = np.moveaxis(logits, -1, 0).copy()
+    columns -= columns.max(axis=0)
+    np.exp(columns, out=columns)
+    columns /= columns.sum(axis=0)
+    return np.moveaxis(columns, 0, -1)
 
 
 @np.errstate(divide="ignore")

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._base.types import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: The estimators that a file's header may name.
 KINDS = ("ImageClassifier", "ImageIndex", "MeshHMM", "TreeHMM", "SemanticSegmenter")
 
@@ -145,7 +145,7 @@ OUTLINES = Section(
 
 # SemanticSegmenter. Only the published recipe has a history.
 SEMANTIC = Section("", owners=Key(np.ndarray, "state_classes"), history=_ARRAY)
-EXTRACTOR = Section("", side=_INT, features=_OBJECT)
+EXTRACTOR = Section("", side=_INT, features=_OBJECT, has_scale_space=_BOOL)
 CLASSES = Section("classes", codes=_ARRAY, kind=_STR, ignored=_INT)
 RGB_RANGE = Section("rgb", name=_STR, black=_FLOAT, white=_FLOAT)
 PYRAMID = Section("context", blurs=Key(np.ndarray, "levels"), has_position=_BOOL)
@@ -168,6 +168,7 @@ SMOOTHING = Section(
     weight=Key(float, "emission_weight"),
     contrast=Key(float, "edge_scale"),
     grain=Key(float, "range_sigma"),
+    guide_blur=_INT,
     trees=_INT,
     seed=_INT,
 )

@@ -17,8 +17,6 @@ _MAX_DEVIATIONS = 8.0
 _ROUND = 8192
 #: Noise is drawn for this many rows more than a round has, and each round takes a stretch of it.
 _SPARE_NOISE = 1024
-#: How many times more colours count than other features, with under `_STROKE_PIXELS` of a class.
-_COLOUR_GAIN, _STROKE_PIXELS = 100.0, 60.0
 
 
 class Classifier(Protocol):
@@ -45,15 +43,52 @@ class TrainingRows:
         # A feature that never varied in training is switched off.
         spread = np.where(spread > 1e-6 * np.abs(centre) + 1e-30, spread, 1e30)
         centre, spread = centre.astype(np.float32), spread.astype(np.float32)
-        return cls(_standardise(values, centre, spread), states, shares, centre, spread)
+        return cls(standardise(values, centre, spread), states, shares, centre, spread)
 
     def weights(self, states: Array) -> Floats:
         """For rows with these states, sampling weights that give each state its share."""
         sizes = np.bincount(states, minlength=len(self.shares)).clip(1)
         return np.asarray(self.shares / sizes)[states]
 
+    def spread_evenly(self, count: int) -> Array:
+        """The places of `count` rows, with repeats, that give each state its share."""
+        return systematic_sample(self.weights(self.states), count)
 
-def _standardise(values: Sites, centre: Sites, spread: Sites) -> Sites:
+    def restandardised(self) -> Self:
+        """Standardised by these rows' own statistics."""
+        new = self.standardising(self.values, self.states, self.shares)
+        centre, spread = (
+            self.centre + self.spread * new.centre,
+            self.spread.astype(float) * new.spread,
+        )
+        return replace(new, centre=centre, spread=spread.clip(max=1e30).astype(np.float32))
+
+    def split(self, counts: Array, seed: int) -> Self:
+        """Share the rows of each class among its `counts` of states, by k-means."""
+        firsts = np.cumsum(counts) - counts
+        states = firsts[self.states]
+        for label in np.flatnonzero(counts > 1):
+            own = self.values[self.states == label]
+            if count := min(int(counts[label]), len(own)):
+                some = np.ascontiguousarray(own[:: 1 + len(own) // 4096])
+                centres = _native.kmeans_fit(some, count, 1, seed)
+                states[self.states == label] += _native.kmeans_assign([own[None, None]], centres)[
+                    0
+                ][0, 0]
+        sizes = np.bincount(states, minlength=counts.sum())
+        per_row = self.shares / np.add.reduceat(sizes, firsts).clip(1)
+        return replace(self, states=states, shares=sizes * np.repeat(per_row, counts))
+
+
+def systematic_sample(weights: Array, count: int) -> Array:
+    """`count` places in the flattened `weights`, each about as often as its weight says."""
+    totals = np.cumsum(weights)
+    return np.asarray(
+        np.searchsorted(totals, (np.arange(count) + 0.5) / max(count, 1) * totals[-1])
+    )
+
+
+def standardise(values: Sites, centre: Sites, spread: Sites) -> Sites:
     for first in range(0, len(values), 1024):
         part = values[first : first + 1024]
         part -= centre
@@ -93,23 +128,28 @@ class AdamTrainer:
         self,
         rows: TrainingRows,
         hidden: int,
-        max_draws: int,
+        draws: int,
         noise: float,
         seed: int,
-        gains: Sites | None = None,
+        *,
+        by_importance: bool = False,
     ) -> None:
-        """`gains` multiply the first features, the only ones it sees, before `noise` is added."""
+        """`noise` is added to the inputs; `by_importance` makes it hide the weak ones first."""
         self._rows, self._rng = rows, np.random.Generator(np.random.PCG64(seed))
-        self._rounds = int(np.clip(8 * len(rows.values), 12 * _ROUND, max_draws)) // _ROUND
-        self._gains = np.ones(rows.values.shape[1], np.float32) if gains is None else gains
+        self._rounds = draws // _ROUND
+        self._gains = np.ones(rows.values.shape[1], np.float32)
+        if by_importance:
+            shares = importance(rows, seed)
+            self._gains = np.sqrt(shares / shares.mean())
         self._trainer = _native.MlpTrainer(len(self._gains), hidden, len(rows.shares), seed)
         shape = (_ROUND + _SPARE_NOISE, len(self._gains))
         self._noise = self._rng.standard_normal(shape, np.float32) * np.float32(noise)
         self._done = 0
 
-    def learn(self, usable: Mask, until: float) -> MlpClassifier:
+    def learn(self, usable: Mask | None = None, until: float = 1) -> MlpClassifier:
         """Go on with the `usable` rows, up to the share `until` of all the work."""
-        rows, places, rng = self._rows, np.flatnonzero(usable).astype(np.uint32), self._rng
+        rows, rng = self._rows, self._rng
+        places = np.arange(len(rows.states), dtype=np.uint32)[... if usable is None else usable]
         weights, states = (
             np.cumsum(rows.weights(rows.states[places])),
             rows.states.astype(np.uint32),
@@ -129,47 +169,15 @@ class AdamTrainer:
             ]
             progress.report("training", self._done + 1, self._rounds)
         hidden, output = average
-        unseen = len(rows.centre) - len(self._gains)
-        inputs = np.pad(hidden[:-1] * self._gains[:, None], [(0, unseen), (0, 0)])
+        inputs = hidden[:-1] * self._gains[:, None]
         return MlpClassifier(rows.centre, rows.spread, inputs, output[:-1], hidden[-1], output[-1])
 
 
-class FewLabelTrainer:
-    """For few labels, which a plain network would overfit with any feature at all.
-
-    Features are scaled by their importance, and get Gaussian noise. A second network sees only each
-    block's own `local` features, so it cannot go by what happens to lie near a stroke; the two
-    networks' logits are added. `is_colour` marks the features that are mean colours.
-    """
-
-    def __init__(
-        self, rows: TrainingRows, local: int, is_colour: Mask, area: float, seed: int
-    ) -> None:
-        # Along one short stroke nearly any feature is steady, but only colour is likely to stay so.
-        gain = _COLOUR_GAIN / (1 + (area / len(rows.shares) / _STROKE_PIXELS) ** 2)
-        self._trainers = [
-            AdamTrainer(rows, 64, 300_000, 0.5, seed, _importance(rows, prior, seed))
-            for prior in (1 + gain * is_colour, 1 + gain * is_colour[:local])
-        ]
-
-    def learn(self, usable: Mask, until: float) -> MlpClassifier:
-        wide, local = (trainer.learn(usable, until) for trainer in self._trainers)
-        return replace(
-            wide,
-            hidden_weights=np.hstack([wide.hidden_weights, local.hidden_weights]),
-            hidden_biases=np.hstack([wide.hidden_biases, local.hidden_biases]),
-            output_weights=np.vstack([wide.output_weights / 2, local.output_weights]),
-            output_biases=wide.output_biases * np.float32(0.5) + local.output_biases,
-        )
-
-
-def _importance(rows: TrainingRows, prior: Array, seed: int) -> Sites:
-    """The first features' importance to extra-trees, times `prior`; the mean square is 1."""
-    weights = np.cumsum(rows.weights(rows.states))
-    some = np.unique(np.searchsorted(weights, np.linspace(0, weights[-1], 1500, endpoint=False)))
-    values, states = rows.values[some, : len(prior)].T.copy(), rows.states[some].tolist()
-    use = (_native.feature_importance(values, states, seed) + 1e-9) * prior
-    return np.asarray(use / np.sqrt(np.mean(use**2)), np.float32)
+def importance(rows: TrainingRows, seed: int) -> Sites:
+    """How much extra-trees use each feature."""
+    some = np.unique(rows.spread_evenly(1500))
+    values, states = rows.values[some].T.copy(), rows.states[some].tolist()
+    return np.asarray(_native.feature_importance(values, states, seed) + 1e-9, np.float32)
 
 
 @dataclass(frozen=True)
@@ -188,7 +196,7 @@ class SklearnClassifier:
             probabilities = np.zeros((len(sites), self.states), np.float32)
             for first in range(0, len(sites), 1 << 15):
                 values = _native.gather(maps, sites[first : first + (1 << 15)])
-                found = self._probabilities(_standardise(values, self.centre, self.spread))
+                found = self._probabilities(standardise(values, self.centre, self.spread))
                 probabilities[first : first + len(values), self.estimator.classes_] = found
             # Votes of zero would overrule any context.
             results.append((0.999 * probabilities + 0.001 / self.states).reshape(*shape, -1))

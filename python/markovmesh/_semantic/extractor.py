@@ -19,9 +19,10 @@ from .._input.image import Image, Pixels
 from .._input.spec import InputSpec
 from .._models import schema
 from .._tiling.chunks import Chunk, cores_of, read_chunk, stitch
-from .._tiling.grid import SiteGrid
+from .._tiling.grid import SiteGrid, min_halo
 from .auto_context import AutoContext
 from .feature_maps import FeatureMap, all_sites, pyramids, start_of
+from .scale_space import scale_space, top_octave
 from .stats import DatasetStats
 
 FEATURES = ("texture", "luv-dct", "pixels")
@@ -48,6 +49,7 @@ class ChunkFeatures(NamedTuple):
     chunk: Chunk
     guide: Sites  #: the pixels, in units in which distances mean something
     maps: list[FeatureMap]
+    octaves: list[int]  #: of each map, in a scale space; otherwise zeros
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class FeatureExtractor(SiteGrid):
     levels: Array = field(default_factory=lambda: np.zeros(1, int))
     has_position: bool = False
     auto_context: AutoContext | None = None
+    #: Whether "texture" is the scale space for few labels, in place of all the above.
+    has_scale_space: bool = False
 
     @classmethod
     def fit(cls, stats: DatasetStats, features: str | Callable[[Array], Any], side: int) -> Self:
@@ -127,17 +131,25 @@ class FeatureExtractor(SiteGrid):
 
     @property
     def alignment(self) -> int:
+        if self.has_scale_space:
+            return math.lcm(1 << top_octave(self.is_volume), self.side) // self.side
         return 1 << self._top_level
 
     @property
     def halo(self) -> int:
         """In whole cells of the pyramid's top, and no narrower than the margin of the trees."""
         reach = 2.5 * self.alignment + 2**self.scales / self.side
-        reach = max(reach, 8 if self.is_volume else 16)
+        if self.has_scale_space:
+            reach = (3 << top_octave(self.is_volume)) / self.side
+        reach = max(reach, min_halo(self.is_volume))
         return self.alignment * math.ceil(reach / self.alignment)
 
     def values_per_site(self, states: int) -> int:
         """Half of all that is computed, since it is never all in memory at once."""
+        if self.has_scale_space:
+            return (12 + min(self.spec.channels, _MAX_COMPONENTS)) * math.prod(
+                self.block
+            ) + 2 * states
         return (3 * math.prod(self.block) + self.width + 4 * states) // 2
 
     def checked(self, image: Image) -> Image:
@@ -148,6 +160,8 @@ class FeatureExtractor(SiteGrid):
     def extract(self, chunks: list[Chunk], *, first_stage: bool = False) -> list[ChunkFeatures]:
         """The inputs of the classifier, or else of the first stage of its auto-context."""
         guides = self._guides(chunks)
+        if self.has_scale_space:
+            return list(map(self._in_scale_space, chunks, guides))
         found = pyramids(self._block_features(chunks, guides), self._top_level)
         results = []
         for chunk, guide, pyramid in zip(chunks, guides, found, strict=True):
@@ -163,8 +177,19 @@ class FeatureExtractor(SiteGrid):
                     for level, it in enumerate(pyramid[: self.levels[-1] + 1])
                 ]
                 maps += self._position(chunk) + self._context(chunk, pyramid)
-            results.append(ChunkFeatures(chunk, guide, maps))
+            results.append(ChunkFeatures(chunk, guide, maps, [0] * len(maps)))
         return results
+
+    def _in_scale_space(self, chunk: Chunk, guide: Sites) -> ChunkFeatures:
+        maps, octaves = [], []
+        for found, octave in scale_space(guide, self.is_volume):
+            # A block takes the mean of the finest maps, and the value of the others at its centre.
+            if octave <= 0 and self.side > 1:
+                maps.append(FeatureMap(_native.block_means([found.cells], self.block)[0]))
+            else:
+                maps.append(found.shifted((0, 0, 0), self.side))
+            octaves.append(octave)
+        return ChunkFeatures(chunk, guide, maps, octaves)
 
     def blocks(self, image: Image) -> Sites:
         """The features of all of an image's blocks, without context."""

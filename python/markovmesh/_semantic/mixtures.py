@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _native
 from .._base import checks
-from .._base.probability import normalised
+from .._base.probability import normalised, softmax
 from .._base.types import Array, Floats, Labels, Shape, Sites
 from .._input.image import Image
 from .._models import schema
@@ -66,9 +66,7 @@ class MixtureModel:
             return self.prior.infer(
                 [sites], self.emissions, trees=self.trees, seed=self.seed, probabilities=True
             )[0][1]
-        (scores,) = self.emissions.native.scores([sites])
-        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
+        return softmax(self.emissions.native.scores([sites])[0]).copy()
 
     def to_arrays(self) -> dict[str, Array]:
         return schema.MIXTURE_SETTINGS.write(self) | schema.GAUSSIANS.write(self.emissions)

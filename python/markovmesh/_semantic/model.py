@@ -11,10 +11,11 @@ import numpy as np
 from .. import _native
 from .._base import checks
 from .._base.boxes import extents, grow, within
-from .._base.types import Array, Box, Sites
+from .._base.probability import normalised
+from .._base.types import Array, Box, Shape, Sites
 from .._input.image import Image
 from .._models import schema
-from .._models.tree_prior import EdgeModel, TreePrior
+from .._models.tree_prior import EdgeModel, MeanFieldCrf, TreePrior
 from .._tiling.chunks import Chunk, map_chunks, stitch
 from .._tiling.upsample import joint_bilateral
 from .classifiers import Classifier, MlpClassifier, SklearnClassifier
@@ -25,6 +26,8 @@ Output = Literal["classes", "states", "probabilities"]
 
 #: The floor under a classifier's probabilities. Part of the model format.
 _MIN_PROBABILITY = 1e-6
+#: In a Potts prior, the log-odds that a class continues across an unbroken link.
+_COUPLING = 9.0
 
 
 class Unaries(NamedTuple):
@@ -34,14 +37,24 @@ class Unaries(NamedTuple):
     colours: Sites  #: the blocks' mean pixels
 
 
-def unaries_in(classifier: Classifier, parts: list[tuple[ChunkFeatures, Box]]) -> list[Unaries]:
+def block_colours(guides: list[Sites], block: Shape, blur: int) -> list[Sites]:
+    """The blocks' mean pixels, after `blur` passes. Their steps are the prior's edges."""
+    colours = _native.block_means(guides, block) if max(block) > 1 else guides
+    return _native.blur(colours, blur) if blur else colours
+
+
+def unaries_in(
+    classifier: Classifier, parts: list[tuple[ChunkFeatures, Box]], guide_blur: int = 0
+) -> list[Unaries]:
     """Classify a box of each chunk, given in the image's sites."""
     boxes = [within(box, found.chunk.window) for found, box in parts]
     grids = [
         ([it.shifted(start_of(box)) for it in found.maps], extents(box))
         for (found, _), box in zip(parts, boxes, strict=True)
     ]
-    colours = _native.block_means([found.guide for found, _ in parts], parts[0][0].chunk.grid.block)
+    colours = block_colours(
+        [found.guide for found, _ in parts], parts[0][0].chunk.grid.block, guide_blur
+    )
     results = []
     for scores, means, box in zip(classifier.classify(grids), colours, boxes, strict=True):
         np.log(np.maximum(scores, np.float32(_MIN_PROBABILITY), out=scores), out=scores)
@@ -57,6 +70,14 @@ def by_class(probabilities: Sites, state_classes: Array) -> Sites:
     return probabilities if is_plain else np.add.reduceat(probabilities, firsts, axis=-1)
 
 
+def potts_prior(states: Array, emission_weight: float, edges: EdgeModel) -> TreePrior:
+    """For classes with this many `states` each, when labels do not show which of them touch."""
+    classes = np.repeat(np.arange(len(states)), states)
+    shares = normalised(1.0 / states[classes])
+    table = normalised(np.exp(_COUPLING * (classes[:, None] == classes)) * shares)
+    return TreePrior(np.stack([table] * 3), shares, emission_weight, edges)
+
+
 @dataclass(frozen=True)
 class ClassifierModel:
     extractor: FeatureExtractor
@@ -66,6 +87,7 @@ class ClassifierModel:
     range_sigma: float  #: of joint bilateral upsampling
     trees: int
     seed: int
+    guide_blur: int = 0
 
     def label(self, images: Iterable[Image], output: Output, spatial: bool) -> Iterator[Array]:
         """Each image's labels or probabilities; -1 or NaN where it has no data."""
@@ -80,11 +102,11 @@ class ClassifierModel:
 
     @property
     def _margin(self) -> int:
-        return 5 if self.extractor.is_volume else 12
+        return _native.TREE_MARGIN[self.extractor.is_volume]
 
     def _label(self, output: Output, spatial: bool, chunks: list[Chunk]) -> list[Array]:
         parts = [(it, it.chunk.grown(self._margin)) for it in self.extractor.extract(chunks)]
-        unaries = unaries_in(self.classifier, parts)
+        unaries = unaries_in(self.classifier, parts, self.guide_blur)
         # Both boxes count from the start of the unaries.
         boxes = [
             (within(it.chunk.core, box), within(it.chunk.padded_core, box)) for it, box in parts
@@ -96,7 +118,7 @@ class ClassifierModel:
                 np.exp(it.scores[padded]) for it, (_, padded) in zip(unaries, boxes, strict=True)
             ]
         results = []
-        for blocks, ((chunk, guide, _), _) in zip(found, parts, strict=True):
+        for blocks, ((chunk, guide, *_), _) in zip(found, parts, strict=True):
             pixels = joint_bilateral(
                 blocks if output == "states" else by_class(blocks, self.state_classes),
                 guide[chunk.pixels_of(chunk.padded_core, chunk.window)],
@@ -142,7 +164,11 @@ class ClassifierModel:
             "edge_scale": self.prior.edges.scale,
         }
         section = schema.NETWORK if isinstance(self.classifier, MlpClassifier) else schema.SKLEARN
-        return section.write(self.classifier) | schema.SMOOTHING.write(self, **prior)
+        return (
+            section.write(self.classifier)
+            | schema.SMOOTHING.write(self, **prior)
+            | schema.CRF.write(self.prior.crf)
+        )
 
     @classmethod
     def from_arrays(
@@ -155,7 +181,10 @@ class ClassifierModel:
         saved = schema.SMOOTHING.read(arrays)
         checks.whole_number("the number of trees", saved["trees"], 1, 1024)
         edges = EdgeModel(saved.pop("edge_scale"), extractor.is_volume, 1.0)
-        prior = replace(prior, emission_weight=saved.pop("emission_weight"), edges=edges)
+        checks.whole_number("the guide's blur", saved.get("guide_blur", 0), 0, 1)
+        weights = schema.CRF.read(arrays)
+        crf = MeanFieldCrf(**weights, is_volume=extractor.is_volume) if weights else None
+        prior = replace(prior, emission_weight=saved.pop("emission_weight"), edges=edges, crf=crf)
         own = schema.SKLEARN.read(arrays)
         classifier = (
             SklearnClassifier(**own) if own else MlpClassifier(**schema.NETWORK.read(arrays))

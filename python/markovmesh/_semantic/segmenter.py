@@ -17,12 +17,14 @@ from .._models import schema
 from .._models.tree_prior import TreePrior
 from .examples import Example, Examples, listed
 from .extractor import FEATURES, MAX_SIDE, FeatureExtractor
+from .mask_training import MaskTrainer, block_side
 from .masks import BLANK, Classes, check_same_kind, code_of
 from .mixtures import MixtureModel, train_mixtures
 from .model import ClassifierModel, Output
+from .sampling import Sampler
 from .scores import Scores, confusion
 from .stats import DatasetStats
-from .training import SemanticTrainer, block_side
+from .stroke_training import StrokeTrainer
 
 _MAX_STATES = 512
 
@@ -51,11 +53,11 @@ class SemanticSegmenter(Estimator[_Trained]):
         The value or colour of unlabelled pixels, or None if there is none. "auto" takes 255,
         unless the masks hold only 0 and 255.
     block_size
-        The side of a site in pixels. "auto" takes 1, 2 or 4 by the detail in the masks, and 16 for
-        mixtures.
+        The side of a site in pixels. "auto" takes 1, 2 or 4 by the detail in the classes, and 16
+        for mixtures.
     emission_weight
         How much a classifier's evidence counts against the transitions; lower is smoother. "auto"
-        chooses on held-out training data.
+        chooses on held-out masks, and by the block size for strokes.
     n_trees
         The dependency trees whose posteriors are averaged.
     unannotated_states
@@ -155,37 +157,47 @@ class SemanticSegmenter(Estimator[_Trained]):
         labels; `mask`, as elsewhere, is true at the pixels that have data.
         """
         self._check_params()
-        seed, trees = checks.seed(self.random_state), int(self.n_trees)
+        seed = checks.seed(self.random_state)
         examples = Examples(images, masks, mask, self.channel_axis)
-        model: ClassifierModel | MixtureModel
         with threads.limit(self.n_jobs):
             stats = DatasetStats.of(examples, self.ignore_label)
             states = self._state_counts(stats.classes)
-            is_coarse = self.emissions == "mixture" or self.features == "luv-dct"
-            side = (
-                (16 if is_coarse else block_side(stats))
-                if self.block_size == "auto"
-                else int(self.block_size)
-            )
-            extractor = FeatureExtractor.fit(stats, self.features, side)
-            if self.emissions == "mixture":
-                model = train_mixtures(
-                    examples,
-                    stats,
-                    extractor,
-                    states,
-                    min_variance=self.min_variance,
-                    iterations=self.max_iter,
-                    trees=trees,
-                    seed=seed,
-                )
-            else:
-                weight = None if self.emission_weight == "auto" else float(self.emission_weight)
-                model = SemanticTrainer(
-                    examples, stats, states, self.emissions, weight, trees, seed
-                ).train(extractor)
+            model = self._train(examples, stats, states, seed)
         self._fitted = _Trained(stats.classes, model)
         return self
+
+    def _train(
+        self, examples: Examples, stats: DatasetStats, states: Array, seed: int
+    ) -> ClassifierModel | MixtureModel:
+        trees, is_strokes = (
+            int(self.n_trees),
+            self.emissions == "network" and stats.is_strokes,
+        )
+        is_coarse = self.emissions == "mixture" or self.features == "luv-dct"
+        if self.block_size != "auto":
+            side = int(self.block_size)
+        else:
+            side = 16 if is_coarse else 1 if is_strokes else block_side(stats)
+        extractor = FeatureExtractor.fit(stats, self.features, side)
+        if self.emissions == "mixture":
+            return train_mixtures(
+                examples,
+                stats,
+                extractor,
+                states,
+                min_variance=self.min_variance,
+                iterations=self.max_iter,
+                trees=trees,
+                seed=seed,
+            )
+        weight = None if self.emission_weight == "auto" else float(self.emission_weight)
+        sampler = Sampler(
+            examples, stats, int(states.sum()), np.random.Generator(np.random.PCG64(seed))
+        )
+        if is_strokes:
+            trainer = StrokeTrainer(sampler, states, weight, trees, seed)
+            return trainer.train(extractor, may_coarsen=self.block_size == "auto" and not is_coarse)
+        return MaskTrainer(sampler, states, self.emissions, weight, trees, seed).train(extractor)
 
     def predict(
         self, images: ImageLike, *, spatial: bool = True, mask: ImageLike | None = None

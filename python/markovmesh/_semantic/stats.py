@@ -88,6 +88,11 @@ class DatasetStats:
         """Whether there are labels enough, in places enough, to learn wide context from."""
         return self.area >= 1 << 19 and (self.has_many_images or not self.is_sparse)
 
+    @property
+    def is_strokes(self) -> bool:
+        """Whether the labels are sparse, and too few to learn wide context from."""
+        return self.is_sparse and not self.is_rich
+
 
 def _may_have_gaps(image: Image) -> bool:
     return image.dtype.kind == "f" or image.mask is not None or np.ma.is_masked(image.source)

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from .. import _native
 from .._base.types import Array, Shape
 from .._input.image import Image
 from .upsample import nearest
@@ -77,15 +78,22 @@ def tile_multiple(shape: Shape, grid: SiteGrid) -> Shape:
     Large blocks give that up, since such chunks would hold too many pixels.
     """
     is_volume = shape[0] > 1
-    sites, pixels = (32, 128) if is_volume else (128, 1024)
+    flat, deep = _native.TREE_TILE
+    sites, pixels = (deep, 128) if is_volume else (math.lcm(flat, _native.MESH_TILE), 1024)
     side = min(sites, max(1, pixels // grid.block[-1]))
     side += -side % grid.alignment
     return (side if is_volume else 1, side, side)
 
 
+def min_halo(is_volume: bool) -> int:
+    """The first multiple of eight sites that is wider than the margins of the kernels' tiles."""
+    flat, deep = _native.TREE_MARGIN
+    return ((deep if is_volume else max(flat, _native.MESH_MARGIN)) // 8 + 1) * 8
+
+
 def halo_sites(shape: Shape, grid: SiteGrid) -> int:
-    """The sites that are read on each side of a chunk: wider than the margins of kernels' tiles."""
-    sites, pixels = (8, 16) if shape[0] > 1 else (16, 256)
+    """The sites that are read on each side of a chunk; fewer of large blocks."""
+    sites, pixels = min_halo(shape[0] > 1), 16 if shape[0] > 1 else 256
     return min(sites, max(sites // 4, pixels // grid.block[-1])) + grid.halo
 
 
