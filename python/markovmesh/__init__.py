@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ._estimators.tree import TreeHMM
     from ._io import read_image, read_labels, write_labels
     from ._load import load, load_pickle
+    from ._objects import find_objects, label_fractions, measure
     from ._retrieval import ImageClassifier, ImageIndex, distance, pairwise_distances
     from ._segment import segment
     from ._semantic import SemanticSegmenter
@@ -27,9 +28,12 @@ __all__ = [
     "TreeHMM",
     "__version__",
     "distance",
+    "find_objects",
     "inference",
+    "label_fractions",
     "load",
     "load_pickle",
+    "measure",
     "pairwise_distances",
     "plot",
     "progress",
@@ -49,6 +53,7 @@ _HOMES = {
     "_estimators.tree": ("TreeHMM",),
     "_io": ("read_image", "read_labels", "write_labels"),
     "_load": ("load", "load_pickle"),
+    "_objects": ("find_objects", "label_fractions", "measure"),
     "_retrieval": ("ImageClassifier", "ImageIndex", "distance", "pairwise_distances"),
     "_segment": ("segment",),
     "_semantic": ("SemanticSegmenter",),

@@ -8,7 +8,7 @@ from .atomic import atomic_write, locked
 from .colours import label_colours
 from .formats import Format, format_of, split_name
 from .limits import check_size
-from .measures import pixel_measure
+from .measures import pixel_measure, pixel_size
 from .raster import Raster, StrPath, looks_like_channels, masked_where
 from .reading import is_own_output, read, read_image, read_label_raster, read_labels, read_mask
 from .windowed import Windowed, in_memory, is_deferred, pointwise, windows_of
@@ -45,6 +45,7 @@ __all__ = [
     "looks_like_channels",
     "masked_where",
     "pixel_measure",
+    "pixel_size",
     "pointwise",
     "read",
     "read_image",

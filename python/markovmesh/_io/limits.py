@@ -11,6 +11,8 @@ MAX_WINDOWED_PIXELS = 2**38
 WINDOWED_BYTES = 2**27
 #: ...and a file of strips past this, since each window then decodes the image's whole width.
 WINDOWED_STRIP_BYTES = 2**30
+#: The most pixels of a mask in which objects are found.
+MAX_OBJECT_PIXELS = 2**28
 
 
 def is_left_on_disk(shape: Sequence[int], bytes_per_pixel: int, *, is_tiled: bool = True) -> bool:
@@ -33,6 +35,15 @@ def check_size(
         raise ValueError(
             f"{describe_shape(shape)} pixels of {bytes_per_pixel} bytes are past the limit of "
             f"{MAX_PIXELS:,} pixels or {MAX_BYTES // 2**30} GiB for an image in one piece; {remedy}"
+        )
+
+
+def check_object_limit(shape: Sequence[int], name: str) -> None:
+    """Refuse a mask that is too large to find objects in."""
+    if math.prod(shape) > MAX_OBJECT_PIXELS:
+        raise ValueError(
+            f"{name} has {describe_shape(shape)} pixels, past the limit of {MAX_OBJECT_PIXELS:,} "
+            "for finding objects; crop it, or reduce its resolution"
         )
 
 

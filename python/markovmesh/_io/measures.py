@@ -1,6 +1,8 @@
 """The true area or volume of a pixel."""
 
 import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,22 @@ from .raster import Raster
 
 #: A projection whose areas are this near the ground's, as UTM's are, is taken at its word.
 _TOLERANCE = 0.01
+
+
+class PixelSize(NamedTuple):
+    sides: tuple[float, ...]
+    measure: float  #: the area or the volume
+    unit: str | None
+
+
+def pixel_size(rasters: Iterable[Raster]) -> PixelSize | None:
+    """The true size of a pixel in the first of these that knows it."""
+    for raster in rasters:
+        if raster.spacing and (measure := pixel_measure(raster)):
+            # Lengths on a map are stretched as its areas are.
+            scale = math.sqrt(measure / math.prod(raster.spacing)) if raster.georeference else 1
+            return PixelSize(tuple(side * scale for side in raster.spacing), measure, raster.unit)
+    return None
 
 
 def pixel_measure(raster: Raster) -> float | None:
