@@ -70,7 +70,7 @@ def distances(mask: Array, spacing: Floats) -> Array:
     nearest = ndimage().distance_transform_edt(
         mask, spacing, return_distances=False, return_indices=True
     )
-    places = np.indices(mask.shape, np.int32, sparse=True)
+    places: tuple[Array, ...] = np.indices(mask.shape, np.int32, sparse=True)
     offsets = (
         np.subtract(along, own, out=along)[mask].astype(np.float32) * np.float32(side)
         for along, own, side in zip(nearest, places, spacing, strict=True)
