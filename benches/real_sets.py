@@ -58,7 +58,9 @@ class Case:
     def segment(self, image: NDArray | None = None, **options) -> NDArray:
         axis = None if self.kind == "brains" else "auto"
         image = self.image if image is None else image
-        return mm.segment(image, self.classes, **{"mask": self.mask, "channel_axis": axis} | options)
+        return mm.segment(
+            image, self.classes, **{"mask": self.mask, "channel_axis": axis} | options
+        )
 
     def score(self, labels: NDArray) -> float:
         """In percent: Dice of the nuclei, the ink, or grey and white matter; else mean IoU.
@@ -110,7 +112,9 @@ def _kmeans(blur: float) -> Callable[[Case], NDArray]:
         points = smooth[inside].reshape(np.count_nonzero(inside), -1)
         model = KMeans(case.classes, n_init=3, random_state=0).fit(points[::7])
         labels = np.full(inside.shape, -1, np.int16)
-        labels[inside] = model.cluster_centers_.sum(axis=1).argsort().argsort()[model.predict(points)]
+        labels[inside] = (
+            model.cluster_centers_.sum(axis=1).argsort().argsort()[model.predict(points)]
+        )
         return labels
 
     return label

@@ -28,15 +28,6 @@ def labelled_residuals(shape, channels):
     return residuals, labels
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 40), (1, 30, 1), (1, 11, 19), (4, 6, 9)])
-def test_sign_agreement(shape):
-    residuals, labels = labelled_residuals(shape, 2)
-    signs = np.sign(np.nan_to_num(residuals))
-    products = [signs[a] * signs[b] for a, b in adjacent(shape) if labels[a] == labels[b]]
-    expected = [2 * np.sum(products), 2 * np.count_nonzero(products)]
-    assert _native.sign_agreement([residuals] * 2, [labels] * 2) == expected
-
-
 @pytest.mark.parametrize("shape", [(1, 1, 40), (1, 11, 19), (4, 6, 9)])
 def test_residual_power(shape):
     residuals, labels = labelled_residuals(shape, 3)

@@ -306,3 +306,14 @@ pub fn upsample_probabilities<'py>(
         upsample(py, &images, block, range_sigma, |it, runtime| it.probabilities(runtime))?;
     Ok(into_arrays(py, arrays))
 }
+
+#[pyfunction]
+pub fn interpolate<'py>(
+    py: Python<'py>,
+    cells: SitesIn,
+    places: [PyReadonlyArray1<f64>; 3],
+) -> PyResult<SitesOut<'py>> {
+    let (cells, places) = (sites(&cells)?, places.map(|along| along.as_array().to_vec()));
+    let places = places.each_ref().map(Vec::as_slice);
+    Ok(run(py, |runtime| features::interpolate(runtime, cells, places))?.into_pyarray(py))
+}

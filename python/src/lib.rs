@@ -27,7 +27,7 @@ mod _native {
     #[pymodule_export]
     use crate::features::{
         appearance, block_dct, block_means, blur, convert_colour, despeckle, edge_cuts, edge_steps,
-        find_spikes, find_units, gather, halve, resize, scale, texture, tile_stats,
+        find_spikes, find_units, gather, halve, interpolate, resize, scale, texture, tile_stats,
         upsample_labels, upsample_probabilities,
     };
     #[pymodule_export]
@@ -37,8 +37,8 @@ mod _native {
     };
     #[pymodule_export]
     use crate::train::{
-        count_pairs, farthest, kmeans_assign, kmeans_fit, merge_regions, merge_states,
-        residual_power, sign_agreement,
+        IncrementSums, count_pairs, farthest, kmeans_assign, kmeans_fit, merge_regions,
+        merge_states, residual_power,
     };
     #[pymodule_export]
     use crate::tree::{Tree, TreeEnsemble};

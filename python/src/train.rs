@@ -1,7 +1,7 @@
 //! Initial labels, and the statistics of a labelling.
 
-use markovmesh::ndarray::ArrayView3;
-use markovmesh::train::residuals::{self, ResidualPower};
+use markovmesh::ndarray::{Array2, ArrayView3};
+use markovmesh::train::residuals::ResidualPower;
 use markovmesh::train::{self, kmeans, statistics};
 use markovmesh::{Label, Random, Runtime, Sites};
 use numpy::{
@@ -84,37 +84,51 @@ pub fn merge_states(
     run(py, |runtime| train::merge_states(runtime, moments, triples, floor, wanted))
 }
 
-/// Adds up, in their order, what `measure` finds in each patch.
-fn sum_over<const N: usize>(
-    py: Python,
-    patches: &[SitesIn],
-    labels: &[LabelsIn],
-    measure: impl Fn(Sites, ArrayView3<Label>) -> markovmesh::Result<[f64; N]> + Sync,
-) -> PyResult<[f64; N]> {
-    let patches: Vec<_> = all_sites(patches)?.into_iter().zip(all_labels(labels)).collect();
-    let parts: Vec<_> =
-        run(py, |_| patches.par_iter().map(|&(sites, labels)| measure(sites, labels)).collect())?;
-    Ok(std::array::from_fn(|at| parts.iter().map(|part| part[at]).sum()))
-}
-
-#[pyfunction]
-pub fn sign_agreement(
-    py: Python,
-    patches: Vec<SitesIn>,
-    labels: Vec<LabelsIn>,
-) -> PyResult<[f64; 2]> {
-    sum_over(py, &patches, &labels, residuals::agreement)
-}
-
-/// The fields of [`ResidualPower`], one after another.
+/// The fields of [`ResidualPower`], one after another, added up over the patches in their order.
 #[pyfunction]
 pub fn residual_power(
     py: Python,
     patches: Vec<SitesIn>,
     labels: Vec<LabelsIn>,
 ) -> PyResult<[f64; 6]> {
-    sum_over(py, &patches, &labels, |sites, labels| {
-        let ResidualPower { pairs, inner, all } = ResidualPower::of(sites, labels)?;
-        Ok([pairs[0], pairs[1], inner[0], inner[1], all[0], all[1]])
-    })
+    let patches: Vec<_> = all_sites(&patches)?.into_iter().zip(all_labels(&labels)).collect();
+    let measure = |&(sites, labels): &(Sites, ArrayView3<Label>)| ResidualPower::of(sites, labels);
+    let parts: Vec<_> = run(py, |_| patches.par_iter().map(measure).collect())?;
+    let field =
+        |part: &ResidualPower, at: usize| [part.pairs, part.inner, part.all][at / 2][at % 2];
+    Ok(std::array::from_fn(|at| parts.iter().map(|part| field(part, at)).sum()))
+}
+
+/// The sums from which any grouping of clusters is scored.
+#[pyclass(frozen, module = "markovmesh._native")]
+pub struct IncrementSums {
+    sums: train::IncrementSums,
+    potts: Array2<f64>,
+}
+
+#[pymethods]
+impl IncrementSums {
+    /// `ridge` is the share of the total variance that is added to each channel's.
+    #[new]
+    fn new(
+        py: Python,
+        values: Vec<SitesIn>,
+        clusters: Vec<LabelsIn>,
+        lags: Vec<Vec<usize>>,
+        potts: PyReadonlyArray2<f64>,
+        ridge: f64,
+    ) -> PyResult<Self> {
+        let (values, clusters) = (all_sites(&values)?, all_labels(&clusters));
+        let potts = potts.as_array().to_owned();
+        let mut sums =
+            run(py, |_| train::IncrementSums::of(&values, &clusters, potts.nrows(), &lags))?;
+        let floor = ridge * sums.scatter.diag().sum().max(1.0);
+        sums.scatter.diag_mut().mapv_inplace(|variance| variance + floor);
+        Ok(Self { sums, potts })
+    }
+
+    fn group(&self, py: Python, wanted: usize) -> PyResult<(Vec<usize>, f64)> {
+        let found = run(py, |runtime| self.sums.group(runtime, self.potts.view(), wanted))?;
+        Ok((found.classes, found.score))
+    }
 }

@@ -1,7 +1,5 @@
 //! Dependency trees, one at a time and averaged.
 
-use std::collections::HashMap;
-
 use markovmesh::ndarray::{Array1, Array3};
 use markovmesh::tree::{self, EnsembleInput};
 use markovmesh::{Random, Runtime, Shape};
@@ -151,13 +149,6 @@ impl TreeEnsemble {
     fn with_crf(&self, weights: PyReadonlyArray1<f32>, is_volume: bool) -> PyResult<Self> {
         let crf =
             tree::MeanFieldCrf::new(&weights.as_array().to_vec(), is_volume).map_err(raise)?;
-        Ok(Self { ensemble: self.ensemble.clone().with_crf(crf), ..*self })
-    }
-
-    /// `strengths` are by squared distance in a flat image; those left out are 0.
-    fn with_potts(&self, strengths: HashMap<usize, f32>) -> PyResult<Self> {
-        let strength = |distance| strengths.get(&distance).copied().unwrap_or(0.0);
-        let crf = tree::MeanFieldCrf::potts(strength, false).map_err(raise)?;
         Ok(Self { ensemble: self.ensemble.clone().with_crf(crf), ..*self })
     }
 

@@ -1,6 +1,6 @@
 //! Factorisation of small positive definite matrices.
 
-use ndarray::{Array1, ArrayView1, ArrayView2};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2};
 
 use crate::{Error, Result, Runtime};
 
@@ -41,18 +41,16 @@ fn factor(
     Ok(lower)
 }
 
-/// Writes the inverse of the lower Cholesky factor of the `kept` channels, and returns the log of
-/// the factor's determinant.
-pub(crate) fn inverse_cholesky(
+/// The inverse of the lower Cholesky factor of the `kept` channels, and the log of the factor's
+/// determinant.
+fn inverse_factor(
     runtime: &Runtime,
-    covariance: ArrayView2<f64>,
+    matrix: ArrayView2<f64>,
     kept: &[usize],
     min_pivot: f64,
-    out: &mut [f32],
-) -> Result<f64> {
+) -> Result<(Array2<f64>, f64)> {
     let size = kept.len();
-    let (lower, mut inverse) =
-        (factor(runtime, covariance, kept, min_pivot)?, vec![0.0; size * size]);
+    let (lower, mut inverse) = (factor(runtime, matrix, kept, min_pivot)?, vec![0.0; size * size]);
     let mut log_scale = 0.0;
     for i in 0..size {
         runtime.check()?;
@@ -61,10 +59,31 @@ pub(crate) fn inverse_cholesky(
         for j in 0..=i {
             let known: f64 = (j..i).map(|k| lower[i * size + k] * inverse[k * size + j]).sum();
             inverse[i * size + j] = (f64::from(i == j) - known) / pivot;
-            out[kept[i] * covariance.ncols() + kept[j]] = inverse[i * size + j] as f32;
         }
     }
+    Ok((Array2::from_shape_vec([size, size], inverse).expect("square"), log_scale))
+}
+
+/// Writes that inverse among all the channels, and returns that log.
+pub(crate) fn inverse_cholesky(
+    runtime: &Runtime,
+    covariance: ArrayView2<f64>,
+    kept: &[usize],
+    min_pivot: f64,
+    out: &mut [f32],
+) -> Result<f64> {
+    let (inverse, log_scale) = inverse_factor(runtime, covariance, kept, min_pivot)?;
+    for ((i, j), &value) in inverse.indexed_iter().filter(|((i, j), _)| j <= i) {
+        out[kept[i] * covariance.ncols() + kept[j]] = value as f32;
+    }
     Ok(log_scale)
+}
+
+/// The inverse of a small matrix, and the log of the matrix's determinant.
+pub(crate) fn inverse(matrix: ArrayView2<f64>) -> Result<(Array2<f64>, f64)> {
+    let (root, log_scale) =
+        inverse_factor(&Runtime::default(), matrix, &Vec::from_iter(0..matrix.nrows()), 0.0)?;
+    Ok((root.t().dot(&root), 2.0 * log_scale))
 }
 
 /// The `x` for which `matrix * x` is `target`. Only the lower triangle is read.

@@ -28,23 +28,6 @@ fn checked<'a>(
     Ok(labels.to_slice().map_or_else(|| labels.iter().copied().collect(), Into::into))
 }
 
-/// How many more pairs of residuals have the same sign than have opposite ones, and the number of
-/// both, between neighbours with one label.
-pub fn agreement(residuals: Sites, labels: ArrayView3<Label>) -> Result<[f64; 2]> {
-    let (labels, channels) = (checked(&residuals, labels)?, residuals.channels);
-    let sign = |&x: &f32| i8::from(x > 0.0) - i8::from(x < 0.0);
-    let signs: Vec<i8> = residuals.values.iter().map(sign).collect();
-    let (mut lead, mut count) = (0i64, 0i64);
-    for_pairs(residuals.shape, |a, b| {
-        let is_alike = i8::from(labels[a] == labels[b]);
-        for (a, b) in signs[a * channels..][..channels].iter().zip(&signs[b * channels..]) {
-            lead += i64::from(a * b * is_alike);
-            count += i64::from((a * b) & is_alike);
-        }
-    });
-    Ok([lead as f64, count as f64])
-}
-
 /// Sums of residuals that are in units of their state's deviation. A negative label is missing.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ResidualPower {

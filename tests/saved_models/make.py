@@ -60,6 +60,11 @@ def lit_and_mottled(level, seed):
     return as_bytes(mottled(level, seed) + np.linspace(-30, 30, level.shape[-1]))
 
 
+def stained(level, seed):
+    stain = smooth_noise(level.shape, 25, np.random.default_rng(seed + 2))
+    return as_bytes(noisy(170 - 70 * level + 20 * stain, 5, seed))
+
+
 def speckled(level, seed):
     return (1 + 3 * level) * np.random.default_rng(seed).gamma(4, 1 / 4, level.shape)
 
@@ -86,7 +91,7 @@ def jpeg(level, seed):
 
 
 def truth_of(shape, seed=0):
-    return blobs(shape, 2, width=min(shape) / 8, seed=seed)
+    return blobs(shape, 2, width=min(n for n in shape if n > 1) / 8, seed=seed)
 
 
 def hard(scene, shape, contrast):
@@ -106,6 +111,12 @@ def labeller(model, scene, shape=FLAT, *, contrast=0.6, test_shape=None, copies=
         return model.fit(images, masks and [masks(truth) for truth in truths])
 
     return fit, [hard(scene, test_shape or tuple(3 * n // 4 for n in shape), contrast)]
+
+
+def written(model):
+    """As `labeller`, for thin strokes on stained paper."""
+    ink = 1.0 * (np.abs(smooth_noise(LARGE, 5, np.random.default_rng(0))) < 0.15)
+    return lambda: model.fit(stained(ink, 0)), [stained(noisy(0.7 * ink[::-1], 0.2), 1)[:96, :96]]
 
 
 def whole(truth):
@@ -154,6 +165,10 @@ MODELS = {
     "mesh-sizes": faint(Mesh(2, emissions="mixture", region_sizes=True), colour),
     "mesh-sizes-published": labeller(Mesh(2, region_sizes="published"), grey),
     "mesh-texture": in_blocks(Mesh(3, features="texture", texture_scale=4), grey),
+    "tree-background": written(Tree(2)),
+    "tree-one-slice": labeller(
+        Tree(2, channel_axis=None), grey, (1, *FLAT), test_shape=(1, 48, 60)
+    ),
     "tree-bands": faint(Tree(2, channel_axis=-1), bands, test_shape=(28, 32)),
     "tree-cuts": labeller(Tree(2), mottled),
     "tree-dct": in_blocks(Tree(2, features="dct"), grey),

@@ -2,7 +2,9 @@
 
 import itertools
 
-from .types import Box, Shape
+import numpy as np
+
+from .types import Array, Box, Shape
 
 
 def whole(shape: Shape) -> Box:
@@ -64,3 +66,8 @@ def in_blocks(box: Box, block: Shape) -> Box:
 
 def extents(box: Box) -> Shape:
     return tuple(span.stop - span.start for span in box)
+
+
+def coordinates(box: Box) -> list[Array]:
+    """The places along each axis."""
+    return [np.arange(span.start, span.stop) for span in box]

@@ -7,15 +7,15 @@ import numpy as np
 
 from .. import _native
 from .._base import checks
+from .._base.boxes import whole
 from .._base.types import Decoding, Labels, Sites
 from .._input.image import Image, Pixels
 from .._io.limits import check_size
 from .._models.bias_field import with_field
-from .._models.emissions import without_hot_pixels
 from .._models.fitted import Fitted
 from .._models.parameters import PriorT
 from .._models.tree_prior import TreePrior
-from .labelling import bias_field_of
+from .labelling import background_in, bias_field_of
 
 
 def decode_image(model: Fitted[Any], image: Image, *, refine: bool) -> Decoding:
@@ -42,7 +42,7 @@ def score_images(model: Fitted[Any], images: Iterable[Image], *, refine: bool) -
 def _decode_sites(
     model: Fitted[Any], image: Image, *, refine: bool, ambiguity: bool
 ) -> tuple[Labels, float, Any]:
-    preprocessor, emissions = model.preprocessor, model.parameters.emissions
+    preprocessor = model.preprocessor
     features, image = preprocessor.features, preprocessor.checked(image)
     # A site's scores and back-pointers take about this many bytes.
     per_site = 8 * len(model.colours) + 8 * image.channels
@@ -52,9 +52,8 @@ def _decode_sites(
         "use predict, or crop it",
     )
     (sites,) = preprocessor.encode([features.prepare(image).read()])
-    seen = with_field(
-        without_hot_pixels(emissions, [sites])[0], bias_field_of(model, image), image.shape
-    )
+    seen = sites - background_in(model, image, whole(image.shape))
+    seen = with_field(seen, bias_field_of(model, image), image.shape)
     labels, log_prob, entropy = _viterbi(model, seen, refine=refine, ambiguity=ambiguity)
     return labels, log_prob + preprocessor.scaling.log_jacobian(sites), entropy
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._base import threads
-from .._base.types import Array, Floats, Sites
+from .._base.boxes import coordinates
+from .._base.types import Array, Box, Floats, Sites
 from .._features.patches import take_patches
 from .._features.preprocessor import Sample
 from .._features.registry import opener_for
@@ -49,6 +50,7 @@ def map_images(
     def lazily(image: Image) -> Any:
         # The tasks need this from the whole image, which remembers it.
         bias_field_of(model, model.preprocessor.checked(image))
+        background_in(model, image, (slice(0, 1),) * 3)
         return map_regions(image, model.preprocessor.features, one, like)
 
     one = partial(_work_on, work, n_jobs)
@@ -75,9 +77,11 @@ def tree_results(
     infer = partial(prior.infer, emissions=emissions, trees=trees, seed=model.seed)
 
     def compute(chunks: list[Chunk]) -> list[Array]:
-        sites = without_hot_pixels(
-            emissions, preprocessor.encode([chunk.pixels for chunk in chunks])
-        )
+        sites = preprocessor.encode([chunk.pixels for chunk in chunks])
+        if model.background:
+            for part, chunk in zip(sites, chunks, strict=True):
+                part -= background_in(model, chunk.image, chunk.window)
+        sites = without_hot_pixels(emissions, sites)
         for at, chunk in enumerate(chunks):
             field = bias_field_of(model, chunk.image)
             sites[at] = with_field(sites[at], field, chunk.image.shape, chunk.window)
@@ -149,3 +153,10 @@ def bias_field_of(model: Fitted[Any], image: Image) -> Floats | None:
         return trainer.estimate_bias_field(model.parameters)
 
     return image.remember(("field", trained.coefficients.tobytes()), estimate)
+
+
+def background_in(model: Fitted[Any], image: Image, box: Box) -> Sites | float:
+    """The image's rough background in a box, or 0 if the model has none."""
+    if not model.background:
+        return 0.0
+    return model.background.of(image, model.preprocessor.scaling).at(coordinates(box))

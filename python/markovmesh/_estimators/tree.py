@@ -25,7 +25,7 @@ from .._training.options import TreeOptions
 from .._training.tree_fit import fit_tree
 from .decoding import checked_model
 from .hmm import HMM
-from .labelling import Readout, map_images, tree_results
+from .labelling import Readout, background_in, map_images, tree_results
 from .render import Draw
 
 _MAX_TREES = 4096
@@ -198,6 +198,10 @@ class TreeHMM(HMM[TreePrior]):
         It is None if the model has no shading, and a list if several images had a field each.
         """
         preprocessor, emissions = self._model.preprocessor, self._model.parameters.emissions
+        if background := self._model.background:
+            return _one_or_all(
+                [part[(0,) * (3 - preprocessor.spec.ndim)] for part in background.pictures()]
+            )
         if not (bias_field := emissions.bias_field):
             return None
         mean, loading = self.shares_ @ emissions.means, self.shares_ @ bias_field.loadings[:, 0]
@@ -207,7 +211,7 @@ class TreeHMM(HMM[TreePrior]):
             * evaluate_field(field, tuple(grid)).reshape(grid[-preprocessor.spec.ndim :])
             for field, grid in zip(bias_field.coefficients, bias_field.grids.tolist(), strict=True)
         ]
-        return pictures if len(pictures) > 1 else pictures[0]
+        return _one_or_all(pictures)
 
     @property
     def _smoothness(self) -> float:
@@ -248,10 +252,17 @@ class TreeHMM(HMM[TreePrior]):
         self._fitted = checked_model(tree_from_arrays(arrays))
 
 
+def _one_or_all(pictures: list[Sites]) -> Any:
+    return pictures if len(pictures) > 1 else pictures[0]
+
+
 def _posterior_mean(
     model: Fitted[TreePrior], dtype: np.dtype[Any], chunk: Chunk, sites: Sites, probabilities: Sites
 ) -> Array:
     emissions = model.parameters.emissions
+    if model.background:
+        expected = probabilities @ emissions.means + background_in(model, chunk.image, chunk.core)
+        return model.preprocessor.scaling.to_user(expected).astype(dtype)
     if not (emissions.bias_field and model.preprocessor.features.is_pixels):
         centre = model.colours.mean(axis=0)
         return np.asarray(

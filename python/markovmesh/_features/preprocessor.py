@@ -1,15 +1,17 @@
 """From the user's images to the sites that a model sees."""
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from .._base import progress
-from .._base.points import points_of
+from .._base.points import points_of, thinned
 from .._base.types import Array, Floats, Labels, Sites
 from .._input.image import Image, Pixels
 from .._input.spec import InputSpec
@@ -103,23 +105,24 @@ def gather(
     if not images:
         raise ValueError("there are no images to fit; the list is empty")
     share = min(math.sqrt(len(images)), _MAX_GROWTH) / len(images)
-    patches: list[Patch] = []
-    owners: list[int] = []
+    found: list[tuple[int, int, list[Patch]]] = []
     spec = chosen = None
     for index, image in enumerate(images):
         if spec is not None and chosen is not None:
             spec.check(image, grey_is_colour=chosen.grey_is_colour)
-        if spec is None or chosen is None or not patches:
+        if spec is None or chosen is None or not found:
             spec, chosen = InputSpec.of(image), choose_features(features, image, **settings)
         sites, patch_sites = budget(image)
         sites = sites and int(sites * share) + 1
-        taken = take_patches(
-            image, chosen, sites, seed + 389 * index, patch_sites or chosen.patch_sites
-        )
-        patches += taken
-        owners += [index] * len(taken)
+        key = _fingerprint(image) if len(images) > 1 else 0
+        taken = take_patches(image, chosen, sites, seed + key, patch_sites or chosen.patch_sites)
+        found += [(key, index, taken)] if taken else []
         if len(images) > 1:
             progress.report("reading", index + 1, len(images))
+    # Each image gets patches in other places, but the order of the list changes nothing.
+    found.sort(key=itemgetter(0))
+    patches = [patch for _, _, taken in found for patch in taken]
+    owners = [index for _, index, taken in found for _ in taken]
     if spec is None or chosen is None or not patches:
         raise ValueError("there is no valid site to fit: every value is NaN, masked or no-data")
     parts = [patch.features for patch in patches]
@@ -132,3 +135,8 @@ def gather(
         )
     scaling = chosen.scaling(parts)
     return Preprocessor(spec, chosen, scaling), Sample(patches, owners, scaling.apply(parts))
+
+
+def _fingerprint(image: Image) -> int:
+    """A number that depends on the picture, and not on its type or units."""
+    return zlib.crc32(thinned(image.subsample(), 256).argsort(kind="stable").tobytes())

@@ -18,6 +18,8 @@ _ENOUGH_VALUES = 1 << 18
 #: In logarithms, nothing is darker than this share of the typical value.
 _DARKEST = 0.02
 _LARGEST = 1e150
+#: Single precision cannot tell values apart beside one that is this many times their range away.
+_MAX_GAP = 1e6
 _FINEST_STEP = 1e-300
 _MIN_TO_COMPARE = 192
 
@@ -52,6 +54,7 @@ class Scaling:
                 f"the image holds values as large as {size:.3g}, whose squares overflow; scale it "
                 "down, or if they stand for no data, replace them with NaN"
             )
+        _check_for_fill(values)
         scaling = cls(*_native.find_units(values, neighbours))
         if (step := scaling.step.min()) < _FINEST_STEP:
             raise ValueError(
@@ -149,3 +152,21 @@ def _valid_points(patches: list[Pixels]) -> Array:
     )
     is_whole = points.dtype.kind != "f" or (present := present_rows(points)).all()
     return points if is_whole else points[present]
+
+
+def _check_for_fill(values: Floats) -> None:
+    """Refuse a common value that dwarfs all others, as an undeclared no-data value does."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    rest = np.where((values == low) | (values == high), np.nan, values)
+    least, most = np.fmin.reduce(rest), np.fmax.reduce(rest)
+    is_varied = (most > least) & (np.count_nonzero(rest == rest, axis=0) >= 64)
+    for ends, gaps in ((low, least - low), (high, high - most)):
+        is_fill = is_varied & (gaps > _MAX_GAP * (most - least))
+        # Rarer values do not set the scale.
+        if (
+            is_fill := is_fill & (500 * np.count_nonzero(values == ends, axis=0) > len(values))
+        ).any():
+            raise ValueError(
+                f"the image holds many values of {ends[is_fill][0]:.6g}, beside which the others "
+                "cannot be told apart; if they stand for no data, mask them or make them NaN"
+            )

@@ -5,6 +5,7 @@ degree, one for each image, and reaches the emissions as a last column of the si
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
@@ -12,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from .._base import checks
+from .._base.boxes import coordinates, whole
 from .._base.types import Array, Box, Floats, Shape, Sites
 
 #: Part of the model format, as are the order and the scale of the terms.
@@ -57,14 +59,12 @@ def legendre_basis(places: Array, extent: Array | int) -> Floats:
     return np.asarray(table)
 
 
-def evaluate_field(field: Floats, grid: Shape, box: Box | None = None) -> Sites:
-    """The field (depth, rows, cols) of an image with `grid` sites, or of a box in it."""
-    box = box or tuple(slice(0, n) for n in grid)
+def evaluate_field(field: Floats, grid: Shape, places: Sequence[Array] = ()) -> Sites:
+    """The field (depth, rows, cols) of an image with `grid` sites, or at some coordinates."""
+    places = places or coordinates(whole(grid))
     table = np.zeros((_DEGREE + 1,) * 3)
     table[tuple(term_degrees(len(field) != len(term_degrees(False))).T)] = field
-    z, y, x = (
-        legendre_basis(np.arange(s.start, s.stop), n) for s, n in zip(box, grid, strict=True)
-    )
+    z, y, x = map(legendre_basis, places, grid)
     lines = np.einsum("zbc,yb->zyc", np.einsum("abc,za->zbc", table, z), y).astype(np.float32)
     return np.asarray(np.einsum("zyc,cx->zyx", lines, np.ascontiguousarray(x.T, np.float32)))
 
@@ -73,4 +73,6 @@ def with_field(sites: Sites, field: Floats | None, grid: Shape, box: Box | None 
     """The sites of a box, with the field as the last column that shaded emissions expect."""
     if field is None:
         return sites
-    return np.concatenate([sites, evaluate_field(field, grid, box)[..., None]], axis=-1)
+    return np.concatenate(
+        [sites, evaluate_field(field, grid, coordinates(box or ()))[..., None]], axis=-1
+    )

@@ -30,6 +30,8 @@ class Gaussians(HasNative):
     pooled: bool = False
     #: If given, heavy tails begin where a state trails the best by about minus this many nats.
     outlier_level: float | None = None
+    #: (states,): added to the log-densities, to put the boundaries between states on the edges.
+    log_biases: Floats | None = None
 
     @classmethod
     def around(cls, means: Array, *, full: bool, variance: float | Floats = 1.0) -> Self:
@@ -50,8 +52,9 @@ class Gaussians(HasNative):
     @cached_property
     def native(self) -> _native.Emissions:
         channels = self.centres.shape[-1]
+        biases = 0 if self.log_biases is None else self.log_biases.reshape(len(self.weights), 1)
         return _native.Emissions.gaussians(
-            np.log(np.maximum(self.weights, 1e-30)),
+            np.log(np.maximum(self.weights, 1e-30)) + biases,
             self.centres.reshape(-1, channels),
             self.covariances.reshape(-1, *self.covariances.shape[2:]),
             None if self.bias_field is None else self.bias_field.loadings.reshape(-1, channels),
@@ -98,6 +101,7 @@ class Gaussians(HasNative):
             centres=self.centres[states],
             covariances=self.covariances[states],
             bias_field=self.bias_field and self.bias_field.select(states),
+            log_biases=None if self.log_biases is None else self.log_biases[states],
         )
 
     def split(self, components: int) -> Self:

@@ -11,6 +11,7 @@ from .._features.base import Features
 from .._features.preprocessor import Preprocessor
 from .._features.scaling import Scaling
 from .._input.spec import InputSpec
+from .background import RoughBackground
 from .emissions import Gaussians
 from .parameters import Parameters, PriorT
 
@@ -23,6 +24,7 @@ class Fitted(Generic[PriorT]):
     history: Floats
     converged: bool
     seed: int
+    background: RoughBackground | None = None
 
     @classmethod
     def given(

@@ -109,9 +109,14 @@ GAUSSIANS = Section(
     covariances=_ARRAY,
     pooled=_BOOL,
     outlier_level=_FLOAT,
+    log_biases=_ARRAY,  # from format 2
 )
 BIAS_FIELD = Section(
     "gaussians", loadings=_ARRAY, fields=Key(np.ndarray, "coefficients"), grids=_ARRAY
+)
+# From format 2.
+BACKGROUND = Section(
+    "background", radius=_INT, is_bright=_BOOL, level=_ARRAY, thumbnails=_ARRAY, grids=_ARRAY
 )
 HISTOGRAMS = Section(
     "histograms", shares=Key(np.ndarray, "bin_probabilities"), low=_ARRAY, high=_ARRAY
@@ -119,7 +124,11 @@ HISTOGRAMS = Section(
 TREE_PRIOR = Section(
     "transitions", tables=_ARRAY, shares=_ARRAY, weight=Key(float, "emission_weight")
 )
-CRF = Section("transitions", context=Key(np.ndarray, "weights"))
+CRF = Section(
+    "transitions",
+    context=Key(np.ndarray, "weights"),
+    context_is_volume=Key(bool, "is_volume"),  # from format 2
+)
 EDGE_MODEL = Section("transitions", contrast=Key(float, "scale"))
 MESH_PRIOR = Section(
     "transitions",

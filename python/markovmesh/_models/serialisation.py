@@ -10,6 +10,7 @@ from .._features.scaling import Scaling
 from .._features.user import UserFeatures
 from .._input.spec import InputSpec
 from . import schema
+from .background import RoughBackground
 from .bias_field import BiasField
 from .emissions import Emissions, Gaussians, Histograms
 from .fitted import Fitted
@@ -34,6 +35,7 @@ def hmm_to_arrays(model: Fitted[Any]) -> dict[str, Array]:
             emissions
         ),
         **schema.BIAS_FIELD.write(emissions.bias_field),
+        **schema.BACKGROUND.write(model.background),
     }
     if isinstance(prior, MeshPrior):
         return arrays | schema.MESH_PRIOR.write(prior) | schema.OUTLINES.write(prior.outlines)
@@ -61,14 +63,21 @@ def tree_from_arrays(arrays: dict[str, Array]) -> Fitted[TreePrior]:
 
 def tree_prior_from_arrays(arrays: dict[str, Array]) -> TreePrior:
     is_volume = schema.INPUT_SPEC.read(arrays)["ndim"] == 3
-    edges, crf = schema.EDGE_MODEL.read(arrays), schema.CRF.read(arrays)
+    edges = schema.EDGE_MODEL.read(arrays)
     prior = TreePrior(
         **schema.TREE_PRIOR.read(arrays),
         edges=EdgeModel(**edges, is_volume=is_volume) if edges else None,
-        crf=MeanFieldCrf(**crf, is_volume=is_volume) if crf else None,
+        crf=crf_from_arrays(arrays),
     )
     TreePrior.given(prior.tables, prior.shares)
     return prior
+
+
+def crf_from_arrays(arrays: dict[str, Array]) -> MeanFieldCrf | None:
+    if not (saved := schema.CRF.read(arrays)):
+        return None
+    saved.setdefault("is_volume", schema.INPUT_SPEC.read(arrays)["ndim"] == 3)
+    return MeanFieldCrf(**saved)
 
 
 def _with_prior(arrays: dict[str, Array], prior: PriorT) -> Fitted[PriorT]:
@@ -79,7 +88,10 @@ def _with_prior(arrays: dict[str, Array], prior: PriorT) -> Fitted[PriorT]:
         Scaling(**schema.SCALING.read(arrays)),
     )
     checks.seed(fit["seed"])
-    return Fitted(preprocessor, Parameters(_emissions(arrays), prior), **fit)
+    background = RoughBackground(**parts) if (parts := schema.BACKGROUND.read(arrays)) else None
+    if background:
+        background.check(len(preprocessor.scaling.floor))
+    return Fitted(preprocessor, Parameters(_emissions(arrays), prior), **fit, background=background)
 
 
 def _emissions(arrays: dict[str, Array]) -> Emissions:

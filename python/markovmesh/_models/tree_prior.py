@@ -48,12 +48,14 @@ class MeanFieldCrf:
     is_volume: bool  #: whose offsets the weights are for
 
     @classmethod
-    def potts(cls, strengths: dict[int, float]) -> Self:
-        """For a flat image, with a weight for each squared distance; those left out are 0."""
-        rows, cols = np.mgrid[-3:4, -3:4].reshape(2, -1)
-        distances = np.sort(rows**2 + cols**2)[1:37:2]
-        weights = [strengths.get(distance, 0) for distance in distances.tolist()]
-        return cls(np.array([*weights, 0, 0, 0, 0, 0, 1], np.float32), is_volume=False)
+    def potts(cls, strengths: dict[int, float], is_volume: bool = False) -> Self:
+        """With a weight for each squared distance; those left out are 0."""
+        squares = np.square(np.indices((7,) * (2 + is_volume)) - 3).sum(axis=0)
+        distances = np.sort(squares, axis=None)[1::2][: 16 if is_volume else 18].tolist()
+        weights = np.zeros(24, np.float32)
+        weights[: len(distances)] = [strengths.get(distance, 0) for distance in distances]
+        weights[-1] = 1
+        return cls(weights, is_volume)
 
     @classmethod
     def nearest(cls, strength: float, evidence_weight: float, is_volume: bool) -> Self:
@@ -184,7 +186,6 @@ class TreePrior:
         *,
         trees: int,
         seed: int,
-        is_volume: bool,
         guides: Sequence[Sites] | None = None,
         potts_offset: float = 0.0,
     ) -> Self:
@@ -196,7 +197,7 @@ class TreePrior:
             cuts=self._cuts(guides or patches),
             potts_offset=potts_offset,
         )
-        return replace(self, crf=MeanFieldCrf(weights, is_volume))
+        return replace(self, crf=MeanFieldCrf(weights, any(len(patch) > 1 for patch in patches)))
 
     def _ensemble(self, trees: int, seed: int) -> _native.TreeEnsemble:
         return _native.TreeEnsemble(

@@ -15,7 +15,8 @@ from .._base.probability import normalised
 from .._base.types import Array, Box, Shape, Sites
 from .._input.image import Image
 from .._models import schema
-from .._models.tree_prior import EdgeModel, MeanFieldCrf, TreePrior
+from .._models.serialisation import crf_from_arrays
+from .._models.tree_prior import EdgeModel, TreePrior
 from .._tiling.chunks import Chunk, map_chunks, stitch
 from .._tiling.upsample import joint_bilateral
 from .classifiers import Classifier, MlpClassifier, SklearnClassifier
@@ -182,8 +183,7 @@ class ClassifierModel:
         checks.whole_number("the number of trees", saved["trees"], 1, 1024)
         edges = EdgeModel(saved.pop("edge_scale"), extractor.is_volume, 1.0)
         checks.whole_number("the guide's blur", saved.get("guide_blur", 0), 0, 1)
-        weights = schema.CRF.read(arrays)
-        crf = MeanFieldCrf(**weights, is_volume=extractor.is_volume) if weights else None
+        crf = crf_from_arrays(arrays)
         prior = replace(prior, emission_weight=saved.pop("emission_weight"), edges=edges, crf=crf)
         own = schema.SKLEARN.read(arrays)
         classifier = (

@@ -13,9 +13,10 @@ import numpy as np
 
 from .. import _native
 from .._base.probability import normalised
-from .._base.types import Array, Floats, Labels, Sites
+from .._base.types import Floats, Labels, Sites
 from .._models.tree_prior import MeanFieldCrf, TreePrior
 from .._training.class_shares import ClassShares
+from .._training.crf_bootstrap import shuffled_within
 from .._training.patch_batch import PatchBatch
 from .._training.tree_em import e_step
 from .cautious import cautious_model
@@ -180,18 +181,17 @@ class Fitter:
         """
         # The more the neighbours repeat a site's error, the less they may overrule it.
         evidence_weight = float(np.interp(correlation, (0.25, 0.45), (0.7, 2.5)))
-        plain = replace(model, crf=MeanFieldCrf.nearest(2.0, evidence_weight, self.batch.is_volume))
+        plain = replace(model, crf=MeanFieldCrf.nearest(2.0, evidence_weight, self.batch.has_depth))
         if (independence := _fade(correlation, _OFFSETS_FADE)) == 0:
             return plain
         batch, targets = self.batch, self._label(plain)
-        sources = _shuffle_within(batch.join(targets), self.seed)
+        sources = shuffled_within(batch.join(targets), self.seed)
         prior = model.prior(batch.is_volume).with_fitted_crf(
             batch.split(model.scores(batch.values).take(sources, axis=0)),
             None,
             targets,
             trees=4,
             seed=self.seed,
-            is_volume=batch.is_volume,
             guides=self._guides(model),
         )
         return plain.towards(replace(model, crf=prior.crf), independence)
@@ -214,11 +214,3 @@ def _regression_step(
     temperature = min(temperature, _MAX_TEMPERATURE)
     found = normalised(predicted(temperature).sum(axis=1, dtype=np.float64) + 1e-3)
     return temperature, biases + np.log(shares / found).clip(-2, 2)
-
-
-def _shuffle_within(labels: Labels, seed: int) -> Array:
-    """For each site, another with its label."""
-    mixed = np.random.Generator(np.random.PCG64(seed)).permutation(len(labels))
-    sources = np.empty_like(mixed)
-    sources[np.argsort(labels, kind="stable")] = mixed[np.argsort(labels[mixed], kind="stable")]
-    return sources

@@ -30,6 +30,8 @@ class BiasFieldFitter:
         if len(patches) < _MIN_PATCHES * (images.max() + 1):
             images[:] = 0
         self._count = int(images.max()) + 1
+        #: For each owner, which of the fields is its own.
+        self.field_of = dict(zip(owners, images.tolist(), strict=True))
         self._grids = np.array([patch.grid for patch in patches])[
             np.unique(images, return_index=True)[1]
         ]

@@ -17,8 +17,8 @@ from .tree_em import EmTrainer
 _MAX_ADAPTED = 4.0
 #: A step this many times the usual one is as likely an edge as not.
 _EDGE = 3.0
-#: About the most nats that one site can say against a state.
-_TAIL, _TAIL_PER_CHANNEL = 4.0, 2.0
+#: Further behind than the trees can tell from no evidence at all.
+_NO_TAIL = -1000.0
 #: Imperfect labels give this much blur even where edges are sharp.
 _SHARP = 0.12
 
@@ -29,10 +29,8 @@ def calibrate(trainer: EmTrainer, parameters: TreeParameters, smoothness: float)
     parameters, noise = _adapted(trainer, parameters, smoothness)
     emissions, prior = parameters.emissions, parameters.prior
     if isinstance(emissions, Gaussians):
-        # Heavy tails come only now, since EM has no use for them. Dividing by the weight keeps the
-        # most that one site can say for its state.
-        level = -(_TAIL + _TAIL_PER_CHANNEL * emissions.means.shape[1]) / min(noise.weight, 1)
-        emissions = replace(emissions, outlier_level=level)
+        # The noise is as modelled, so only hot pixels need the tails that this switches on.
+        emissions = replace(emissions, outlier_level=_NO_TAIL)
     if noise.is_correlated:
         # Correlated noise changes little from site to site, so a large step is likely an edge.
         steps = neighbour_steps(batch.patches, batch.is_volume)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.types import Labels, Sites
+from .._base.types import Array, Labels, Sites
 from .._models.emissions import Emissions
 from .._models.tree_prior import TreePrior
 from .noise import Noise, edge_blur
@@ -35,7 +35,7 @@ class BootstrapSampler:
 
     def redraw(self, batch: PatchBatch, labels: Labels, louder: float) -> Sites:
         if self.noise.is_as_modelled and self.noise.is_sharp:
-            return self._shuffled(labels)
+            return self.values.take(shuffled_within(labels, self.seed), axis=0)
         scores, deviations = self.standardised(labels)
         noise = scores * deviations
         # What blurred edges add to the residuals is no noise, and stays where it is.
@@ -48,12 +48,13 @@ class BootstrapSampler:
         )
         return drawn
 
-    def _shuffled(self, labels: Labels) -> Sites:
-        """Each site takes the values of another with its label, whatever their distribution."""
-        mixed = np.random.Generator(np.random.PCG64(self.seed)).permutation(len(labels))
-        sources = np.empty_like(mixed)
-        sources[np.argsort(labels, kind="stable")] = mixed[np.argsort(labels[mixed], kind="stable")]
-        return self.values.take(sources, axis=0)
+
+def shuffled_within(labels: Labels, seed: int) -> Array:
+    """For each site another with its label, so that noise of any distribution is drawn anew."""
+    mixed = np.random.Generator(np.random.PCG64(seed)).permutation(len(labels))
+    sources = np.empty_like(mixed)
+    sources[np.argsort(labels, kind="stable")] = mixed[np.argsort(labels[mixed], kind="stable")]
+    return sources
 
 
 def _transplanted(batch: PatchBatch, scores: Sites) -> Sites:
@@ -80,7 +81,6 @@ def fit_crf(
     emissions: Emissions | None,
     batch: PatchBatch,
     sampler: BootstrapSampler,
-    guides: list[Sites] | None = None,
 ) -> TreePrior:
     """The prior with a CRF. A first fit gives cleaner labels, on which the second is made."""
     patches, noise = batch.split(sampler.values), sampler.noise
@@ -88,7 +88,7 @@ def fit_crf(
     potts_offset += _POTTS_OFFSET_PER_DOUBLING * max(math.log2(noise.smoothness), 0)
     # Labels that bend to correlated noise hide some of it, so the first round adds more.
     for louder in (1.2, 1.0):
-        found = prior.infer(patches, emissions, trees=_TREES, seed=sampler.seed, guides=guides)
+        found = prior.infer(patches, emissions, trees=_TREES, seed=sampler.seed)
         targets = [labels for labels, _ in found]
         prior = prior.with_fitted_crf(
             batch.split(sampler.redraw(batch, batch.join(targets), louder)),
@@ -96,8 +96,6 @@ def fit_crf(
             targets,
             trees=_TREES,
             seed=sampler.seed,
-            is_volume=batch.is_volume,
-            guides=guides,
             potts_offset=potts_offset,
         )
     return prior

@@ -19,11 +19,18 @@ def finish(
     result: FitResult[Parameters[PriorT]],
     label_sample: Callable[[], list[Labels]],
     seed: int,
+    colours: Floats | None = None,
 ) -> Fitted[PriorT]:
-    """The model that training found. `label_sample` is called if the states' colours need it."""
+    """The model that training found. `label_sample` is called if the states' `colours` need it."""
     parameters, scaling, points = result.parameters, preprocessor.scaling, sample.points
     emissions = parameters.emissions
-    if preprocessor.features.is_pixels and isinstance(emissions, Gaussians):
+    if colours is not None:
+        colours = colours[np.arange(len(parameters.prior.shares)).clip(max=len(colours) - 1)]
+    elif (
+        preprocessor.features.is_pixels
+        and isinstance(emissions, Gaussians)
+        and not emissions.bias_field
+    ):
         colours = scaling.moments_to_user(emissions.means, emissions.state_covariances)[0]
     else:
         colours = sample.mean_colours(label_sample(), len(parameters.prior.shares))

@@ -88,10 +88,8 @@ class KMeansStarts:
             return [(centres, _native.kmeans_assign(self._calm, centres))]
         starts = [self._cluster(self._light, states, balanced=False)]
         if states > 1:
-            starts.append(self.balanced(states))
-            starts.append(
-                self._cluster(self._light if self._is_noisy else self._calm, states, balanced=True)
-            )
+            # Blurring puts levels between far classes, which would take the clusters.
+            starts += [self.balanced(states), self._cluster(self._calm, states, balanced=True)]
         if states > 1 and self.patches[0].shape[-1] > 1:
             starts.append(self.whitened(states, self._noise))
         return starts

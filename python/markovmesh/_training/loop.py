@@ -10,6 +10,8 @@ from .._base import progress
 from .._base.types import Floats
 from .._models.parameters import Parameters, PriorT
 
+#: A richer model must gain this many nats per site: less is within what sampling can give.
+MIN_GAIN = 0.02
 #: All later iterations together seldom gain more than this many times the last.
 _EXTRAPOLATION = 4
 

@@ -1,5 +1,6 @@
 """What the residuals say about the noise: how correlated it is, and so what a site is worth."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,18 +11,11 @@ from .patch_batch import PatchBatch
 
 #: Sampling and imperfect labels give this much correlation even under white noise.
 _SLACK = 0.05
+#: Noise that is less correlated between neighbours than this is white.
+WHITE = 2 * _SLACK
 _LEAST_WEIGHT = 0.12
 _MAX_WEIGHT = 2.5
 _MAX_BLUR = 1.5
-
-
-def residual_correlation(batch: PatchBatch, residuals: Sites, labels: Labels) -> float:
-    """The correlation of residuals (sites, channels) between neighbours with the same label.
-
-    It is found from their signs, so neither outliers nor a state's variance count.
-    """
-    agree, total = _native.sign_agreement(batch.split(residuals), batch.split(labels))
-    return max(0.0, float(np.sin(np.pi / 2 * agree / (total + 150))))
 
 
 def edge_blur(batch: PatchBatch, signal: Sites, residuals: Sites) -> tuple[float, Sites]:
@@ -66,7 +60,7 @@ class Noise:
 
     @property
     def is_white(self) -> bool:
-        return self.correlation < 2 * _SLACK
+        return self.correlation < WHITE
 
     @property
     def is_correlated(self) -> bool:
@@ -86,3 +80,26 @@ class Noise:
             1 if self.is_white else effective_sample_fraction(self.correlation) ** 0.5 / self.share
         )
         return float(min(_MAX_WEIGHT, own) / self.smoothness)
+
+
+def residual_correlation(batch: PatchBatch, residuals: Sites, lag: int = 1) -> float:
+    """The correlation of residuals (sites, channels) that are `lag` sites apart."""
+    products = power = 0.0
+    for patches in batch.stacked(np.nan_to_num(residuals)):
+        for axis in (1, 2, 3):
+            lines = patches.swapaxes(0, axis)
+            first, second = lines[:-lag], lines[lag:]
+            products += float((first * second).sum(dtype=np.float64))
+            power += float((first * first + second * second).sum(dtype=np.float64)) / 2
+    return max(products / (power + 1e-12), 0.0)
+
+
+def mixed_pixel_gain(batch: PatchBatch, residuals: Sites) -> float:
+    """What the likelihood would gain, in nats per site, if the model could blur its edges."""
+    signal, residuals = batch.values - residuals, np.nan_to_num(residuals).ravel()
+    blurs = (batch.join(_native.blur(batch.split(signal), passes)) for passes in (1, 6))
+    changes = np.array([np.nan_to_num(part - signal).ravel() for part in blurs], np.float64)
+    overlaps = changes @ residuals
+    explained = overlaps @ np.linalg.solve(changes @ changes.T + 1e-9 * np.eye(2), overlaps)
+    left = 1 - explained / (np.square(residuals).sum(dtype=np.float64) + 1e-9)
+    return -math.log(max(left, 1e-3)) / 2

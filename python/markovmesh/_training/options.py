@@ -51,3 +51,8 @@ class TreeOptions(FitOptions):
     viterbi: bool
     shading: bool | None  #: whether to fit a bias field; None leaves it to the data
     smoothness: float
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the kind of emissions, and what judges them, are left to the data."""
+        return self.family == "auto" and not self.viterbi

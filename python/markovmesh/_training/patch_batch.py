@@ -19,6 +19,8 @@ class PatchBatch:
         self.present: Mask = present_rows(self.values)
         self.size = int(np.count_nonzero(self.present))
         self.is_volume = is_volume
+        #: A volume of one slice has the neighbours of a flat image.
+        self.has_depth = any(shape[0] > 1 for shape in self.shapes)
 
     @staticmethod
     def join(parts: list[Array]) -> Array:
@@ -29,6 +31,14 @@ class PatchBatch:
         """The inverse of `join`, as views."""
         spans = zip([0, *self._ends], self._ends, self.shapes, strict=False)
         return [joined[start:end].reshape(shape + joined.shape[1:]) for start, end, shape in spans]
+
+    def stacked(self, joined: Array) -> list[Array]:
+        """The patches of `joined` as one array (patches, depth, rows, cols, ...) for each shape."""
+        parts = self.split(joined)
+        return [
+            np.stack([it for it in parts if it.shape[:3] == shape])
+            for shape in dict.fromkeys(self.shapes)
+        ]
 
     @cached_property
     def points(self) -> Sites:

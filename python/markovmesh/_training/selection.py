@@ -1,229 +1,201 @@
-"""Finds a good tree HMM for a sample without luck: several starts, then richer models in turn.
+"""Decides what judges a model, and how many states it has.
 
-Each addition (a bias field, a covariance per state, one more state) must raise the likelihood
-by enough. Correlated residuals are structure that the model lacks and that any addition can soak
-up a little of, so the threshold rises with their correlation.
+Likelihood is the best judge of a model that could have made the image. If the likeliest model
+leaves more than noise, the classes are not what it assumes, and it will have spent its states on
+one bright cell, a glow or a stain. Then the edges decide, by `grouping`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from .._base import progress
-from .._base.types import Array, Labels, Sites
-from .._models.emissions import Gaussians
-from .._models.tree_prior import TreeParameters
-from .noise import effective_sample_fraction, residual_correlation
-from .split_merge import split_and_merge
+from .._base.points import thinned
+from .._base.types import Floats, Sites
+from .._features.preprocessor import Preprocessor, Sample
+from .categorical import coarse_steps
+from .grouped_model import field_on
+from .grouping import Clustering, Grouping, GroupingSearch, best_grouping
+from .lattice import LatticeSample
+from .likelihood import STATE_COST, Candidate, LikelihoodSearch
+from .loop import MIN_GAIN
+from .noise import effective_sample_fraction, mixed_pixel_gain, residual_correlation
+from .options import TreeOptions
+from .starts import without_spikes
 from .tree_em import EmTrainer
 
-#: The most iterations that one trial gets; on a clean image it gets half.
-_TRIAL = 12
-#: The log-likelihood per site that is given up for a region that would otherwise have no state.
-_FOR_A_REGION = 0.04
-_FEW_STATES = 5
-#: The most states that "auto" considers.
-_MAX_STATES = 16
+#: Interpolation and optics correlate noise over fewer sites than this.
+_FAR = 4
+#: Residuals with less `structure` than this are noise.
+_NOISE = 0.04
+#: With more than this, no other covariance or scale would leave only noise, so none is tried.
+_HOPELESS = 0.3
+#: If the edges give each state this much of the same sites as the likelihood, its model is kept.
+_AGREEMENT = 0.85
+#: The most states that "auto" considers, and how many it tries past the best so far.
+MAX_AUTO_STATES, _PATIENCE = 16, 3
 
 
 @dataclass(frozen=True)
-class Candidate:
-    parameters: TreeParameters
-    history: list[float]
+class Likeliest:
+    """What a likelihood search gave, in one scaling."""
+
+    preprocessor: Preprocessor
+    search: LikelihoodSearch
+    best: Candidate
+
+    @property
+    def states(self) -> int:
+        return len(self.best.parameters.prior.shares)
 
     @property
     def score(self) -> float:
-        """The log-likelihood per site."""
-        return self.history[-1]
+        """The log-likelihood per site in the user's units."""
+        batch = self.search.trainer.batch
+        return self.best.score + self.preprocessor.scaling.log_jacobian(batch.values) / batch.size
+
+    @cached_property
+    def residuals(self) -> Sites:
+        trainer, parameters = self.search.trainer, self.best.parameters
+        return trainer.residuals(parameters, trainer.label(parameters, 2))
+
+    @cached_property
+    def correlation(self) -> float:
+        """Of the residuals, between neighbours."""
+        return residual_correlation(self.search.trainer.batch, self.residuals)
+
+    @cached_property
+    def structure(self) -> float:
+        """The residuals' covariance at a distance, beyond chance, over their white noise."""
+        batch = self.search.trainer.batch
+        chance = 2 / math.sqrt(batch.size * effective_sample_fraction(self.correlation))
+        return (residual_correlation(batch, self.residuals, _FAR) - chance) / (
+            1.001 - self.correlation
+        )
 
     @property
-    def gaussians(self) -> Gaussians:
-        assert isinstance(self.parameters.emissions, Gaussians)
-        return self.parameters.emissions
+    def leaves_noise(self) -> bool:
+        return self.states == 1 or self.structure < _NOISE
 
 
-@dataclass(frozen=True)
-class ModelSelection:
-    trainer: EmTrainer
-    tol: float
-    max_iter: int
-    #: True forces a bias field, False forbids one, and None leaves it to the data.
-    shading: bool | None
-    #: Whether states may share their covariance.
-    may_pool: bool
+def find_likeliest(options: TreeOptions, preprocessor: Preprocessor, sample: Sample) -> Likeliest:
+    """The likeliest model of the sample without its spikes, in its own units or in logarithms."""
+    found = _in_scaling(options, preprocessor, sample)
+    if (
+        not options.is_free
+        or found.structure > _HOPELESS
+        or coarse_steps(sample.points) is not None
+    ):
+        return found
+    if not _is_skewed(found.residuals[found.search.trainer.batch.present]):
+        return found
+    # Noise that grows with the signal, as speckle does, is even in logarithms.
+    scaling = preprocessor.scaling.logarithmic(sample.points)
+    logs = _in_scaling(options, *preprocessor.rescaled(scaling, sample))
+    return logs if logs.structure < _NOISE and logs.score > found.score - MIN_GAIN else found
 
-    def correlation(self, candidate: Candidate) -> float:
-        labels = self.trainer.label(candidate.parameters, 1)
-        residuals = self.trainer.residuals(candidate.parameters, labels)
-        return residual_correlation(self.trainer.batch, residuals, labels)
 
-    def _penalty(self, parameters: int, correlation: float) -> float:
-        """The Bayesian information criterion's penalty per site, for the effective sample size."""
-        sites = self.trainer.batch.size * effective_sample_fraction(correlation)
-        return parameters * math.log(sites + 2) / (2 * sites)
+def _in_scaling(options: TreeOptions, preprocessor: Preprocessor, sample: Sample) -> Likeliest:
+    deviations: Floats | float = 1.0
+    if preprocessor.scaling.basis is not None:
+        # Projected coordinates are not of one size, as channels are.
+        low, high = np.quantile(np.nan_to_num(thinned(sample.points, 2048)), [0.01, 0.99], axis=0)
+        deviations = np.clip((high - low) / 4, 1e-3, 1)
+    calm = replace(sample, sites=without_spikes(sample.sites, sample.points, deviations))
+    trainer = EmTrainer.on(
+        preprocessor, calm, options.seed, with_field=options.shading is not False
+    )
+    search = LikelihoodSearch(trainer, options)
 
-    def _start(
-        self, patches: list[Sites], centres: Array, labels: list[Labels], *, pooled: bool = True
-    ) -> TreeParameters:
-        start = self.trainer.from_labels("full", 1, centres, labels, patches)
-        assert isinstance(start.emissions, Gaussians)
-        emissions = start.emissions
-        return replace(
-            start, emissions=emissions.shared(start.prior.shares) if pooled else emissions
-        )
+    def fit(states: int) -> Likeliest:
+        found = Likeliest(preprocessor, search, search.pooled(states))
+        if options.is_free and found.structure > _HOPELESS:
+            return found
+        best = search.with_own_covariances(found.best)
+        return found if best is found.best else replace(found, best=best)
 
-    def _run_em(
-        self,
-        start: TreeParameters,
-        threshold: float,
-        past: Sequence[float] = (),
-        *,
-        quadratic: bool = False,
-    ) -> Candidate:
-        """Run EM for as long as it is rising fast enough to reach a score of `threshold`."""
-        iterations = _TRIAL if self.trainer.is_noisy else _TRIAL // 2
-        result = self.trainer.run(
-            start,
-            min(iterations, self.max_iter),
-            self.tol,
-            quadratic=quadratic,
-            threshold=threshold,
-        )
-        return Candidate(result.parameters, [*past, *result.history])
+    return fit(options.states) if options.states else _count_by_likelihood(fit)
 
-    def _flat(self, states: int) -> tuple[Candidate, float]:
-        """The best of several starts, and the correlation of the first one's residuals."""
-        trainer = self.trainer
-        patches, starts = trainer.batch.patches, trainer.starts
-        first, *others = (self._start(patches, *start) for start in starts.varied(states))
-        best = self._run_em(first, -math.inf)
-        correlation = self.correlation(best)
-        weight = effective_sample_fraction(correlation) ** 0.5
 
-        def criterion(candidate: Candidate) -> float:
-            """Correlated residuals overstate the fit; weighting gives tidy regions their due."""
-            return trainer.score(candidate.parameters, weight) if weight < 0.9 else candidate.score
+def _is_skewed(residuals: Sites) -> bool:
+    """Whether they have a longer tail above than below, in every channel."""
+    low, middle, high = np.quantile(np.nan_to_num(residuals[::5]), [0.02, 0.5, 0.98], axis=0)
+    return bool((high - middle > 1.2 * (middle - low)).all())
 
-        highest = criterion(best)
 
-        def improves(start: TreeParameters, margin: float) -> bool:
-            nonlocal best, highest
-            threshold = best.score + margin - 0.15 * (1 - weight)
-            candidate = self._run_em(start, threshold)
-            if candidate.score < threshold or (value := criterion(candidate)) <= highest + margin:
-                return False
-            best, highest = candidate, value
-            return True
+def _count_by_likelihood(fit: Callable[[int], Likeliest]) -> Likeliest:
+    """Likelihood alone keeps adding states that cut blurred edges into bands, or follow noise.
 
-        for start in others:
-            improves(start, 0)
-        # The states' own covariance shows which directions tell them apart.
-        for _ in range(3 if min(best.gaussians.means.shape) > 1 else 0):
-            if not improves(
-                self._start(patches, *starts.whitened(states, best.gaussians.state_covariances[0])),
-                0.01,
-            ):
-                break
-        if (labels := split_and_merge(trainer, best.parameters)) is not None:
-            improves(
-                self._start(patches, best.gaussians.means, trainer.batch.split(labels)),
-                -_FOR_A_REGION,
-            )
-        return best, correlation
+    So a state must gain more than mixed pixels would, and is charged for its boundaries and by
+    the correlation that is left.
+    """
+    found = [fit(1)]
+    search, batch = found[0].search, found[0].search.trainer.batch
+    # One state is credited with part of what an autoregression of its residuals explains.
+    merits = [-0.125 * math.log(1 - min(found[0].correlation, 0.8) ** 2)]
+    for states in range(2, MAX_AUTO_STATES + 1):
+        progress.report("choosing the states", states - 1, MAX_AUTO_STATES)
+        last, model = found[-1], fit(states)
+        if model.score - last.score < mixed_pixel_gain(batch, last.residuals):
+            break
+        found.append(model)
+        prior, channels = model.best.parameters.prior, batch.values.shape[1]
+        correlation = model.correlation
+        stays = np.trace(prior.frequencies, 0, 1, 2).mean()
+        gain = (model.best.score - found[0].best.score) * (1 - 1.3 * (1 - stays))
+        # A state that forms no regions only mends the shape of the noise's distribution.
+        kept = np.diagonal(prior.tables, 0, 1, 2).max(axis=0) - prior.shares
+        gain *= (kept >= 0.25 * (1 - prior.shares)).all()
+        penalty = (states - 1) * (STATE_COST + 0.2 * max(correlation - _NOISE, 0))
+        merits.append(gain - penalty - search.penalty(states * (2 * states + channels), 0))
+        # White residuals leave nothing for more states to find.
+        if states - 1 - np.argmax(merits) >= (1 if correlation < _NOISE else _PATIENCE):
+            break
+    progress.report("choosing the states", MAX_AUTO_STATES, MAX_AUTO_STATES)
+    return found[int(np.argmax(merits))]
 
-    def _with_bias_field(self, flat: Candidate, states: int, correlation: float) -> Candidate:
-        """Tried from the flat model's labels, and from a field fitted to the commonest class."""
-        trainer, fitter = self.trainer, self.trainer.fitter
-        if fitter is None or self.shading is False:
-            return flat
-        first, ones = flat.gaussians, np.ones_like(flat.gaussians.centres)
-        fields = fitter.refit(
-            first, ones, None, trainer.posteriors(flat.parameters), quadratic=True
-        )
-        # Any photograph has gradients, and the more states and channels, the more a field finds.
-        penalty = 0.02 + self._penalty(fields.size, correlation)
-        penalty += 0.08 * correlation**2 * math.sqrt(first.means.shape[1] * max(states - 1, 1))
-        threshold = -math.inf if self.shading else flat.score + penalty / 2
-        # A field that may bend from the start settles on wrong labels near the image's edges.
-        emissions = fitter.with_fields(first, ones, fields)
-        best = self._run_em(
-            replace(flat.parameters, emissions=emissions), threshold, flat.history, quadratic=True
-        )
-        # Light that misleads the flat model leaves much in its residuals; many states leave little.
-        if states <= _FEW_STATES or best.score > threshold:
-            fields, loadings, levelled = trainer.levelled
-            start = self._start(levelled.patches, *levelled.balanced(states))
-            assert isinstance(start.emissions, Gaussians)
-            loadings = np.broadcast_to(loadings, start.emissions.centres.shape)
-            emissions = fitter.with_fields(start.emissions, loadings, fields)
-            # This start can take real regions for light, so it has to win clearly.
-            candidate = self._run_em(
-                replace(start, emissions=emissions),
-                max(threshold, best.score + 0.02),
-                quadratic=True,
-            )
-            best = candidate if candidate.score > best.score + 0.02 else best
-        if best.score < threshold:
-            return flat
-        best = self._run_em(best.parameters, threshold, best.history, quadratic=True)
-        threshold = -math.inf if self.shading else flat.score + penalty
-        best = self._run_em(best.parameters, threshold, best.history)
-        return best if best.score > threshold else flat
 
-    def _with_own_covariances(self, pooled: Candidate, correlation: float) -> Candidate:
-        """A wide state would take the blurred edges of its neighbours, so sharing is preferred."""
-        states, channels = pooled.gaussians.means.shape
-        penalty = self._penalty((states - 1) * channels * (channels + 1) // 2, correlation)
-        penalty += 0.005 + (0.3 * correlation + 0.8 * correlation**2) * math.sqrt(channels)
-        threshold = pooled.score + penalty if self.may_pool else -math.inf
-        start = replace(pooled.parameters, emissions=replace(pooled.gaussians, pooled=False))
-        own = self._run_em(self.trainer.step(start)[0], threshold, pooled.history)
-        if states > 1 and correlation < 0.3 and not pooled.gaussians.bias_field:
-            trainer = self.trainer
-            start = self._start(
-                trainer.batch.patches, *trainer.starts.by_roughness(states), pooled=False
-            )
-            candidate = self._run_em(start, max(threshold, own.score))
-            own = candidate if candidate.score > own.score + 0.005 else own
-        return own if own.score > threshold else pooled
+def group_by_edges(
+    options: TreeOptions, found: Likeliest, lattices: LatticeSample
+) -> Grouping | None:
+    """The best grouping under any field that is allowed, or None if the likeliest model will do."""
+    search = GroupingSearch(lattices, options.states or MAX_AUTO_STATES)
+    clusterings = [] if options.shading else search.flat()
+    if options.shading is not False:
+        clusterings += search.rough()
+    # Features other than pixels have no rough background, though a field may be asked for.
+    rivals = clusterings or search.flat()
+    best = best_grouping(rivals, options.states) if options.states else _count_by_edges(rivals)
+    if best.states != found.states:
+        return best
+    emissions, fitter = found.best.gaussians, found.search.trainer.fitter
+    # The grouping under the likeliest model's own field, or under none.
+    if emissions.bias_field and fitter:
+        columns = field_on(lattices, fitter, emissions.bias_field.coefficients)
+        own = search.under(emissions, columns).group(best.states)
+        # Increments hardly see so smooth a field. The likelihood does, and counts as far as it
+        # can be trusted: in full where it leaves only noise.
+        gain = (own.log_likelihood() - best.log_likelihood()) * (_NOISE / found.structure) ** 2
+        lead = own.score + gain - best.score if clusterings else math.inf
+    else:
+        own, lead = best, -math.inf if best.clustering.source else 0.0
+    overlaps = own.overlaps(emissions)
+    if lead > -MIN_GAIN and found.structure < _HOPELESS and overlaps.max(axis=1).min() > _AGREEMENT:
+        return None
+    numbers = overlaps.argmax(axis=1)
+    return own.renumbered(numbers) if lead > 0 and len(set(numbers)) == len(numbers) else best
 
-    def fixed(self, states: int) -> tuple[Candidate, float]:
-        """The best model with up to this many states, and its residuals' correlation."""
-        flat, correlation = self._flat(states)
-        # A poor first start leaves structure in its residuals, which would pass for correlation.
-        correlation = self.correlation(flat) if correlation > 0.03 else correlation
-        if (best := self._with_bias_field(flat, states, correlation)) is not flat:
-            correlation = self.correlation(best)
-        own = self._with_own_covariances(best, correlation)
-        return own, correlation if own is best else self.correlation(own)
 
-    def automatic(self) -> tuple[Candidate, float]:
-        """Choose the number of states by their criterion.
-
-        Likelihood alone keeps adding states that cut gradients and blurred edges into bands, or
-        that follow correlated noise. Such states bring much boundary and leave the residuals
-        correlated, and the criterion charges for both.
-        """
-        channels = self.trainer.batch.values.shape[1]
-        found = [self.fixed(1)]
-        # One state is credited with part of what an autoregression of its residuals explains.
-        criteria = [-0.125 * math.log(1 - min(found[0][1], 0.8) ** 2)]
-        for states in range(2, _MAX_STATES + 1):
-            progress.report("choosing the states", states - 1, _MAX_STATES)
-            candidate, correlation = self.fixed(states)
-            found.append((candidate, correlation))
-            prior = candidate.parameters.prior
-            stays = np.trace(prior.frequencies, 0, 1, 2).mean()
-            gain = (candidate.score - found[0][0].score) * (1 - 1.3 * (1 - stays))
-            # A state that forms no regions only mends the shape of the noise's distribution.
-            kept = np.diagonal(prior.tables, 0, 1, 2).max(axis=0) - prior.shares
-            gain *= (kept >= 0.25 * (1 - prior.shares)).all()
-            penalty = (states - 1) * (0.004 + 0.2 * max(correlation - 0.03, 0))
-            criteria.append(gain - penalty - self._penalty(states * (2 * states + channels), 0))
-            # White residuals leave nothing for more states to find.
-            if states - 1 - np.argmax(criteria) >= (1 if correlation < 0.03 else 3):
-                break
-        progress.report("choosing the states", _MAX_STATES, _MAX_STATES)
-        return found[int(np.argmax(criteria))]
+def _count_by_edges(clusterings: list[Clustering]) -> Grouping:
+    """Cutting a smooth gradient into `n` bands gains `log n` nats, so classes must gain more."""
+    best = best_grouping(clusterings, 2)
+    for states in range(3, MAX_AUTO_STATES + 1):
+        if states > best.states + _PATIENCE:
+            break
+        other = best_grouping(clusterings, states)
+        if other.score - math.log(other.states) > best.score - math.log(best.states):
+            best = other
+    return best

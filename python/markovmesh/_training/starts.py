@@ -8,7 +8,7 @@ from .._base.types import Floats, Labels, Sites
 from .._models.emissions import Emissions, Gaussians, Histograms, despike
 
 #: A lone value this many deviations beyond all its neighbours is a fault of the sensor.
-_SPIKE = 5.0
+SPIKE = 5.0
 #: So are this many wild values, or fewer, even side by side.
 _MIN_WILD_VALUES = 6
 
@@ -33,7 +33,7 @@ def without_spikes(
     patches: list[Sites], points: Sites, deviations: Floats | float = 1.0
 ) -> list[Sites]:
     """The patches with wild values tamed, where they stand alone or are very few."""
-    limits = np.float32(_SPIKE) * np.asarray(deviations, np.float32)
+    limits = np.float32(SPIKE) * np.asarray(deviations, np.float32)
     if not (np.abs(points) > limits).any():
         return patches
     cleaned = despike(patches, np.broadcast_to(limits, points.shape[1]))

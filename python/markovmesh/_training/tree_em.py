@@ -76,10 +76,8 @@ class EmTrainer:
         """The field of the batch's one image, with the rest of the model held fixed."""
         fitter, emissions = self.fitter, parameters.emissions
         assert fitter and isinstance(emissions, Gaussians) and emissions.bias_field
-        trained, prior = (
-            emissions.bias_field,
-            replace(parameters.prior, emission_weight=1.0, edges=None),
-        )
+        trained, emissions = emissions.bias_field, replace(emissions, log_biases=None)
+        prior = replace(parameters.prior, emission_weight=1.0, edges=None)
 
         def refine(
             fields: Floats, iterations: int, quadratic: bool = False

@@ -103,16 +103,6 @@ impl MeanFieldCrf {
         Ok(Self { offsets: offsets(is_volume), weights: weights.try_into().expect("checked") })
     }
 
-    /// A Potts prior that needs no fitting. `strength` is given a site's squared distance.
-    pub fn potts(strength: impl Fn(usize) -> f32, is_volume: bool) -> Result<Self> {
-        let mut weights = [0.0; TERMS];
-        for (weight, offset) in weights.iter_mut().zip(offsets(is_volume)) {
-            *weight = strength(offset.iter().map(|step| step.unsigned_abs().pow(2)).sum());
-        }
-        weights[EVIDENCE_TERM] = 1.0;
-        Self::new(&weights, is_volume)
-    }
-
     /// The weights, to be saved.
     pub fn weights(&self) -> &[f32] {
         &self.weights
