@@ -16,6 +16,7 @@ _COMMANDS = [
     "train",
     "predict",
     "evaluate",
+    "measure",
     "sample",
     "distance",
     "index",

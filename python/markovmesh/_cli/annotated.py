@@ -67,3 +67,8 @@ def load(path: Path, jobs: int | None) -> SemanticSegmenter:
 def class_name(value: object) -> str:
     """A class's value, or its colour as `--ignore-label` takes it."""
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def class_names(model: SemanticSegmenter, values: Sequence[object]) -> list[str]:
+    """What to call these values of the masks in a table."""
+    return [class_name(value) for value in values]

@@ -17,9 +17,11 @@ from .._input.image import Image
 from .._io import Windowed
 from . import label_table, segment_outputs
 from .batch import ScannedImage
-from .report import BAD_INPUT, Report
+from .label_table import Label, LabelStats
+from .objects import ObjectRequest
+from .report import BAD_INPUT, Report, counted
 from .segment_outputs import Destinations, OutputKind
-from .tables import write_csv
+from .tables import Columns, ObjectTable, write_csv
 
 #: An image with no more values than this cannot keep the threads and the vectors busy alone.
 _SMALL = 1 << 20
@@ -28,6 +30,7 @@ _SMALL = 1 << 20
 class LabellingResult(NamedTuple):
     item: ScannedImage
     details: dict[str, Any]
+    objects: Columns | None = None
 
 
 Work = Callable[[Sequence[ScannedImage]], list[LabellingResult]]
@@ -54,38 +57,67 @@ def work_through(
     return report.successes([item.source.name for item in items], outcomes(), "labelling")
 
 
-def announce(
-    written: LabellingResult, paths: Destinations, report: Report, summary: str = ""
-) -> None:
-    name, named = written.item.source.name, {kind.value: str(path) for kind, path in paths.items()}
-    if written.item.is_empty:
-        report.warning(f"{name} has no valid pixels, so all its labels are missing")
-    details = {"input": name, "outputs": named, "shape": written.item.shape, **written.details}
-    report.result(f"{name}{summary} -> {', '.join(named.values())}", details)
-
-
 @dataclass(frozen=True)
-class StateWriter:
-    """Writes the states of a mesh or a tree, and all that is made from them."""
+class Writer:
+    """Writes what is made from any model's labels: tables, objects and overlays."""
 
     plan: Mapping[ScannedImage, Destinations]
-    first_label: int
     table: Path | None
+    objects: ObjectRequest | None
     report: Report
 
     def run(self, items: Sequence[ScannedImage], work: Work, together: int = 8) -> None:
-        rows = []
+        rows, objects = [], self.objects and ObjectTable(self.objects.table)
         for written in work_through(items, work, self.report, together):
-            item, states = written.item, written.details["states"]
-            announce(
-                written, self.plan[item], self.report, f": {states} state{'s' * (states != 1)}"
-            )
-            rows += [
-                label_table.as_csv_row(item.source.name, row) for row in written.details["labels"]
-            ]
+            name = written.item.source.name
+            self._announce(written)
+            rows += [label_table.as_csv_row(name, row) for row in written.details["labels"]]
+            if objects and written.objects:
+                objects.add(name, written.objects)
         if self.table is not None and rows:
             write_csv(self.table, rows)
             self.report.record["table"] = str(self.table)
+        if objects:
+            objects.write(self.report)
+
+    def _announce(self, written: LabellingResult) -> None:
+        item, details = written.item, written.details
+        name, named = item.source.name, {kind.value: str(p) for kind, p in self.plan[item].items()}
+        if item.is_empty:
+            self.report.warning(f"{name} has no valid pixels, so all its labels are missing")
+        nouns = (noun for noun in ("state", "object") if f"{noun}s" in details)
+        summary = ", ".join(counted(details[f"{noun}s"], noun) for noun in nouns)
+        self.report.result(
+            f"{name}{summary and ': '}{summary} -> {', '.join(named.values())}",
+            {"input": name, "outputs": named, "shape": item.shape, **details},
+        )
+
+    def stats_for(self, image: Image, known: Sequence[Label]) -> LabelStats | None:
+        return LabelStats(image.grid, known) if self.table or self.report.as_json else None
+
+    def finish(
+        self, done: LabellingResult, image: Image, labels: Array, known: Sequence[Label]
+    ) -> LabellingResult:
+        """Write the objects and the overlay. `labels` are places in `known`, or -1."""
+        paths = self.plan[done.item]
+        if not self.objects:
+            segment_outputs.write_overlay(paths, labels, image)
+            return done
+        objects, columns = self.objects.find(labels, known, image)
+        segment_outputs.write_objects(paths, objects, image)
+        return LabellingResult(
+            done.item, done.details | {"objects": len(columns["label"])}, columns
+        )
+
+
+@dataclass(frozen=True)
+class StateWriter(Writer):
+    """Writes the states of a mesh or a tree, and all that is made from them."""
+
+    first_label: int
+
+    def labels_of(self, states: int) -> list[Label]:
+        return [Label(state + self.first_label) for state in range(states)]
 
     def write_all(self, model: Any, batch: Sequence[ScannedImage]) -> list[LabellingResult]:
         images = [item.load() for item in batch]
@@ -97,9 +129,7 @@ class StateWriter:
     ) -> LabellingResult:
         """Write one image's outputs. Its labels are computed here unless they are `known`."""
         paths, raster, states = self.plan[item], image.grid, int(model.n_states_)
-        stats = (
-            label_table.LabelStats(raster, states) if self.table or self.report.as_json else None
-        )
+        stats = self.stats_for(image, self.labels_of(states))
 
         def label(window: Box) -> Array:
             """Labels are computed, and counted, as the file's writer asks for each window."""
@@ -123,7 +153,6 @@ class StateWriter:
             segment_outputs.write_pictures(paths, model, image, labels)
         if OutputKind.MODEL in paths:
             model.save(paths[OutputKind.MODEL])
-        sizes = stats.rows(self.first_label) if stats else []
-        return LabellingResult(
-            item, {"states": states, "converged": bool(model.converged_), "labels": sizes}
-        )
+        sizes = stats.rows() if stats else []
+        details = {"states": states, "converged": bool(model.converged_), "labels": sizes}
+        return self.finish(LabellingResult(item, details), image, labels, self.labels_of(states))

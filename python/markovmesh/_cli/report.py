@@ -120,6 +120,10 @@ def run_reported(*, as_json: bool, quiet: bool) -> Iterator[Report]:
         raise click.exceptions.Exit(1)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"

@@ -13,11 +13,13 @@ from .. import _io
 from .._input.files import ImageFiles
 from .._input.image import Image
 from .._io import Format, Raster, pictures
+from .._io.limits import check_object_limit
 from . import outputs
 from .batch import ScannedImage
 
 # A posterior is never quite certain, unlike a vote of paths. This many nats is about 98 to 2.
 _NOTABLE_ENTROPY = 0.1
+_OBJECT_COLOURS = 4093
 
 
 class OutputKind(StrEnum):
@@ -28,6 +30,7 @@ class OutputKind(StrEnum):
     OVERLAY = "overlay"
     AMBIGUITY = "ambiguity"
     PROBABILITIES = "probabilities"
+    OBJECTS = "objects"
     MODEL = "model"
 
     @property
@@ -45,6 +48,7 @@ PICTURES = frozenset(OutputKind) - {OutputKind.LABELS, OutputKind.MODEL}
 
 _FORMATS = {
     OutputKind.LABELS: _io.LABEL_FORMATS,
+    OutputKind.OBJECTS: _io.LABEL_FORMATS,
     OutputKind.MEAN_COLOUR: _io.IMAGE_FORMATS,
     OutputKind.OVERLAY: _io.IMAGE_FORMATS,
     OutputKind.AMBIGUITY: _io.IMAGE_FORMATS,
@@ -76,6 +80,8 @@ def plan(
             if kind in _FORMATS:
                 _io.checked_format(path, _FORMATS[kind], kind.option)
                 _io.check_holds_shape(path, item.shape)
+            if kind is OutputKind.OBJECTS:
+                check_object_limit(item.shape, item.source.name)
             if kind in PICTURES:
                 pixel = item.channels * item.dtype.itemsize
                 _io.check_size(item.shape, pixel, f"leave out {kind.option}")
@@ -89,7 +95,7 @@ def _extension(
     """That of the most everyday format that loses nothing."""
     if kind is OutputKind.MODEL:
         return "npz"
-    if kind is OutputKind.LABELS and label_format is not None:
+    if kind in (OutputKind.LABELS, OutputKind.OBJECTS) and label_format is not None:
         return label_format
     if item.placed_in is Format.NIFTI:
         return "nii.gz"
@@ -97,7 +103,7 @@ def _extension(
         item.placed_in is Format.TIFF
         or len(item.shape) > 2
         or (kind is OutputKind.LABELS and not labels_fit_png)
-        or kind is OutputKind.PROBABILITIES
+        or kind in (OutputKind.PROBABILITIES, OutputKind.OBJECTS)
         or (
             kind is OutputKind.MEAN_COLOUR
             and not _io.can_hold(Format.PNG, item.channels, item.dtype)
@@ -117,13 +123,24 @@ def write_pictures(
         if not _io.can_hold(_io.format_of(path), means.shape[-1], means.dtype):
             means = _io.masked_where(labels < 0, pictures.for_display(means, scale_of=valid))
         write_picture(path, means[..., 0] if means.shape[-1] == 1 else means, raster)
-    if path := destinations.get(OutputKind.OVERLAY):
-        write_picture(path, pictures.overlay(raster.planes, labels), raster)
     if path := destinations.get(OutputKind.AMBIGUITY):
         write_picture(path, _ambiguity_picture(model, image, valid, labels), raster)
     if path := destinations.get(OutputKind.PROBABILITIES):
         probabilities = _io.masked_where(labels < 0, model.predict_proba(image))
         _io.write_image(path, probabilities, like=raster)
+
+
+def write_overlay(destinations: Destinations, labels: NDArray[Any], image: Image) -> None:
+    if path := destinations.get(OutputKind.OVERLAY):
+        write_picture(path, pictures.overlay(_io.in_memory(image.grid.planes), labels), image.grid)
+
+
+def write_objects(destinations: Destinations, objects: NDArray[Any], image: Image) -> None:
+    """Write the objects, and draw them in the overlay in place of the labels."""
+    if path := destinations.get(OutputKind.OBJECTS):
+        _io.write_labels(path, objects, like=image.grid)
+    if OutputKind.OVERLAY in destinations:
+        write_overlay(destinations, np.where(objects > 0, objects % _OBJECT_COLOURS, -1), image)
 
 
 def _mean_colours(model: Any, labels: NDArray[Any]) -> NDArray[Any]:

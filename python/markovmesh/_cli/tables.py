@@ -4,10 +4,15 @@ import csv
 import io
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from .._base.types import Array
 from .._io import atomic_write
+from .report import Report, counted
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -23,16 +28,60 @@ BOUNDARY_COLUMNS = (
 )
 #: The header of each table. A spreadsheet that saves one again drops the quotes.
 _HEADERS = re.compile(
-    r'"file","label","pixels","fraction"(,"(area|volume|unit|mean_\d+)")*|"a","b","distance"|'
-    + ",".join(f'"{column}"' for column in BOUNDARY_COLUMNS)
+    r'"file",("time",)?"label",("class",)?"pixels","fraction"'
+    r'(,"(area|volume|unit|mean_\d+|fraction_low|fraction_high)")*|'
+    r'"file",("time",)?"label",("class",)?"area","num_pixels"'
+    r'(,"((centroid|bbox|intensity_(mean|std|min|max))(-\d+)?|equivalent_diameter_area|extent'
+    r'|axis_m(aj|in)or_length|eccentricity|orientation|perimeter|touches_border|unit)")*|'
+    r'"class","pixels","producers_accuracy","users_accuracy","f1","iou"(,"predicted_([^"]|"")*")+|'
+    r'"a","b","distance"|' + ",".join(f'"{column}"' for column in BOUNDARY_COLUMNS)
 )
 
 
+Columns = dict[str, Array]
+
+
+def rows_of(columns: Columns) -> Iterator[dict[str, Any]]:
+    """Rows of plain values, with None for what is not finite, since JSON has no NaN."""
+    plain = (
+        np.where(np.isfinite(column), column, np.array(None))
+        if column.dtype.kind == "f"
+        else column
+        for column in columns.values()
+    )
+    for row in zip(*(column.tolist() for column in plain), strict=True):
+        yield dict(zip(columns, row, strict=True))
+
+
+class ObjectTable:
+    """The objects of all the images. They are kept as columns, since there may be millions."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._parts: list[Columns] = []
+
+    def add(self, file: str, columns: Columns) -> None:
+        self._parts.append({"file": np.full(len(columns["label"]), file, object)} | columns)
+
+    def write(self, report: Report) -> None:
+        """Write it, unless every image failed."""
+        if self._parts:
+            rows = (row for part in self._parts for row in rows_of(part))
+            write_csv(self._path, rows, _header(self._parts))
+            report.record["object_table"] = str(self._path)
+            total = sum(len(part["label"]) for part in self._parts)
+            report.say(f"{counted(total, 'object')} -> {self._path}")
+
+
+def _header(rows: Iterable[Mapping[str, object]]) -> list[str]:
+    return list(dict.fromkeys(column for row in rows for column in row))
+
+
 def write_csv(
-    path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()
+    path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] = ()
 ) -> None:
     """Write UTF-8 with a header of `columns`, or else all the rows' keys. None is empty."""
-    columns = columns or list(dict.fromkeys(column for row in rows for column in row))
+    columns = columns or _header(rows := list(rows))
     # Quoting all text keeps it in one cell where spreadsheets split at semicolons.
     writer = csv.writer(text := io.StringIO(newline=""), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_as_text, columns))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,9 +11,9 @@ import numpy as np
 from .. import _io
 from .._base.boxes import boxes
 from .._base.types import Array, Box, Floats
-from .._input.image import ChannelAxis, Image, ImageLike, as_image, is_instance, is_path
-from .._io import Raster
-from .._io.reading import read_label_raster, whole_numbers
+from .._input.image import ChannelAxis, Image, ImageLike, as_image, is_path
+from .._input.labels import open_labels
+from .._io.reading import whole_numbers
 from .._io.windowed import window_shape
 
 Spacing = float | Sequence[float] | None
@@ -30,7 +30,7 @@ class Labelled:
     def open(
         cls, given: ImageLike, image: ImageLike | None, spacing: Spacing, channel_axis: ChannelAxis
     ) -> Self:
-        labels = given if isinstance(given, Image) else _open_labels(given)
+        labels = open_labels(given)
         opened = None if image is None else _open_beside(image, labels, channel_axis)
         axes = len(labels.user_shape)
         if spacing is not None:
@@ -78,29 +78,6 @@ class Labelled:
 
 def _computed(part: Any) -> Any:
     return part.compute() if hasattr(part, "compute") else part
-
-
-def _open_labels(labels: ImageLike) -> Image:
-    if is_path(labels) or is_instance(labels, "PIL.Image", "Image"):
-        labels = read_label_raster(labels)
-    if isinstance(labels, Raster):
-        return as_image(_one_channel(labels))
-    if not isinstance(labels, list | tuple) and np.ndim(labels) not in (2, 3):
-        raise ValueError(f"labels have shape {np.shape(labels)}, but must be ([depth,] rows, cols)")
-    return replace(as_image(labels, channel_axis=None), name="the label image")
-
-
-def _one_channel(raster: Raster) -> Raster:
-    """Grey that was saved as colour is still one number for each pixel."""
-    values = raster.values
-    if not raster.has_channels and values.ndim < 4:
-        return replace(raster, has_channels=False)
-    if (np.ma.getdata(values) != np.ma.getdata(values)[..., :1]).any():
-        raise ValueError(
-            f"{raster.name} holds colours or several channels, but labels are one number for "
-            "each pixel; save the labels themselves, not a picture of them"
-        )
-    return replace(raster, values=values[..., 0], has_channels=False)
 
 
 def _open_beside(image: ImageLike, labels: Image, channel_axis: ChannelAxis) -> Image:

@@ -36,6 +36,17 @@ class Scores:
     """The share of each class's pixels that were found; NaN for a class that has none."""
     iou: Floats
     """Intersection over union; NaN for a class that the masks do not hold."""
+    users_accuracy: Floats
+    """Precision: the share of each class's predictions that are right; NaN if there are none."""
+    f1: Floats
+    """The harmonic mean of the two accuracies; NaN for a class that the masks do not hold."""
+    class_pixels: Array
+    """The pixels that the masks give each class."""
+
+    @property
+    def producers_accuracy(self) -> Floats:
+        """Recall: the mapper's name for `class_accuracy`."""
+        return self.class_accuracy
 
     @classmethod
     def of(cls, counts: Array, classes: Array) -> Self:
@@ -46,4 +57,6 @@ class Scores:
         sizes = np.where(true > 0, true, np.nan)
         accuracy, iou = right / sizes, right / (sizes + found - right)
         means = float(np.nanmean(accuracy)), float(np.nanmean(iou))
-        return cls(classes, counts[:, :-1], float(right.sum() / true.sum()), *means, accuracy, iou)
+        users, f1 = right / np.where(found > 0, found, np.nan), 2 * right / (sizes + found)
+        overall = float(right.sum() / true.sum())
+        return cls(classes, counts[:, :-1], overall, *means, accuracy, iou, users, f1, true)

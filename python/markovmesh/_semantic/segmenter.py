@@ -259,8 +259,9 @@ class SemanticSegmenter(Estimator[_Trained]):
     ) -> Scores:
         """Compare predictions with masks, which are given as to `fit`.
 
-        The result has `pixel_accuracy`, `class_average`, `mean_iou`, and by class `iou`,
-        `class_accuracy` and `confusion`. A class that training never saw counts as missed.
+        The result has `pixel_accuracy`, `class_average`, `mean_iou`, and by class `iou`, `f1`,
+        `users_accuracy`, `producers_accuracy` (also called `class_accuracy`), `class_pixels` and
+        `confusion`. A class that training never saw counts as missed.
         """
         known, model = self._model.classes, self._model.labeller
         examples = Examples(images, masks, mask, self.channel_axis, model.extractor.spec.layout)

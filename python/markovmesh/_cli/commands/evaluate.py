@@ -1,67 +1,98 @@
 """`markovmesh evaluate`: score a trained model against masks."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from ..._input.image import ChannelAxis
-from .. import annotated, options
+from .. import annotated, options, outputs
 from ..report import Report
+from ..tables import rows_of, write_csv
+
+_TITLES = {
+    "producers_accuracy": "producer's accuracy",
+    "users_accuracy": "user's accuracy",
+    "f1": "F1",
+    "iou": "IoU",
+}
 
 
 @click.command("evaluate")
 @annotated.model_file
 @options.images
 @annotated.masks
+@click.option(
+    "-o",
+    "--table",
+    "--output",
+    type=options.OUTPUT_FILE,
+    metavar="FILE",
+    help="Also write each class's scores and its row of the confusion matrix, as CSV.",
+)
 @annotated.no_spatial
 @options.stack
 @options.channel_axis
+@options.overwrite
 @options.jobs
 @options.reporting
 def command(
     model: Path,
     images: tuple[Path, ...],
     masks: Path,
+    table: Path | None,
     spatial: bool,
     stack: bool,
     channel_axis: ChannelAxis,
+    overwrite: bool,
     jobs: int | None,
     report: Report,
 ) -> None:
     """Score a model that `train` wrote, on images and masks that are given as to `train`.
 
-    Prints the pixel accuracy, the class average, each class's intersection over union, and the
-    confusion matrix.
+    Prints the pixel accuracy, each class's producer's and user's accuracy, F1 and intersection over
+    union, and the confusion matrix.
 
     \b
-      markovmesh evaluate model.npz val/photos/ val/masks/
+      markovmesh evaluate model.npz val/photos/ val/masks/ --table accuracy.csv
     """
     segmenter = annotated.load(model, jobs)
     found = annotated.find(images, masks, stack, channel_axis, report)
+    outputs.prepare([table] if table else [], [model, *found.files], overwrite=overwrite)
     scores = segmenter.evaluate(found.images, found.masks, spatial=spatial)
-    report.record["results"].append({"images": len(found.masks), **_details(scores)})
-    for line in _tables(scores).splitlines():
+    rows = _by_class(scores, annotated.class_names(segmenter, scores.classes.tolist()))
+    report.record["results"].append({"images": len(found.masks), **_details(scores, rows)})
+    for line in _tables(scores, rows).splitlines():
         report.say(line)
+    if table:
+        columns = [f"predicted_{row['class']}" for row in rows]
+        counts = (dict(zip(columns, row, strict=True)) for row in scores.confusion.tolist())
+        write_csv(table, [row | more for row, more in zip(rows, counts, strict=True)])
+        report.record["table"] = str(table)
 
 
-def _details(scores: Any) -> dict[str, Any]:
-    """JSON has no NaN, so a class that the masks do not hold scores null."""
+def _by_class(scores: Any, names: list[str]) -> list[dict[str, Any]]:
+    columns = {"class": np.array(names, object), "pixels": scores.class_pixels}
+    return list(rows_of(columns | {name: getattr(scores, name) for name in _TITLES}))
+
+
+def _details(scores: Any, rows: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "pixel_accuracy": scores.pixel_accuracy,
         "class_average": scores.class_average,
         "mean_iou": scores.mean_iou,
         "classes": scores.classes.tolist(),
-        "class_accuracy": [None if math.isnan(x) else x for x in scores.class_accuracy.tolist()],
-        "iou": [None if math.isnan(x) else x for x in scores.iou.tolist()],
+        "class_names": [row["class"] for row in rows],
+        "class_accuracy": [row["producers_accuracy"] for row in rows],
+        **{name: [row[name] for row in rows] for name in _TITLES},
         "confusion": scores.confusion.tolist(),
     }
 
 
-def _percent(share: float) -> str:
-    return "-" if math.isnan(share) else f"{share:.1%}"
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _table(rows: Sequence[Sequence[object]]) -> str:
@@ -69,16 +100,14 @@ def _table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.rjust, map(str, row), widths)) for row in rows)
 
 
-def _tables(scores: Any) -> str:
-    names = [annotated.class_name(value) for value in scores.classes.tolist()]
+def _tables(scores: Any, rows: list[dict[str, Any]]) -> str:
+    names = [row["class"] for row in rows]
     means = scores.pixel_accuracy, scores.class_average, scores.mean_iou
-    by_class = zip(
-        names, map(_percent, scores.class_accuracy), map(_percent, scores.iou), strict=True
-    )
+    by_class = [[row["class"], *(_percent(row[name]) for name in _TITLES)] for row in rows]
     counts = [[name, *row] for name, row in zip(names, scores.confusion.tolist(), strict=True)]
     tables = [
         _table([("pixel accuracy", "class average", "mean IoU"), list(map(_percent, means))]),
-        _table([("class", "accuracy", "IoU"), *by_class]),
+        _table([("class", *_TITLES.values()), *by_class]),
         _table([["true \\ predicted", *names], *counts]),
     ]
     return "\n\n".join(tables)

@@ -16,6 +16,7 @@ from ..._base.limits import MAX_STATES, MAX_TEXTURE_SCALE
 from ..._input.image import ChannelAxis
 from .. import batch, inputs, options, outputs, segment_outputs
 from ..labelling import LabellingResult, StateWriter
+from ..objects import ObjectRequest, object_options
 from ..report import Report
 from ..segment_outputs import OutputKind
 
@@ -47,6 +48,7 @@ class _Request:
     ambiguity: str | None
     probabilities: str | None
     table: Path | None
+    objects: ObjectRequest | None
     save_model: str | None
     overwrite: bool
     jobs: int | None
@@ -157,6 +159,7 @@ class _Request:
     help="Also write each label's probability, as a channel.",
 )
 @options.label_table
+@object_options
 @click.option("--save-model", type=options.FILE_OR_FOLDER, help="Also write the fitted model.")
 @options.overwrite
 @options.jobs
@@ -172,6 +175,7 @@ def command(context: click.Context, /, report: Report, **arguments: Any) -> None
     \b
       markovmesh segment peppers.png --states 10 --output labels.png
       markovmesh segment scans/ --output results/ --table sizes.csv
+      markovmesh segment nuclei/ -n 2 -o results/ --objects nuclei.csv --overlay results/
       markovmesh segment band*.tif --stack --output cover.tif
     """
     if arguments["region_sizes"]:
@@ -179,7 +183,8 @@ def command(context: click.Context, /, report: Report, **arguments: Any) -> None
         if is_chosen and arguments["model"] != "mesh":
             raise click.UsageError("--region-sizes needs --model mesh")
         arguments["model"] = "mesh"
-    request = _Request(**arguments)
+    objects = ObjectRequest.taken_from(arguments)
+    request = _Request(objects=objects, **arguments)
     if request.texture_scale != "auto" and request.features != "texture":
         raise click.UsageError("--texture-scale needs --features texture")
     if request.model == "mesh":
@@ -207,16 +212,20 @@ def _segment(request: _Request, report: Report) -> None:
     if not items:
         return None
 
-    plan = segment_outputs.plan(items, sources, request.output_kinds(), request.label_format)
+    asked = request.output_kinds()
+    objects = request.objects and request.objects.planned(asked, len(sources))
+    plan = segment_outputs.plan(items, sources, asked, request.label_format)
     model_path = request.shared_model_path()
     paths = [path for destinations in plan.values() for path in destinations.values()]
     outputs.prepare(
-        [path for path in (*paths, request.table, model_path) if path is not None],
+        [path for path in (*paths, request.table, objects and objects.table, model_path) if path],
         [path for path in (*files, request.mask) if path is not None],
         overwrite=request.overwrite,
     )
 
-    writer = StateWriter(plan, request.first_label, request.table, report)
+    writer = StateWriter(plan, request.table, objects, report, request.first_label)
+    if objects and isinstance(request.states, int):
+        objects.chosen(writer.labels_of(request.states))
     if request.each:
 
         def fit_one(some: Sequence[batch.ScannedImage]) -> list[LabellingResult]:
