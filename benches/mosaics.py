@@ -1,10 +1,27 @@
-"""Mosaics of scikit-image's brick, grass and gravel, with known labels."""
+"""Mosaics of real textures, with known labels."""
+
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from skimage import data, transform
+from skimage import color, data, io, transform
 
 LAYOUTS = ("bands", "disc", "tiles", "cells")
+#: Files of other materials, each with the zoom that makes its grain about as fine as gravel's.
+#: Those of the second set had no part in choosing the method.
+OTHERS = {
+    "tuning": {
+        "isbi2012/images/00.png": 0.5,
+        "monuseg/images/TCGA-2Z-A9J9.png": 0.5,
+        "superalloy/images/val_spot1_180d_6.png": 0.3,
+    },
+    "held out": {
+        "mitochondria/images/training0000.png": 0.35,
+        "monuseg/images/TCGA-IZ-8196.png": 0.5,
+        "superalloy/images/other_45kx_SE_15kV-etched_0.png": 0.3,
+    },
+}
 
 
 def layout(name: str, side: int, rng: np.random.Generator) -> NDArray:
@@ -32,3 +49,56 @@ def mosaic(
         tile = np.pad(tile, (0, max(0, side - len(tile))), mode="symmetric")[:side, :side]
         tiles.append(tile - tile.mean() + 120 if equalised else tile)
     return np.choose(truth, tiles).clip(0, 255).round().astype(np.uint8), truth
+
+
+def _random_layout(shape: NDArray, count: int, rng: np.random.Generator) -> tuple[str, NDArray]:
+    rows, cols = np.indices(shape)
+    width = rng.choice([size for size in (64, 96, 128, 192) if size <= min(shape) / 2])
+    kind = rng.choice(["tiles", "cells", "waves", "rings", "sectors"])
+    down, across = rows - shape[0] * rng.uniform(0.4, 0.6), cols - shape[1] * rng.uniform(0.4, 0.6)
+    if kind == "tiles":
+        return f"tiles of {width}", (rows // width + cols // width) % count
+    if kind == "cells":
+        centres = rng.random((4 * count, 2, 1, 1)) * shape[:, None, None]
+        return kind, np.hypot(rows - centres[:, 0], cols - centres[:, 1]).argmin(axis=0) % count
+    if kind == "waves":
+        place = (rows + 0.08 * shape[0] * np.sin(cols * 9 / shape[1])) / shape[0]
+        return kind, (place * (count + 1)).clip(0, count).astype(int) % count
+    if kind == "rings":
+        return kind, (np.hypot(down, across) * count * 1.7 / min(shape)).astype(int) % count
+    turns = np.arctan2(down, across) / (2 * np.pi) + rng.random()
+    return kind, np.floor(turns * count).astype(int) % count
+
+
+def varied(folder: Path, part: str, number: int = 120) -> Iterator[tuple[str, NDArray, NDArray]]:
+    """Descriptions, 8-bit images and labels, of 2 to 4 materials at random zooms and angles.
+
+    Every other mosaic has only brick, grass and gravel. `part` is a key of `OTHERS`.
+    """
+    sources = {name: (getattr(data, name)() / 255, 1.0) for name in ("brick", "grass", "gravel")}
+    for path, zoom in OTHERS[part].items():
+        image = io.imread(folder / "real" / path)
+        grey = color.rgb2gray(image[..., :3]) if image.ndim == 3 else image / 255
+        sources[path.split("/")[0]] = grey, zoom
+    for index in range(number):
+        rng = np.random.default_rng([list(OTHERS).index(part), index])
+        pool, count = (3, rng.choice([2, 3, 3])) if index % 2 == 0 else (6, rng.integers(2, 5))
+        names = rng.permutation(list(sources)[:pool])[:count]
+        shape = np.array([(256, 256), (384, 384), (400, 600), (512, 512), (768, 768)][index % 5])
+        kind, truth = _random_layout(shape, count, rng)
+        # Larger pictures have coarser grain, within what the narrowest regions can show.
+        zoom = rng.uniform(0.6, 1.2) * (1 if kind.startswith("tiles") else min(shape) / 512) ** 0.5
+        is_equalised, is_turned = rng.random(2) < 0.5
+        layers = []
+        for name in names:
+            source, own_zoom = sources[name]
+            layer = transform.rescale(source, zoom * own_zoom, anti_aliasing=zoom * own_zoom < 1)
+            move = transform.EuclideanTransform(
+                rotation=is_turned * rng.uniform(0, np.pi), translation=rng.uniform(0, 512, 2)
+            )
+            layer = transform.warp(layer, move, output_shape=shape, order=3, mode="symmetric")
+            layers.append(layer - layer.mean() + 0.47 if is_equalised else layer)
+        words = [f"{shape[0]} x {shape[1]}", kind, *names, f"zoom {zoom:.1f}"]
+        words += ["equalised"] * int(is_equalised) + ["turned"] * int(is_turned)
+        image = np.choose(truth, layers).clip(0, 1) * 255
+        yield ", ".join(words), image.round().astype(np.uint8), truth
