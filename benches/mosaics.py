@@ -102,3 +102,30 @@ def varied(folder: Path, part: str, number: int = 120) -> Iterator[tuple[str, ND
         words += ["equalised"] * int(is_equalised) + ["turned"] * int(is_turned)
         image = np.choose(truth, layers).clip(0, 1) * 255
         yield ", ".join(words), image.round().astype(np.uint8), truth
+
+
+def coloured(folder: Path, part: str, number: int = 40) -> Iterator[tuple[str, NDArray, NDArray]]:
+    """As `varied`, with 2 to 5 tinted materials or parts of photographs, which are less even."""
+    sources = {
+        "brick": data.brick()[..., None] * [1.5, 0.9, 0.7],
+        "grass": data.grass()[..., None] * [0.7, 1.1, 0.5],
+        "gravel": data.gravel()[..., None] * [1.0, 1.0, 1.0],
+        "tissue": io.imread(folder / "real/monuseg/images/TCGA-2Z-A9J9.png")[::2, ::2],
+        "door": io.imread(folder / "photos/kodim02.png")[20:170, :280],
+        "fur": io.imread(folder / "photos/mandrill.tiff")[:170, :110],
+        "sea": io.imread(folder / "real/polsar/images/san_francisco.png")[200:380, 20:300],
+        "stars": data.hubble_deep_field()[::2, ::2],
+        "wall": io.imread(folder / "photos/kodim01.png")[190:260, 20:500],
+    }
+    side, first = 448, number * list(OTHERS).index(part)
+    layers = {
+        name: np.pad(source[..., :3], ((0, side), (0, side), (0, 0)), "symmetric")[:side, :side]
+        for name, source in sources.items()
+    }
+    for seed in range(first, first + number):
+        rng = np.random.default_rng(seed)
+        count = int(rng.integers(2, 6))
+        kind, truth = _random_layout(np.array([side, side]), count, rng)
+        names = rng.permutation(list(layers))[:count]
+        image = np.choose(truth[..., None], [layers[name] for name in names])
+        yield ", ".join([kind, *names]), image.clip(0, 255).astype(np.uint8), truth

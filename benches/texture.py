@@ -7,7 +7,7 @@ from pathlib import Path
 import markovmesh as mm
 import numpy as np
 from common import arguments, header, matched_error, row
-from mosaics import LAYOUTS, mosaic
+from mosaics import LAYOUTS, OTHERS, coloured, mosaic, varied
 from numpy.typing import NDArray
 
 #: The side of each mosaic, and the zoom of its materials.
@@ -67,8 +67,26 @@ def materials(_: Path) -> None:
         row(f"{side} x {side}, zoom {zoom:g}", *cells, f"{min(scales)} to {max(scales)}")
 
 
+def varied_materials(data: Path) -> None:
+    header("mosaics", "number", "mean error, %", "median", "over 15%", "worst", "which is")
+    for part in OTHERS:
+        grey, colour = (
+            [(_error(image, truth), name) for name, image, truth in make(data, part)]
+            for make in (varied, coloured)
+        )
+        kinds = {"brick, grass, gravel": grey[::2], "other grey": grey[1::2], "colour": colour}
+        for kind, results in kinds.items():
+            errors = np.array([error for error, _ in results])
+            figures = errors.mean(), np.median(errors), np.count_nonzero(errors > 15)
+            row(f"{part}: {kind}", len(errors), *figures, *max(results))
+
+
+def _error(image: NDArray, truth: NDArray) -> float:
+    return 100 * matched_error(mm.segment(image, int(truth.max()) + 1, features="texture"), truth)
+
+
 if __name__ == "__main__":
-    parts = {"photographs": photographs, "materials": materials}
+    parts = {"photographs": photographs, "materials": materials, "varied": varied_materials}
     given = arguments(__doc__, parts)
     for part in given.parts:
         parts[part](given.data)

@@ -7,7 +7,12 @@ import numpy as np
 import pytest
 from markovmesh import _native
 from markovmesh._cli import main
+from markovmesh._features.preprocessor import Budget, gather
+from markovmesh._features.registry import opener_for
+from markovmesh._input.source import ImageSource
 from markovmesh._tiling import grid
+from markovmesh._training.texture_init import _TextureClustering
+from skimage import data, transform
 
 
 def weave(shape=(150, 210), grain=1, seed=0, flipped=False):
@@ -87,6 +92,72 @@ def test_a_list_shares_its_labels():
     labels = mm.segment([first, second], 3, features="texture")
     joined = np.concatenate([part.ravel() for part in labels])
     assert error(joined, np.concatenate([a.ravel(), b.ravel()])) < 0.12
+
+
+@pytest.mark.parametrize("name", ["chelsea", "coffee", "astronaut", "coins"])
+def test_a_photograph_is_the_same_in_a_list(name):
+    image = getattr(data, name)()
+    alone = mm.segment(image, 6, features="texture")
+    for labels in mm.segment([image, image], 6, features="texture"):
+        assert np.mean(labels != alone) < 0.02
+
+
+def test_different_photographs_share_their_regions():
+    image = data.coffee()
+    alone = mm.segment(image, 4, features="texture")
+    blank = np.full(image.shape, np.nan)
+    first, none, mirrored = mm.segment(
+        [image / 255, blank, image[:, ::-1] / 255], 4, features="texture"
+    )
+    assert np.mean(first != mirrored[:, ::-1]) < 0.1
+    assert error(first, alone) < 0.1
+    assert (none == -1).all()
+
+
+@pytest.mark.parametrize("sites", [1500, 6000, 14000])
+def test_regions_are_found_in_a_sample_of_patches(sites):
+    # In no single patch are there three regions to find.
+    truth = np.indices((512, 512))[1] // 200
+    image = (60 + 60 * truth + np.random.default_rng(0).normal(0, 3, truth.shape)).astype(np.uint8)
+    images = ImageSource(image, None, "auto", None, opener_for("texture"))
+    preprocessor, sample = gather(images, "texture", lambda _: Budget(sites), 0, scale=4)
+    assert len(sample.patches) > 2
+    regions = _TextureClustering.of(preprocessor, sample, 0).regions(3)
+    expected = [truth[None, ::4, ::4][patch.box] for patch in sample.patches]
+    assert error(regions, np.concatenate(expected, axis=None)) < 0.03
+
+
+def test_perspective_does_not_split_a_material():
+    rows, cols = np.indices((384, 384))
+    truth = ((rows + 30 * np.sin(cols / 43)) / 96).clip(0, 3).astype(int) % 3
+    sources = [data.brick(), data.grass(), data.gravel()]
+    layers = [transform.rescale(x - x.mean(), 0.75, anti_aliasing=True) + 120 for x in sources]
+    image = np.choose(truth, layers).clip(0, 255).astype(np.uint8)
+    assert error(mm.segment(image, 3, features="texture"), truth) < 0.1
+
+
+def test_a_material_that_is_turned_is_another():
+    truth = (np.indices((512, 512)) // 128).sum(axis=0) % 3
+    image = np.choose(truth, [data.brick(), data.brick().T, data.gravel()])
+    assert error(mm.segment(image, 3, features="texture"), truth) < 0.12
+
+
+def test_uneven_materials_of_distinct_colours_recur():
+    truth = (np.indices((384, 384)) // 96).sum(axis=0) % 3
+    layers = [
+        data.hubble_deep_field()[:768:2, :768:2],
+        data.immunohistochemistry()[:384, :384] * [1, 0.5, 1],
+        data.brick()[:384, :384, None] * [0.7, 1.1, 0.5],
+    ]
+    image = np.choose(truth[..., None], layers).astype(np.uint8)
+    assert error(mm.segment(image, 3, features="texture"), truth) < 0.08
+
+
+def test_no_iterations_are_reported_where_none_ran():
+    image = weave()[0]
+    model = mm.TreeHMM(3, features="texture").fit(image)
+    assert (model.n_iter_, model.history_.size) == (0, 0)
+    assert mm.TreeHMM(3, features="texture", training="viterbi").fit(image).n_iter_ > 0
 
 
 def test_masked_pixels_influence_nothing():

@@ -200,7 +200,7 @@ class HMM(Estimator[Fitted[PriorT]]):
 
     @property
     def converged_(self) -> bool:
-        """Whether training stopped before `max_iter`."""
+        """False if `max_iter` cut training short. A fit that does not iterate has `n_iter_` 0."""
         return self._model.converged
 
     def _open(self, images: ImageLike, mask: ImageLike | None) -> ImageSource:

@@ -24,10 +24,18 @@ from .whitening import against_steps
 
 #: The largest scale that is found, for pictures and for volumes; it bounds a chunk's memory.
 _MAX_FOUND = (32, 8)
+#: A found scale leaves this many blocks along a side: at least the first, so that small regions
+#: show, and at most the second, to bound the time.
+_BLOCKS_ACROSS = (60, 256)
+#: A small picture may still have blocks of this side, down to this many across: grain needs pixels.
+_USUAL_SCALE, _MIN_BLOCKS_ACROSS = 8, 16
+#: The grain's size is where the variogram reaches this share of its sill, which it nears slowly.
+_SILL = 0.93
 #: The colours here are Lab's, or are scaled like them. Lightness varies at least this much.
 _MIN_DEVIATION = 15.0
 #: Components of the bands with less than this share of the first one's variance are dropped.
 _MIN_VARIANCE_SHARE = 0.005
+#: More principal coordinates than this cost time and gain nothing.
 _COORDINATES = 20
 #: No state is narrower than this variance, in weighted units.
 _FLOOR = 0.004
@@ -124,12 +132,21 @@ class TextureFeatures(RangedFeatures):
         """How many of the features, which come first, are colours."""
         return 3 if self.basis is None else self.basis.shape[1]
 
+    def toward_isotropy(self, values: Sites, kept: float) -> Sites:
+        """The features with only the share `kept` of the differences between directions."""
+        values = values.copy()
+        for octave in np.split(values[..., self.n_colours :], self._octaves, axis=-1):
+            # An octave starts with the slope in four directions, and the curvature in the same.
+            for directions in (octave[..., :4], octave[..., 4:8]):
+                directions += (1 - kept) * (directions.mean(axis=-1, keepdims=True) - directions)
+        return values
+
     def scaling(self, parts: list[Pixels]) -> Scaling:
         """A few coordinates, in which what varies within a texture counts for less."""
         patches = [part.values for part in parts]
         points = points_of(patches, 8192).astype(np.float64)
         centre = np.nanmean(points, axis=0)
-        whiten = against_steps(patches, lag=2, leniency=1.0)
+        whiten = against_steps(patches)
         projection = whiten @ pca((points - centre) @ whiten)[1][:, :_COORDINATES]
         return replace(
             Scaling.around(centre, np.ones(len(centre))),
@@ -181,12 +198,13 @@ def _find_scale(lightness: list[Sites], shape: Shape) -> int:
     """
     long = [n for n in shape if n > 16] or [max(shape)]
     side = math.prod(long) ** (1 / len(long))
-    most = min(max(side / 48, min(8, side / 16), 1), _MAX_FOUND[shape[0] > 1])
-    least = min(max(4, side / 256), most)
+    most = max(side / _BLOCKS_ACROSS[0], min(_USUAL_SCALE, side / _MIN_BLOCKS_ACROSS), 1)
+    most = min(most, _MAX_FOUND[shape[0] > 1])
+    least = min(max(_USUAL_SCALE / 2, side / _BLOCKS_ACROSS[1]), most)
     lags = np.unique(np.rint(np.geomspace(least, min(max(side / 12, most), 128), 8)).astype(int))
     variogram = np.array([_variogram(lightness, lag) for lag in lags])
     reached = np.maximum.accumulate(variogram)
-    grain = np.interp(0.93 * reached[-1], reached, lags) if reached[-1] > 0 else most
+    grain = np.interp(_SILL * reached[-1], reached, lags) if reached[-1] > 0 else most
     return round(float(np.clip(grain, least, most)))
 
 

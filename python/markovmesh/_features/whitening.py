@@ -2,15 +2,18 @@
 
 import numpy as np
 
+from .._base.points import thinned
 from .._base.types import Array, Floats, Labels, Sites
 
 #: A covariance needs no more points than this.
 _ENOUGH = 16384
+#: Sites this far apart seldom have a boundary between them, and share only part of their pooling.
+_NEAR = 2
 
 
 def scatter(points: Array) -> Floats:
     """The mean outer product of the points (points, channels) that have every channel."""
-    points = points[:: (len(points) // _ENOUGH) | 1].astype(np.float64)
+    points = thinned(points, _ENOUGH).astype(np.float64)
     points = points[~np.isnan(points).any(axis=1)]
     return np.asarray(points.T @ points / max(len(points), 1))
 
@@ -29,10 +32,10 @@ def step_covariance(patches: list[Sites], lag: int, labels: list[Labels] | None 
     return scatter(np.concatenate(steps)) / 2
 
 
-def against_steps(patches: list[Sites], lag: int, leniency: float) -> Floats:
-    """A matrix that shrinks the directions in which sites `lag` apart differ most.
+def against_steps(patches: list[Sites], leniency: float = 1.0) -> Floats:
+    """A matrix that shrinks the directions in which nearby sites differ most.
 
     Directions with less than `leniency` times the average variance keep about their length.
     """
-    variances, directions = np.linalg.eigh(step_covariance(patches, lag))
+    variances, directions = np.linalg.eigh(step_covariance(patches, _NEAR))
     return np.asarray(directions / np.sqrt(1 + variances / (leniency * variances.mean() + 1e-9)))
