@@ -6,7 +6,7 @@ import markovmesh as mm
 import numpy as np
 import scenes
 from common import arguments, header, matched_error, row, seconds
-from real_images import brain_slices, overlap
+from conditions import brain_slices, overlap
 from scipy.special import softmax
 from scipy.stats import gmean
 

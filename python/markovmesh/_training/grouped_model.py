@@ -30,7 +30,7 @@ _LOOKS, _MAX_COMPONENTS = 3, 16
 #: and where the heavy tails begin, in nats before that weight.
 _EMISSION_WEIGHT, _TAIL = 0.5, 8.0
 #: The CRF's weights by squared distance: enough to clear specks, and to leave pen strokes.
-_POTTS = {1: 2.0, 2: 0.5}
+_CRF_WEIGHTS = {1: 2.0, 2: 0.5}
 _THUMBNAIL_VALUES = 4096
 
 
@@ -76,7 +76,7 @@ def fit_to_grouping(
     sizes = np.bincount(PatchBatch.join(labels) + 1, minlength=states + 1)[1:].astype(np.float64)
     prior = TreePrior.counted(_native.count_pairs(grouping.label(patches), states), sizes)
     found = prior.e_step(seen, replace(emissions, log_biases=None), trees=1, seed=0)
-    crf = MeanFieldCrf.potts(_POTTS, trainer.batch.has_depth)
+    crf = MeanFieldCrf.potts(_CRF_WEIGHTS, trainer.batch.has_depth)
     prior = replace(prior, emission_weight=_EMISSION_WEIGHT / smoothness, crf=crf)
     return GroupedModel(
         Parameters(replace(emissions, outlier_level=-_TAIL), prior),
