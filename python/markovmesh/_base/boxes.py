@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from .types import Array, Box, Shape
+from .types import Array, Box, Mask, Shape
 
 
 def whole(shape: Shape) -> Box:
@@ -71,3 +71,12 @@ def extents(box: Box) -> Shape:
 def coordinates(box: Box) -> list[Array]:
     """The places along each axis."""
     return [np.arange(span.start, span.stop) for span in box]
+
+
+def bounding_box(mask: Mask) -> Box:
+    """The smallest box that holds all that is true, of which there must be some."""
+    others = (tuple(set(range(mask.ndim)) - {axis}) for axis in range(mask.ndim))
+    return tuple(
+        slice(int(at[0]), int(at[-1]) + 1)
+        for at in (np.flatnonzero(mask.any(rest)) for rest in others)
+    )

@@ -39,10 +39,8 @@ class CoarseImage:
             side *= 2
         block = tuple(min(side, n) for n in image.shape)
         reduce = partial(_block_means, scaling, block)
-        key = (
-            "block means",
-            *(np.asarray(part).tobytes() for part in (scaling.offset, scaling.unit)),
-        )
+        parts = (scaling.offset, scaling.unit, scaling.basis)
+        key = ("block means", *(part.tobytes() for part in parts if part is not None))
         return cls(image.remember(key, lambda: reduce_blocks(image, block, reduce)), side)
 
     def background(self, radius: int, is_bright: bool) -> Self:

@@ -120,18 +120,6 @@ class TreePrior:
         """Whether no transition's frequency has changed by more than `tol` since `old`."""
         return bool(np.abs(self.frequencies - old.frequencies).max() <= tol)
 
-    def shrunk_to_potts(self, amount: float) -> Self:
-        """Move by `amount` toward tables in which a state that ends is followed by any other.
-
-        A blurred edge between two states looks like a rim of a third, and counted tables would
-        learn to prefer that.
-        """
-        same = np.eye(len(self.shares))
-        stays = np.diagonal(self.tables, 0, 1, 2)[..., None]
-        others = normalised(np.sqrt(self.shares) * (1 - same) + 1e-12)
-        even = stays * same + (1 - stays) * others
-        return replace(self, tables=self.tables + amount * (even - self.tables))
-
     def select(self, states: Array) -> Self:
         return replace(
             self, tables=self.tables[:, states][:, :, states], shares=self.shares[states]

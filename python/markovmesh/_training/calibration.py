@@ -1,4 +1,4 @@
-"""Suits a trained tree HMM to the noise: the emission weight, the heavy tail and the CRF."""
+"""Suits a likeliest model to its noise: the emission weight, the edge model and the CRF."""
 
 from dataclasses import replace
 from functools import partial
@@ -53,9 +53,6 @@ def _adapted(
     def weighted(weight: float) -> TreeParameters:
         return replace(parameters, prior=replace(parameters.prior, emission_weight=weight))
 
-    def shrunk_to_potts() -> TreeParameters:
-        return replace(parameters, prior=parameters.prior.shrunk_to_potts(0.7))
-
     for _ in range(3):
         labels = trainer.label(parameters, 2)
         scores, deviations = _standardised(trainer, parameters, labels)
@@ -64,13 +61,12 @@ def _adapted(
             break
         # Run to convergence, weighted EM would blur states that are near each other into one.
         parameters = trainer.run(weighted(min(noise.weight, 1)), 2, 0).parameters
-        parameters = parameters if noise.is_white else shrunk_to_potts()
     noise, residuals = replace(noise, smoothness=smoothness), scores * deviations
     if (
         noise.is_white
         and edge_blur(trainer.batch, trainer.batch.values - residuals, residuals)[0] > _SHARP
     ):
-        parameters, noise = shrunk_to_potts(), replace(noise, is_sharp=False)
+        noise = replace(noise, is_sharp=False)
     return weighted(noise.weight) if smoothness > _MAX_ADAPTED else parameters, noise
 
 

@@ -15,8 +15,6 @@ from .._models.tree_prior import TreePrior
 from .noise import Noise, edge_blur
 from .patch_batch import PatchBatch
 
-#: How much more the nearest sites count than the regression found, if residuals are all structure.
-_POTTS_OFFSET = 0.4
 #: Noise as loud as a greater smoothness asks for would hide the targets, so the offset grows.
 _LOUDEST = 4.0
 _POTTS_OFFSET_PER_DOUBLING = 0.3
@@ -84,8 +82,7 @@ def fit_crf(
 ) -> TreePrior:
     """The prior with a CRF. A first fit gives cleaner labels, on which the second is made."""
     patches, noise = batch.split(sampler.values), sampler.noise
-    potts_offset = _POTTS_OFFSET * noise.correlation if noise.is_correlated else 0.0
-    potts_offset += _POTTS_OFFSET_PER_DOUBLING * max(math.log2(noise.smoothness), 0)
+    potts_offset = _POTTS_OFFSET_PER_DOUBLING * max(math.log2(noise.smoothness), 0)
     # Labels that bend to correlated noise hide some of it, so the first round adds more.
     for louder in (1.2, 1.0):
         found = prior.infer(patches, emissions, trees=_TREES, seed=sampler.seed)

@@ -21,9 +21,9 @@ from .lattice import LatticeSample
 from .loop import MIN_GAIN
 from .patch_batch import PatchBatch
 
-#: The distances in sites at which increments are taken: past the blur of an edge, and short of
-#: most glows and stains.
-_LAGS = (8, 12, 32, 96)
+#: The distances in sites at which increments are taken. Most are past the blur of an edge, and
+#: short of glows and stains; the last sees large regions with soft edges.
+_LAGS = (8, 12, 32, 192)
 #: The cost in nats if every pair of neighbours had different labels. Without it, cutting noise in
 #: two would explain most of the noise.
 _POTTS = 3.0

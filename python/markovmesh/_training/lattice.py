@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from .. import _native
-from .._base.boxes import extents, grow, whole
+from .._base.boxes import bounding_box, extents, grow, outside, whole
 from .._base.types import Array, Box, Shape, Sites
 from .._features.preprocessor import Preprocessor, Sample
 from .._features.scaling import Scaling
@@ -28,6 +28,7 @@ _POINTS = 1 << 14
 _MAX_STRIDE = 16
 #: Of a longer list, this many images are read.
 _MAX_IMAGES = 32
+_MAX_GROWTH = 8
 #: The share of a site's own value in its light blur, which keeps thin strokes.
 _SHARPNESS = 0.4
 
@@ -86,12 +87,17 @@ def sample_lattices(
         ]
         windows = _windows(image, patches, points := _POINTS / math.sqrt(len(owners)))
         for window, pixels in zip(windows, _read(image, windows), strict=True):
-            present = pixels.present()
-            valid = math.prod(extents(window)) if present is None else np.count_nonzero(present)
-            stride = _stride(extents(window), valid * len(windows) / points)
-            found.lattices.append(
-                _lattice(owner, image.shape, window, stride, partial(_scaled, scaling, pixels))
-            )
+            valid = math.prod(extents(window))
+            if (present := pixels.present()) is not None:
+                if not (valid := np.count_nonzero(present)):
+                    continue
+                inner = bounding_box(present)
+                window, pixels = outside(inner, window), pixels.crop(inner)
+            # Under a sparse mask, most of a lattice is missing; it grows only so far for that.
+            sites = max(valid, math.prod(extents(window)) / _MAX_GROWTH)
+            stride = _stride(extents(window), sites * len(windows) / points)
+            read = partial(_scaled, scaling, pixels)
+            found.lattices.append(_lattice(owner, image.shape, window, stride, read))
         found.overviews[owner] = CoarseImage.of(image, scaling)
     return found
 
