@@ -44,9 +44,9 @@ class TreeHMM(HMM[TreePrior]):
     n_states
         The number of states, from 1 to 128, or "auto" to choose it.
     emissions
-        "auto" gives Gaussians, with one covariance or one each, of the values or their
-        logarithms, as the data favour. The others are "diagonal", "full", "mixture" and
-        "histogram".
+        "auto" takes the likeliest Gaussians if they leave only noise, and otherwise mixtures
+        whose boundaries follow the image's edges. "diagonal", "full", "mixture" and "histogram"
+        are always fitted by likelihood.
     features
         "pixels", "yuv", "lab", "luv", "dct", "texture", or a function from an image to an array
         with a number or a vector for each pixel or block.
@@ -58,7 +58,7 @@ class TreeHMM(HMM[TreePrior]):
     n_trees
         How many trees `predict` averages.
     shading
-        Whether to model uneven light; "auto" does where the data support it.
+        Whether to model uneven light or a rough background; "auto" does where the data support it.
     smoothness
         Above 1 gives coarser regions than the data suggest, and below 1 finer ones.
     n_components
@@ -74,7 +74,7 @@ class TreeHMM(HMM[TreePrior]):
     n_jobs
         Threads to use; None means every core. It never changes a result.
     random_state
-        The seed.
+        The seed of the trees. Only Viterbi training depends on it.
     """
 
     def __init__(

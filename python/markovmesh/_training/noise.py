@@ -13,9 +13,12 @@ from .patch_batch import PatchBatch
 _SLACK = 0.05
 #: Noise that is less correlated between neighbours than this is white.
 WHITE = 2 * _SLACK
-_LEAST_WEIGHT = 0.12
-_MAX_WEIGHT = 2.5
-_MAX_BLUR = 1.5
+#: However correlated the noise, this share of the sites counts as independent.
+_MIN_SAMPLE_FRACTION = 0.12
+#: Estimates from a small sample are kept below these.
+_MAX_WEIGHT, _MAX_BLUR = 2.5, 1.5
+#: Labels that bend to the noise lower its variance inside regions to about this share.
+_INTERIOR_VARIANCE = 0.85
 
 
 def edge_blur(batch: PatchBatch, signal: Sites, residuals: Sites) -> tuple[float, Sites]:
@@ -30,7 +33,7 @@ def edge_blur(batch: PatchBatch, signal: Sites, residuals: Sites) -> tuple[float
 def effective_sample_fraction(correlation: float) -> float:
     """The effective sample size, per site, of an autoregression."""
     rho = max(0.0, (correlation - _SLACK) / (1 - _SLACK))
-    return max(_LEAST_WEIGHT, (1 - rho) / (1 + rho))
+    return max(_MIN_SAMPLE_FRACTION, (1 - rho) / (1 + rho))
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,12 @@ class Noise:
         products, power, inner, inner_sites, total, sites = sums
         overall = total / sites + 1e-9
         ratio = (inner + 100 * overall) / (inner_sites + 100) / overall
-        # Labels that bend to the noise lower the ratio a little, and edges lower it much.
-        return cls(products / (power + 100), float(np.clip(ratio / 0.85, 0.5, 1) ** 5), smoothness)
+        # Blurred edges lower the ratio much further.
+        return cls(
+            products / (power + 100),
+            float(np.clip(ratio / _INTERIOR_VARIANCE, 0.5, 1) ** 5),
+            smoothness,
+        )
 
     @property
     def is_white(self) -> bool:

@@ -39,6 +39,18 @@ _AGREEMENT = 0.85
 MAX_AUTO_STATES, _PATIENCE = 16, 3
 
 
+#: One state gets a quarter of an autoregression's gain, or correlated noise would get states.
+_AUTOREGRESSION, _MAX_CORRELATION = 0.125, 0.8
+#: A model's gain falls by this many times its share of boundary, which bands have much of.
+_BOUNDARY = 1.3
+#: A state that persists less than this, beyond chance, only mends the noise's distribution.
+_PERSISTENCE = 0.25
+#: The nats that a state costs if the residuals stay wholly correlated.
+_CORRELATION_COST = 0.2
+#: Residuals whose upper tail is this many times the lower may be even in logarithms.
+_SKEW = 1.2
+
+
 @dataclass(frozen=True)
 class Likeliest:
     """What a likelihood search gave, in one scaling."""
@@ -123,7 +135,7 @@ def _in_scaling(options: TreeOptions, preprocessor: Preprocessor, sample: Sample
 def _is_skewed(residuals: Sites) -> bool:
     """Whether they have a longer tail above than below, in every channel."""
     low, middle, high = np.quantile(np.nan_to_num(residuals[::5]), [0.02, 0.5, 0.98], axis=0)
-    return bool((high - middle > 1.2 * (middle - low)).all())
+    return bool((high - middle > _SKEW * (middle - low)).all())
 
 
 def _count_by_likelihood(fit: Callable[[int], Likeliest]) -> Likeliest:
@@ -134,8 +146,7 @@ def _count_by_likelihood(fit: Callable[[int], Likeliest]) -> Likeliest:
     """
     found = [fit(1)]
     search, batch = found[0].search, found[0].search.trainer.batch
-    # One state is credited with part of what an autoregression of its residuals explains.
-    merits = [-0.125 * math.log(1 - min(found[0].correlation, 0.8) ** 2)]
+    criteria = [-_AUTOREGRESSION * math.log(1 - min(found[0].correlation, _MAX_CORRELATION) ** 2)]
     for states in range(2, MAX_AUTO_STATES + 1):
         progress.report("choosing the states", states - 1, MAX_AUTO_STATES)
         last, model = found[-1], fit(states)
@@ -145,17 +156,16 @@ def _count_by_likelihood(fit: Callable[[int], Likeliest]) -> Likeliest:
         prior, channels = model.best.parameters.prior, batch.values.shape[1]
         correlation = model.correlation
         stays = np.trace(prior.frequencies, 0, 1, 2).mean()
-        gain = (model.best.score - found[0].best.score) * (1 - 1.3 * (1 - stays))
-        # A state that forms no regions only mends the shape of the noise's distribution.
+        gain = (model.best.score - found[0].best.score) * (1 - _BOUNDARY * (1 - stays))
         kept = np.diagonal(prior.tables, 0, 1, 2).max(axis=0) - prior.shares
-        gain *= (kept >= 0.25 * (1 - prior.shares)).all()
-        penalty = (states - 1) * (STATE_COST + 0.2 * max(correlation - _NOISE, 0))
-        merits.append(gain - penalty - search.penalty(states * (2 * states + channels), 0))
+        gain *= (kept >= _PERSISTENCE * (1 - prior.shares)).all()
+        penalty = (states - 1) * (STATE_COST + _CORRELATION_COST * max(correlation - _NOISE, 0))
+        criteria.append(gain - penalty - search.penalty(states * (2 * states + channels), 0))
         # White residuals leave nothing for more states to find.
-        if states - 1 - np.argmax(merits) >= (1 if correlation < _NOISE else _PATIENCE):
+        if states - 1 - np.argmax(criteria) >= (1 if correlation < _NOISE else _PATIENCE):
             break
     progress.report("choosing the states", MAX_AUTO_STATES, MAX_AUTO_STATES)
-    return found[int(np.argmax(merits))]
+    return found[int(np.argmax(criteria))]
 
 
 def group_by_edges(

@@ -20,6 +20,8 @@ from .patch_batch import PatchBatch
 from .starts import emissions_from_labels, noise_share
 
 _MAX_TOLERANCE_FACTOR = 16
+#: With this share of its deviation in noise, an image is worth more iterations.
+_NOISY = 0.25
 
 
 def e_step(
@@ -50,7 +52,7 @@ class EmTrainer:
         self.batch, self.floor, self.fitter, self.seed = batch, floor, fitter, seed
         # On average one tree gives the same statistics as many; a small sample needs more.
         self._trees = 1 if batch.size > 2048 else 2
-        self.is_noisy = noise_share(batch.points) > 0.25
+        self.is_noisy = noise_share(batch.points) > _NOISY
 
     @cached_property
     def starts(self) -> KMeansStarts:
