@@ -84,6 +84,8 @@ def test_a_seam_in_the_image_parts_objects_that_have_no_neck(look):
     mask = balls((60, 90), [(30, 45)], [(18, 30)]) > 0
     image = np.where(mask, 200.0, 20) + np.random.default_rng(3).normal(0, 10, mask.shape)
     assert mm.find_objects(mask, image=look(image)).max() == 1
+    spotted = np.where(balls(mask.shape, [(30, 43)], 8), 20, image)
+    assert mm.find_objects(mask, image=look(spotted)).max() == 1
     image[:, 40:43] = np.minimum(image[:, 40:43], 90)
     assert mm.find_objects(mask).max() == 1
     truth = mask * np.where(np.arange(90) < 42, 1, 2)
@@ -129,7 +131,7 @@ def test_strips_and_threads_change_nothing(monkeypatch):
     whole = mm.find_objects(mask, image=image, n_jobs=1)
     assert 24 <= whole.max() <= 30
     monkeypatch.setattr(morphology, "_STRIP_PIXELS", 2000)
-    assert len(list(morphology.strips(mask))) > 4
+    assert len(list(morphology.strips(mask))) > 1
     assert np.array_equal(whole, mm.find_objects(mask, image=image, n_jobs=3))
     firsts = np.unique(whole, return_index=True)[1][1:]
     assert (np.diff(firsts) > 0).all()

@@ -64,6 +64,11 @@ label_table = click.option(
     metavar="FILE",
     help="Also write each label's size and mean, as CSV.",
 )
+corrected = click.option(
+    "--corrected",
+    type=FILE_OR_FOLDER,
+    help="Also write the image with its uneven light or bias field taken out.",
+)
 mask = click.option(
     "--mask", type=INPUT_PATH, help="Use only the pixels where this image is not zero."
 )

@@ -30,6 +30,7 @@ class OutputKind(StrEnum):
     OVERLAY = "overlay"
     AMBIGUITY = "ambiguity"
     PROBABILITIES = "probabilities"
+    CORRECTED = "corrected"
     OBJECTS = "objects"
     MODEL = "model"
 
@@ -53,6 +54,7 @@ _FORMATS = {
     OutputKind.OVERLAY: _io.IMAGE_FORMATS,
     OutputKind.AMBIGUITY: _io.IMAGE_FORMATS,
     OutputKind.PROBABILITIES: (Format.TIFF, Format.NIFTI, Format.NUMPY),
+    OutputKind.CORRECTED: (Format.TIFF, Format.NIFTI, Format.NUMPY),
 }
 
 
@@ -103,7 +105,7 @@ def _extension(
         item.placed_in is Format.TIFF
         or len(item.shape) > 2
         or (kind is OutputKind.LABELS and not labels_fit_png)
-        or kind in (OutputKind.PROBABILITIES, OutputKind.OBJECTS)
+        or kind in (OutputKind.PROBABILITIES, OutputKind.CORRECTED, OutputKind.OBJECTS)
         or (
             kind is OutputKind.MEAN_COLOUR
             and not _io.can_hold(Format.PNG, item.channels, item.dtype)
@@ -128,6 +130,9 @@ def write_pictures(
     if path := destinations.get(OutputKind.PROBABILITIES):
         probabilities = _io.masked_where(labels < 0, model.predict_proba(image))
         _io.write_image(path, probabilities, like=raster)
+    if path := destinations.get(OutputKind.CORRECTED):
+        corrected = model.correct(image)
+        _io.write_image(path, _io.masked_where(np.isnan(corrected), corrected), like=raster)
 
 
 def write_overlay(destinations: Destinations, labels: NDArray[Any], image: Image) -> None:

@@ -23,6 +23,7 @@ from .._models.tree_prior import MeanFieldCrf, TreePrior
 from .._tiling.chunks import Chunk
 from .._training.options import TreeOptions
 from .._training.tree_fit import fit_tree
+from .correction import correct_images
 from .decoding import checked_model
 from .hmm import HMM
 from .labelling import Readout, background_in, map_images, tree_results
@@ -159,6 +160,15 @@ class TreeHMM(HMM[TreePrior]):
             model, opened, work, np.empty(model.colours.shape[1], dtype), self.n_jobs
         )
         return opened.like_input([self._renderer.with_user_axes(part) for part in parts])
+
+    def correct(self, image: ImageLike, *, mask: ImageLike | None = None) -> Any:
+        """The image with its bias field or background taken out, as floats in its own units.
+
+        The field is found anew for each image. Noise and detail stay, missing values are NaN, and
+        pixels outside `mask` keep their values. If `shading_` is None, they all do.
+        """
+        results = correct_images(self._model, opened := self._open(image, mask), self.n_jobs)
+        return opened.like_input([self._renderer.with_user_axes(part) for part in results])
 
     def sample(self, shape: Shape, *, random_state: Any = 0, mean_colours: bool = False) -> Draw:
         """Draw `.labels` of any `shape`, and an `.image` from their emissions.

@@ -49,14 +49,13 @@ def strips(mask: Array) -> Iterator[tuple[Box, Array]]:
     boxes = ndimage().find_objects(labels)
     ends = np.array([[(span.start, span.stop) for span in box] for box in boxes])
     least = max(1, _STRIP_PIXELS // math.prod(mask.shape[1:]))
-    first = 0
+    first, tops = 0, ends.reshape(count, 2 * mask.ndim)[:, 0].astype(np.intp)
     while first < count:
-        # Labels rise with their first row. A strip takes in those that start in its upper half,
-        # so that tall components do not make many strips overlap.
-        top, last, rows = ends[first, 0, 0], first, least
-        while (reach := int(np.searchsorted(ends[:, 0, 0], top + rows))) > last:
+        # Labels rise with their first row. A strip grows until little of it hangs over the next.
+        top, last, rows = tops[first], first, least
+        while (reach := int(np.searchsorted(tops, top + rows))) > last:
             last = reach
-            rows = max(rows, (ends[first:last, 0, 1].max() - top) // 2)
+            rows = max(rows, (ends[first:last, 0, 1].max() - top) * 5 // 6)
         starts, stops = ends[first:last, :, 0].min(axis=0), ends[first:last, :, 1].max(axis=0)
         box = grow(tuple(map(slice, starts.tolist(), stops.tolist())), 1, mask.shape)
         yield box, (labels[box] > first) & (labels[box] <= last)

@@ -14,7 +14,7 @@ import numpy as np
 from .._base.types import Array, Floats
 
 #: A seam counts once it is this much darker than the two sides, which texture seldom is.
-_TEXTURE = 0.15
+_TEXTURE = 0.05
 #: Regions up to this many times as long as they are wide need no deeper a cut than discs do.
 _OVAL = 1.5
 #: Where three objects meet, the distance has a peak of its own. Its basin is less than this share
@@ -45,9 +45,10 @@ class Cuts(NamedTuple):
 
     a: Array
     b: Array
-    saddle: Array  #: the largest distance along the cut
-    weight: Array
-    light: Array
+    #: The largest distance and the greatest brightness along the cut. A seam is dark from end to
+    #: end, unlike a cut through a dark spot.
+    saddle: Array
+    bridge: Array
 
     def between(self, groups: Array) -> "Cuts":
         """One cut for each pair of the groups that touch."""
@@ -55,11 +56,11 @@ class Cuts(NamedTuple):
         kept = np.flatnonzero(a != b)
         a, b = np.minimum(a, b)[kept], np.maximum(a, b)[kept]
         pairs, pair = np.unique(a * len(groups) + b, return_inverse=True)
-        saddle = np.zeros(len(pairs), np.float32)
+        saddle, bridge = np.zeros((2, len(pairs)), np.float32)
         np.maximum.at(saddle, pair, self.saddle[kept])
-        sums = (np.bincount(pair, column[kept]) for column in (self.weight, self.light))
+        np.maximum.at(bridge, pair, self.bridge[kept])
         a, b = np.divmod(pairs, len(groups))
-        return Cuts(a, b, saddle, *sums)
+        return Cuts(a, b, saddle, bridge)
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ class Basins:
         number = np.full(padded.size, -1, np.int32)
         number[at] = np.arange(len(at), dtype=np.int32)
         brightness = np.ones_like(distance) if brightness is None else brightness
-        height = np.append(distance * brightness, np.float32(0))
+        # The root lets a seam part two basins, without making one of every bright spot.
+        height = np.append(distance * np.sqrt(brightness), np.float32(0))
 
         steps = np.array([s for s in itertools.product((-1, 0, 1), repeat=mask.ndim) if any(s)])
         offsets = steps @ np.cumprod((1, *padded.shape[:0:-1]))[::-1]
@@ -89,7 +91,7 @@ class Basins:
             uphill = np.where(slope > steepest, other, uphill)
             np.maximum(steepest, slope, out=steepest)
         basin = _trees(uphill)
-        regions = Regions(distance, np.ones(len(at)), distance, height[:-1]).merged(basin)
+        regions = Regions(distance, np.ones(len(at)), distance, distance * brightness).merged(basin)
 
         number[at] = basin
         sides = []
@@ -100,7 +102,7 @@ class Basins:
         here, there = np.concatenate(sides, axis=1)
         width = (distance[here] + distance[there]) / 2
         seam = np.minimum(brightness[here], brightness[there])
-        cuts = Cuts(here, there, width, width, width * seam).between(basin)
+        cuts = Cuts(here, there, width, seam).between(basin)
         return cls(basin, regions, cuts, spacing)
 
     def merge(self, min_depth: float, min_pixels: float = 0) -> tuple[Array, Regions]:
@@ -135,9 +137,10 @@ class Basins:
 
     def _depths(self, regions: Regions, cuts: Cuts) -> Array:
         """How much narrower and darker each cut is than its two sides."""
-        _, pixels, weight, light = (column[cuts.a] + column[cuts.b] for column in regions)
+        pixels = regions.pixels[cuts.a] + regions.pixels[cuts.b]
+        brightness = regions.light / regions.weight
         neck = 1 - cuts.saddle / np.minimum(regions.peak[cuts.a], regions.peak[cuts.b])
-        seam = 1 - (cuts.light / cuts.weight) / (light / weight)
+        seam = 1 - cuts.bridge / np.minimum(brightness[cuts.a], brightness[cuts.b])
         # The width of a long object wavers, so its cuts must be that much deeper.
         axes, balls = len(self.spacing), self._balls(regions)
         elongation = (pixels / (balls[cuts.a] + balls[cuts.b])) ** (1 / (axes - 1))

@@ -30,6 +30,7 @@ from ..segment_outputs import OutputKind
 @click.option(
     "--probabilities", type=options.FILE_OR_FOLDER, help="Also write a channel for each label."
 )
+@options.corrected
 @options.label_table
 @object_options
 @options.first_label
@@ -61,8 +62,8 @@ def command(
     After `train`, the labels have the values or the colours of the training masks. IMAGES are
     files or folders. Each PATH is a file for one image, or a folder for any number.
 
-    --no-spatial is for a model from `train`, and --first-label for one from `segment`. A mesh has
-    no --probabilities.
+    --no-spatial is for a model from `train`, and --first-label and --corrected for one from
+    `segment`. A mesh has neither --probabilities nor --corrected.
 
     \b
       markovmesh predict model.npz photos/ --output results/
@@ -71,7 +72,7 @@ def command(
     loaded = markovmesh.load(model)
     asked = {OutputKind(name): given for name, given in extras.items() if given is not None}
     given = {"--first-label": first_label, "--no-spatial": not spatial}
-    _check_options(loaded, model, given | {"--probabilities": OutputKind.PROBABILITIES in asked})
+    _check_options(loaded, model, given | {kind.option: True for kind in asked})
     loaded.set_params(n_jobs=None)
     has_classes = hasattr(loaded, "classes_")
     fits_png = not has_classes or 0 <= loaded.classes_.min() <= loaded.classes_.max() < 65535
@@ -105,9 +106,9 @@ def command(
 def _check_options(model: Any, path: Path, given: Mapping[str, object]) -> None:
     kind = type(model).__name__
     unsuited = {
-        "SemanticSegmenter": ("--first-label",),
+        "SemanticSegmenter": ("--first-label", "--corrected"),
         "TreeHMM": ("--no-spatial",),
-        "MeshHMM": ("--no-spatial", "--probabilities"),
+        "MeshHMM": ("--no-spatial", "--probabilities", "--corrected"),
     }
     if kind not in unsuited:
         raise ValueError(f"{path} holds an {kind}; give a model that `train` or `segment` wrote")

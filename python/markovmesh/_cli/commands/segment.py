@@ -21,7 +21,7 @@ from ..report import Report
 from ..segment_outputs import OutputKind
 
 _FEATURES = ("pixels", "yuv", "lab", "luv", "dct", "texture")
-_TREE_ONLY = ("smoothness", "shading", "probabilities")
+_TREE_ONLY = ("smoothness", "shading", "probabilities", "corrected")
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class _Request:
     overlay: str | None
     ambiguity: str | None
     probabilities: str | None
+    corrected: str | None
     table: Path | None
     objects: ObjectRequest | None
     save_model: str | None
@@ -77,6 +78,7 @@ class _Request:
             OutputKind.OVERLAY: self.overlay,
             OutputKind.AMBIGUITY: self.ambiguity,
             OutputKind.PROBABILITIES: self.probabilities,
+            OutputKind.CORRECTED: self.corrected,
             OutputKind.MODEL: self.save_model if self.each else None,
         }
         asked = {kind: given for kind, given in optional.items() if given is not None}
@@ -158,6 +160,7 @@ class _Request:
     type=options.FILE_OR_FOLDER,
     help="Also write each label's probability, as a channel.",
 )
+@options.corrected
 @options.label_table
 @object_options
 @click.option("--save-model", type=options.FILE_OR_FOLDER, help="Also write the fitted model.")
@@ -187,6 +190,8 @@ def command(context: click.Context, /, report: Report, **arguments: Any) -> None
     request = _Request(objects=objects, **arguments)
     if request.texture_scale != "auto" and request.features != "texture":
         raise click.UsageError("--texture-scale needs --features texture")
+    if request.corrected and (request.features != "pixels" or not request.shading):
+        raise click.UsageError("--corrected needs --features pixels, and no --no-shading")
     if request.model == "mesh":
         _refuse_tree_options(context, request)
     with threads.limit(request.jobs):
