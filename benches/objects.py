@@ -7,8 +7,8 @@ from pathlib import Path
 import markovmesh as mm
 import numpy as np
 from common import arguments, header, row
+from conditions import brain_slices
 from numpy.typing import NDArray
-from real_images import brain_slices
 from real_sets import SETS, cases
 from scipy import ndimage
 from skimage import draw, feature, filters, measure, segmentation
