@@ -89,7 +89,7 @@ def sample_lattices(
         for window, pixels in zip(windows, _read(image, windows), strict=True):
             valid = math.prod(extents(window))
             if (present := pixels.present()) is not None:
-                if not (valid := np.count_nonzero(present)):
+                if not (valid := int(np.count_nonzero(present))):
                     continue
                 inner = bounding_box(present)
                 window, pixels = outside(inner, window), pixels.crop(inner)
