@@ -16,6 +16,7 @@ from skimage import draw, feature, filters, measure, segmentation
 #: It played no part in choosing the method or its numbers.
 HELD_OUT = "gowt1"
 SEED_SPACINGS = (4, 6, 10, 15, 20, 30)
+MIN_SIZES = (10, 30, 100, 300, 1000)
 
 
 def matches(truth: NDArray, found: NDArray) -> tuple[float, NDArray]:
@@ -73,16 +74,19 @@ def peer(data: Path) -> None:
         blurred = ndimage.gaussian_filter(image.astype(float), 1)
         mask = ndimage.binary_fill_holes(blurred > filters.threshold_li(blurred))
         distance = ndimage.distance_transform_edt(mask)
-        # Objects of a few pixels are dropped, as any user would.
         found = {step: watershed(mask, distance, step) for step in SEED_SPACINGS}
-        return {k: x * (np.bincount(x.ravel()) >= 20)[x] for k, x in found.items()}
+        return {
+            (step, least): objects * (np.bincount(objects.ravel()) >= least)[objects]
+            for step, objects in found.items()
+            for least in MIN_SIZES
+        }
 
-    header("blur, Li and watershed", "object F1, %", "best seed spacing")
+    header("blur, Li and watershed", "object F1, %", "best seed spacing and least size")
     best = []
     for name, by_spacing in nuclei_sets(data, methods).items():
         best.append(max((np.mean([f1 for f1, _ in x]), step) for step, x in by_spacing.items()))
         row(name, *best[-1])
-    row("mean", np.mean(best, axis=0)[0], "")
+    row("mean", np.mean([f1 for f1, _ in best]), "")
 
 
 def intervals(_: Path) -> None:
