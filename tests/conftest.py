@@ -27,3 +27,8 @@ def scene(rasterio, tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def in_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -64,10 +64,10 @@ def test_imagej_display_tables_do_not_change_measurements(path):
 
 
 @pytest.mark.parametrize(("stored", "axes"), [(VOLUME, "TYX"), (ZYXC.T, "TZYX")])
-def test_time_is_refused_by_name(path, stored, axes):
+def test_time_is_the_first_axis(path, stored, axes):
     tifffile.imwrite(path, stored, imagej=True, metadata={"axes": axes})
-    with pytest.raises(ValueError, match=rf"a\.tif.*{axes} \(time"):
-        read(path)
+    assert read(path).axes == axes
+    assert_array_equal(read_image(path), stored)
 
 
 @pytest.mark.parametrize("second", [GREY[:10], GREY[::2, ::2]])

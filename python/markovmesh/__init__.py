@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ._base.progress import progress
     from ._estimators.mesh import MeshHMM
     from ._estimators.tree import TreeHMM
-    from ._io import read_image, read_labels, write_labels
+    from ._io import open_image, read_image, read_labels, write_labels
     from ._load import load, load_pickle
     from ._objects import find_objects, label_fractions, measure
     from ._retrieval import ImageClassifier, ImageIndex, distance, pairwise_distances
@@ -34,6 +34,7 @@ __all__ = [
     "load",
     "load_pickle",
     "measure",
+    "open_image",
     "pairwise_distances",
     "plot",
     "progress",
@@ -51,7 +52,7 @@ _HOMES = {
     "_base.progress": ("progress",),
     "_estimators.mesh": ("MeshHMM",),
     "_estimators.tree": ("TreeHMM",),
-    "_io": ("read_image", "read_labels", "write_labels"),
+    "_io": ("open_image", "read_image", "read_labels", "write_labels"),
     "_load": ("load", "load_pickle"),
     "_objects": ("find_objects", "label_fractions", "measure"),
     "_retrieval": ("ImageClassifier", "ImageIndex", "distance", "pairwise_distances"),

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from ._estimators.tree import TreeHMM
 from ._features.base import FeaturesLike
 from ._input.image import ChannelAxis, ImageLike
+from ._io import Channels
 
 
 def segment(
@@ -14,6 +15,8 @@ def segment(
     features: FeaturesLike = "pixels",
     mask: ImageLike | None = None,
     channel_axis: ChannelAxis = "auto",
+    axes: str | None = None,
+    channel: Channels = None,
     random_state: Any = 0,
     smoothness: float = 1.0,
     shading: bool | Literal["auto"] = "auto",
@@ -23,7 +26,8 @@ def segment(
     """Label each pixel of an image or a volume, from dark to bright; missing pixels get -1.
 
     This is `TreeHMM(n_states, ...).fit_predict(images, mask=mask)`; use that to reach the model
-    and its probabilities. A list of images shares one model, and gives a list.
+    and its probabilities. A list of images shares one model, and gives a list. The time points
+    of a time-lapse share one too, and its labels keep its axes.
     """
     model = TreeHMM(
         n_states,
@@ -32,6 +36,8 @@ def segment(
         smoothness=smoothness,
         shading=shading,
         channel_axis=channel_axis,
+        axes=axes,
+        channel=channel,
         n_jobs=n_jobs,
         random_state=random_state,
     )

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._base.extras import import_extra
-from ._input.image import ChannelAxis, ImageLike, as_image
+from ._input.image import ChannelAxis, ImageLike, along_image, as_image
+from ._input.options import ReadOptions
 from ._io import pictures
 
 __all__ = ["history", "overlay", "transitions", "uncertainty"]
@@ -22,13 +23,16 @@ def _axes(ax: Any) -> Any:
 
 
 def overlay(
-    image: ImageLike, labels: ArrayLike, *, channel_axis: ChannelAxis = "auto", ax: Any = None
+    image: ImageLike,
+    labels: ArrayLike,
+    *,
+    channel_axis: ChannelAxis = "auto",
+    axes: str | None = None,
+    ax: Any = None,
 ) -> Any:
     """A flat image tinted by its labels, with each region outlined."""
-    opened, numbers = (
-        as_image(image, None, channel_axis),
-        np.ma.filled(np.ma.asarray(labels, np.int64), -1),
-    )
+    opened = as_image(image, None, ReadOptions(channel_axis, axes))
+    numbers = np.ma.filled(np.ma.asarray(along_image(labels, opened.raster), np.int64), -1)
     if numbers.ndim != 2 or numbers.shape != opened.user_shape:
         raise ValueError(
             f"labels has shape {numbers.shape} and the image {opened.user_shape}; "

@@ -14,6 +14,7 @@ from .._base.parallel import attempt, read_ahead
 from .._input.files import ImageFiles
 from .._input.image import Image, LazyImage
 from .._input.spec import InputSpec
+from .._input.time_lapse import TimeLapse
 from .._io import Format
 from .report import BAD_INPUT, Report
 
@@ -35,18 +36,38 @@ class ScannedImage(LazyImage):
     #: The format that keeps its georeferencing, affine or pixel size, if it has any.
     placed_in: Format | None
     #: The image itself, if the batch is small enough to stay in memory.
-    kept: Image | None
+    kept: Image | TimeLapse | None
+    #: The number of time points, each of this `shape`, or 0 if it is no time-lapse.
+    times: int = 0
+
+    @property
+    def full_shape(self) -> tuple[int, ...]:
+        """The shape of its labels."""
+        return (self.times, *self.shape) if self.times else self.shape
 
     @property
     def n_values(self) -> int:
-        return math.prod(self.shape) * self.channels
+        return math.prod(self.full_shape) * self.channels
 
     def in_colour(self) -> "ScannedImage":
         return replace(self, channels=3) if self.channels == 1 else self
 
     def load(self) -> Image:
-        image = self.kept or self.source.load()
+        image = self.kept if isinstance(self.kept, Image) else self.source.load()
         return image if image.channels == self.channels else image.in_colour()
+
+    def time_lapse(self) -> TimeLapse | None:
+        if not self.times:
+            return None
+        lapse = self.kept if isinstance(self.kept, TimeLapse) else self.source.time_lapse()
+        if lapse and lapse.raster.planes.shape[-1] != self.channels:
+            return replace(lapse, is_in_colour=True)
+        return lapse
+
+    def example(self) -> Image:
+        """The image, or its first time point."""
+        lapse = self.time_lapse()
+        return lapse.at(0) if lapse else self.load()
 
 
 def scan_inputs(sources: Sequence[ImageFiles], report: Report) -> list[ScannedImage]:
@@ -66,9 +87,15 @@ def scan_inputs(sources: Sequence[ImageFiles], report: Report) -> list[ScannedIm
 
 
 def _scan(source: ImageFiles, *, is_alone: bool) -> ScannedImage:
-    image, is_empty = source.load(), True
-    raster = image.grid
-    for window in _io.windows_of(raster.values, len(raster.shape)):
+    opened, is_empty = source.time_lapse() or source.load(), True
+    times = len(opened) if isinstance(opened, TimeLapse) else 0
+    images = map(opened.measured, range(times)) if isinstance(opened, TimeLapse) else [opened]
+    parts = (
+        (image, window)
+        for image in images
+        for window in _io.windows_of(image.grid.values, len(image.user_shape))
+    )
+    for image, window in parts:
         pixels = image.read((slice(None), *window)[-3:])
         present = pixels.present()
         is_empty &= present is not None and not present.any()
@@ -77,13 +104,25 @@ def _scan(source: ImageFiles, *, is_alone: bool) -> ScannedImage:
         # Infinity in a lone image stops no other, so the model may be left to find it.
         if not is_empty and (is_alone or image.dtype.kind != "f"):
             break
-    placed_in = None
+    raster, placed_in = image.grid, None
     if raster.nifti_header is not None:
         placed_in = Format.NIFTI
+    elif raster.coordinates is not None:
+        placed_in = Format.NETCDF
+    elif raster.ome_axes is not None or _io.format_of(source.paths[0]) is Format.ZARR:
+        placed_in = Format.ZARR
     elif raster.georeference is not None or raster.spacing is not None:
         placed_in = Format.TIFF
     return ScannedImage(
-        source, source.path, raster.shape, image.channels, image.dtype, is_empty, placed_in, image
+        source,
+        source.path,
+        raster.shape,
+        image.channels,
+        image.dtype,
+        is_empty,
+        placed_in,
+        opened,
+        times,
     )
 
 
@@ -112,11 +151,11 @@ def sharing_a_model(items: Sequence[ScannedImage], report: Report) -> list[Scann
     if all(_kind(item) == commonest for item in promoted):
         return promoted
     first = next(item for item in promoted if _kind(item) == commonest and not item.is_empty)
-    spec, sharing = InputSpec.of(first.load()), []
+    spec, sharing = InputSpec.of(first.example()), []
     for item, stored in zip(promoted, items, strict=True):
         own = usual = ""
         if _kind(item)[:2] == commonest[:2]:
-            if _kind(item) == commonest or spec.is_on_scale(image := item.load()):
+            if _kind(item) == commonest or spec.is_on_scale(image := item.example()):
                 sharing.append(item)
                 continue
             own, usual = (

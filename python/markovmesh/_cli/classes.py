@@ -32,6 +32,10 @@ class ClassWriter(Writer):
         ]
 
     def write_all(self, items: Sequence[ScannedImage]) -> list[LabellingResult]:
+        if len(items) > 1 and any(item.times for item in items):
+            return [self.write_all([item])[0] for item in items]
+        if items[0].times:
+            return [self.through_time(items[0], lambda writer, one: writer.write_all([one])[0])]
         images = [item.load() for item in items]
         predicted, results = self.model.predict(images, spatial=self.spatial), []
         for item, image, values in zip(items, images, predicted, strict=True):

@@ -1,13 +1,11 @@
 """From the paths on a command line to images."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from .. import _io
-from .._input.files import ImageFiles
-from .._input.image import ChannelAxis
+from .._input.files import FileOptions, ImageFiles
 from .report import Report
 
 
@@ -20,14 +18,17 @@ def identity(path: Path) -> tuple[int, int] | str:
     return status.st_dev, status.st_ino
 
 
-def find_images(paths: Sequence[Path], report: Report, *, mask: Path | None = None) -> list[Path]:
+def find_images(
+    paths: Sequence[Path], report: Report, *, mask: Path | None = None, slices: bool = False
+) -> list[Path]:
     """The files that were named and the images in the folders that were, each once.
 
     The mask and earlier outputs are left out, since a folder or a wildcard brings them along.
     """
     found: dict[object, Path] = {}
     for path in paths:
-        for file in _images_in(path, report) if path.is_dir() else [path]:
+        is_list = path.is_dir() and not (slices or _io.is_one_image(path))
+        for file in _images_in(path, report) if is_list else [path]:
             found.setdefault(identity(file), file)
     files = list(found.values())
     if mask is not None:
@@ -50,9 +51,10 @@ def _without(
 
 def _images_in(folder: Path, report: Report) -> list[Path]:
     entries = sorted(
-        (entry for entry in folder.iterdir() if not entry.name.startswith(".")), key=_natural_order
+        (entry for entry in folder.iterdir() if not entry.name.startswith(".")),
+        key=_io.natural_order,
     )
-    folders = {entry for entry in entries if entry.is_dir()}
+    folders = {entry for entry in entries if entry.is_dir() and not _io.format_of(entry)}
     files = [entry for entry in entries if entry not in folders]
     images = [file for file in files if _io.format_of(file)]
     report.skipped([str(file) for file in files if not _io.format_of(file)], "not an image")
@@ -62,15 +64,15 @@ def _images_in(folder: Path, report: Report) -> list[Path]:
     return images
 
 
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
-    """Puts band 2 before band 10."""
-    parts = re.split(r"(\d+)", path.name.casefold())
-    return [int(part) if part.isdecimal() else part for part in parts], path.name
-
-
 def sources_of(
-    files: Sequence[Path], stack: bool, mask: Path | None, axis: ChannelAxis, *, defer: bool = False
+    files: Sequence[Path],
+    stack: bool,
+    mask: Path | None,
+    reading: FileOptions,
+    *,
+    defer: bool = False,
 ) -> list[ImageFiles]:
     """An image for each file, or with `stack` one of them all."""
-    groups = [tuple(files)] if stack and files else [(file,) for file in files]
-    return [ImageFiles(paths, mask, axis, defer) for paths in groups]
+    are_planes = reading.slices and not any(file.is_dir() for file in files)
+    groups = [tuple(files)] if (stack or are_planes) and files else [(file,) for file in files]
+    return [ImageFiles(paths, mask, reading, defer) for paths in groups]

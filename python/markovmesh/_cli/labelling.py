@@ -1,11 +1,11 @@
 """Labels each image of a batch and writes its files: small ones together, large ones by windows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from .._base import progress
 from .._base.parallel import attempt, map_batches
 from .._base.types import Array, Box
 from .._input.image import Image
+from .._input.results import with_time
 from .._io import Windowed
-from . import label_table, segment_outputs
+from . import label_table, segment_outputs, time_points
 from .batch import ScannedImage
 from .label_table import Label, LabelStats
 from .objects import ObjectRequest
@@ -23,6 +24,7 @@ from .report import BAD_INPUT, Report, counted
 from .segment_outputs import Destinations, OutputKind
 from .tables import Columns, ObjectTable, write_csv
 
+_PER_TIME_POINT = frozenset(OutputKind) - {OutputKind.MODEL}
 #: An image with no more values than this cannot keep the threads and the vectors busy alone.
 _SMALL = 1 << 20
 
@@ -89,8 +91,29 @@ class Writer:
         summary = ", ".join(counted(details[f"{noun}s"], noun) for noun in nouns)
         self.report.result(
             f"{name}{summary and ': '}{summary} -> {', '.join(named.values())}",
-            {"input": name, "outputs": named, "shape": item.shape, **details},
+            {"input": name, "outputs": named, "shape": item.full_shape, **details},
         )
+
+    def through_time(
+        self,
+        item: ScannedImage,
+        write: Callable[[Self, ScannedImage], LabellingResult],
+        first_label: int = 0,
+    ) -> LabellingResult:
+        """Write a time-lapse as `write` does an image. Rows gain the number of their time point."""
+        paths = {kind: path for kind, path in self.plan[item].items() if kind in _PER_TIME_POINT}
+
+        def write_one(one: ScannedImage, own: Destinations) -> LabellingResult:
+            # The time point itself would keep its pixels alive.
+            return write(replace(self, plan={one: own}), one)._replace(item=item)
+
+        done = time_points.write_each(item, paths, write_one, first_label)
+        rows = [{"time": at} | row for at, one in enumerate(done) for row in one.details["labels"]]
+        details = done[0].details | {"labels": rows}
+        if not self.objects:
+            return LabellingResult(item, details)
+        objects = with_time([one.objects for one in done])
+        return LabellingResult(item, details | {"objects": len(objects["label"])}, objects)
 
     def stats_for(self, image: Image, known: Sequence[Label]) -> LabelStats | None:
         return LabelStats(image.grid, known) if self.table or self.report.as_json else None
@@ -120,9 +143,21 @@ class StateWriter(Writer):
         return [Label(state + self.first_label) for state in range(states)]
 
     def write_all(self, model: Any, batch: Sequence[ScannedImage]) -> list[LabellingResult]:
+        if any(item.times for item in batch):
+            return [self._write_any(model, item) for item in batch]
         images = [item.load() for item in batch]
         labels = model.predict(images) if len(batch) > 1 else [None]
         return list(map(partial(self.write, model), batch, images, labels))
+
+    def _write_any(self, model: Any, item: ScannedImage) -> LabellingResult:
+        if not item.times:
+            return self.write(model, item, item.load())
+        done = self.through_time(
+            item, lambda writer, one: writer._write_any(model, one), self.first_label
+        )
+        if path := self.plan[item].get(OutputKind.MODEL):
+            model.save(path)
+        return done
 
     def write(
         self, model: Any, item: ScannedImage, image: Image, known: Array | None = None

@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
-from .report import run_reported
+from .._input.files import FileOptions
+from .._io import Channels
+from .report import as_options, run_reported
 
 
 def number_or(
@@ -39,6 +41,15 @@ def number_from(low: float, high: float) -> Callable[[str], float]:
     return convert
 
 
+def _number_or_name(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _channels(texts: tuple[str, ...]) -> Channels:
+    chosen = [_number_or_name(part.strip()) for text in texts for part in text.split(",")]
+    return chosen[0] if len(chosen) == 1 else chosen or None
+
+
 # Whether a file exists is left to the reader, so that one absent file does not stop a batch.
 INPUT_PATH = click.Path(path_type=Path, readable=False)
 OUTPUT_FILE = click.Path(path_type=Path, readable=False)
@@ -55,7 +66,7 @@ label_output = click.option(
 label_format = click.option(
     "--format",
     "label_format",
-    type=click.Choice(["png", "tif", "nii.gz"]),
+    type=click.Choice(["png", "tif", "nii.gz", "ome.zarr", "nc"]),
     help="Of label files that are named for you.  [default: one that suits the image]",
 )
 label_table = click.option(
@@ -78,6 +89,29 @@ channel_axis = click.option(
     default="auto",
     metavar="AXIS|none",
     help="The axis of a .npy array, or of a stack of pages, that is channels; none for a volume.",
+)
+axes = click.option(
+    "--axes",
+    metavar="LETTERS",
+    help="A letter from TCZYX for each stored axis, such as TYX.  [default: the file's own]",
+)
+channel = click.option(
+    "--channel",
+    multiple=True,
+    callback=lambda context, option, texts: _channels(texts),
+    metavar="NAME|N[,...]",
+    help="Use only these channels, by name or by number from 0.",
+)
+_scene = click.option(
+    "--scene",
+    type=_number_or_name,
+    metavar="NAME|N",
+    help="One of a file's scenes or positions, or of a folder's DICOM series.",
+)
+_slices = click.option(
+    "--slices",
+    is_flag=True,
+    help="Take a folder's files as the planes of a volume, or with --axes TYX as time points.",
 )
 stack = click.option(
     "--stack", is_flag=True, help="Take the files as the bands of one image, in the order given."
@@ -108,6 +142,26 @@ as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object, for scripts."
 )
 quiet = click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
+
+
+def reading(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options on how files are read. The command is given `FileOptions` as `reading`."""
+
+    @_slices
+    @_scene
+    @axes
+    @channel_axis
+    @channel
+    @functools.wraps(command)
+    def run(*context: Any, **arguments: Any) -> None:
+        names = "channel_axis", "axes", "channel", "scene", "slices"
+        try:
+            given = FileOptions(**{name: arguments.pop(name) for name in names})
+        except ValueError as error:
+            raise click.UsageError(as_options(str(error))) from None
+        command(*context, reading=given, **arguments)
+
+    return run
 
 
 def reporting(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -34,7 +34,7 @@ def distinct_stems(sources: Sequence[ImageFiles]) -> dict[ImageFiles, str]:
 
 def _stem(paths: Sequence[Path]) -> str:
     """A file's stem, or what the stems of several bands begin with."""
-    stems = [_io.split_name(path)[0] for path in paths]
+    stems = [_io.split_name(path if path.name else path.absolute())[0] for path in paths]
     if len(stems) == 1:
         return stems[0]
     shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*stems, strict=False))
@@ -44,7 +44,8 @@ def _stem(paths: Sequence[Path]) -> str:
 def is_folder(given: str, option: str, images: int) -> bool:
     """Whether an option's value is a folder for each image's output, or one image's file."""
     path = Path(given)
-    if path.is_dir() or given.endswith(("/", os.sep)) or not path.suffix:
+    is_store = _io.format_of(path) is _io.Format.ZARR
+    if not is_store and (path.is_dir() or given.endswith(("/", os.sep)) or not path.suffix):
         return True
     if images > 1 and (_io.format_of(path) or path.suffix.lower() == ".npz"):
         raise ValueError(
@@ -56,6 +57,14 @@ def is_folder(given: str, option: str, images: int) -> bool:
 def prepare(outputs: Sequence[Path], inputs: Iterable[Path], *, overwrite: bool) -> None:
     """Refuse outputs that would destroy something, and make the folders for the rest."""
     protected = {identity(path): path for path in inputs}
+    # A store holds the inputs inside it.
+    folders = (path for path in protected.values() if path.is_dir())
+    protected |= {
+        identity(outer): path
+        for path in folders
+        for outer in path.resolve().parents
+        if _io.format_of(outer)
+    }
     taken = set()
     for path in outputs:
         if identity(path) in protected:
@@ -66,9 +75,12 @@ def prepare(outputs: Sequence[Path], inputs: Iterable[Path], *, overwrite: bool)
         if name in taken:
             raise ValueError(f"two outputs would be written to {path}; give each its own name")
         taken.add(name)
-        if path.is_dir():
+        if path.is_dir() and _io.format_of(path) is not _io.Format.ZARR:
             raise ValueError(f"{path} is a folder; give the name of a file")
-        if not overwrite and path.is_file() and path.stat().st_size and not _is_own(path):
+        is_taken = any(path.iterdir()) if path.is_dir() else path.is_file() and path.stat().st_size
+        if is_taken and identity(path.parent) in protected and not _is_own(path):
+            raise ValueError(f"{path} is part of the input {path.parent}; choose another name")
+        if not overwrite and is_taken and not _is_own(path):
             raise ValueError(
                 f"{path} exists and was not written by markovmesh; choose another name, or give "
                 "--overwrite to replace it"

@@ -127,18 +127,22 @@ def counted(count: int, noun: str) -> str:
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
-    return _as_options(str(error)) or type(error).__name__
+    return as_options(str(error)) or type(error).__name__
 
 
-def _as_options(message: str) -> str:
+def as_options(message: str) -> str:
     """The library's advice, in the command's words."""
 
     def option(match: re.Match[str]) -> str:
-        return f"--{match[1].replace('_', '-')}" + (f" {match[2].lower()}" if match[2] else "")
+        value = match[2] and (match[2] if match[1] == "axes" else match[2].lower())
+        return f"--{match[1].replace('_', '-')}" + (f" {value}" if value else "")
+
+    message = re.sub(r"open_image\(\w+, (\w+)=(?:True|(\w+))\)", r"--\1 \2", message).strip()
 
     # A word that touches a slash or an extension is part of a path.
     return re.sub(
-        r"(?<![\w/\\.-])(ignore_label|states_per_class|block_size|channel_axis)(?![\w/\\.-])(?:=(-?\w+))?",
+        r"(?<![\w/\\.-])(ignore_label|states_per_class|block_size|channel_axis|class_field"
+        r"|axes(?==)|channel(?==))(?![\w/\\.-])(?:=(-?\w+))?",
         option,
         message,
     )

@@ -47,14 +47,15 @@ Destinations = dict[OutputKind, Path]
 #: What is made with the whole image in memory.
 PICTURES = frozenset(OutputKind) - {OutputKind.LABELS, OutputKind.MODEL}
 
+_OF_FLOATS = (Format.TIFF, Format.NIFTI, Format.NUMPY, Format.ZARR, Format.NETCDF)
 _FORMATS = {
     OutputKind.LABELS: _io.LABEL_FORMATS,
     OutputKind.OBJECTS: _io.LABEL_FORMATS,
     OutputKind.MEAN_COLOUR: _io.IMAGE_FORMATS,
     OutputKind.OVERLAY: _io.IMAGE_FORMATS,
     OutputKind.AMBIGUITY: _io.IMAGE_FORMATS,
-    OutputKind.PROBABILITIES: (Format.TIFF, Format.NIFTI, Format.NUMPY),
-    OutputKind.CORRECTED: (Format.TIFF, Format.NIFTI, Format.NUMPY),
+    OutputKind.PROBABILITIES: _OF_FLOATS,
+    OutputKind.CORRECTED: _OF_FLOATS,
 }
 
 
@@ -81,7 +82,7 @@ def plan(
                 path = Path(given)
             if kind in _FORMATS:
                 _io.checked_format(path, _FORMATS[kind], kind.option)
-                _io.check_holds_shape(path, item.shape)
+                _io.check_holds_shape(path, item.full_shape, bool(item.times))
             if kind is OutputKind.OBJECTS:
                 check_object_limit(item.shape, item.source.name)
             if kind in PICTURES:
@@ -101,9 +102,11 @@ def _extension(
         return label_format
     if item.placed_in is Format.NIFTI:
         return "nii.gz"
+    if item.placed_in in (Format.ZARR, Format.NETCDF):
+        return "ome.zarr" if item.placed_in is Format.ZARR else "nc"
     needs_tiff = (
         item.placed_in is Format.TIFF
-        or len(item.shape) > 2
+        or len(item.full_shape) > 2
         or (kind is OutputKind.LABELS and not labels_fit_png)
         or kind in (OutputKind.PROBABILITIES, OutputKind.CORRECTED, OutputKind.OBJECTS)
         or (

@@ -14,7 +14,9 @@ from .._features.base import FeaturesLike
 from .._features.registry import opener_for
 from .._features.texture import TextureFeatures
 from .._input.image import ChannelAxis, Image, ImageLike, is_dask
+from .._input.options import ReadOptions
 from .._input.source import ImageSource
+from .._io import Channels
 from .._models.emissions import Gaussians
 from .._models.fitted import Fitted
 from .._models.parameters import PriorT
@@ -39,6 +41,8 @@ class HMM(Estimator[Fitted[PriorT]]):
     max_iter: int
     tol: float
     channel_axis: ChannelAxis
+    axes: str | None
+    channel: Channels
     n_jobs: int | None
     random_state: Any
 
@@ -79,12 +83,12 @@ class HMM(Estimator[Fitted[PriorT]]):
         """Learn one model from an image or a list of them. `mask` is true at the sites to use."""
         if y is not None:
             raise TypeError("fit takes no labels; pass a mask as mask=, or use SemanticSegmenter")
-        self._fit(ImageSource(images, mask, self.channel_axis, None, opener_for(self.features)))
+        self._fit(ImageSource(images, mask, ReadOptions.of(self), None, opener_for(self.features)))
         return self
 
     def _fit(self, images: ImageSource) -> None:
         with threads.limit(self.n_jobs):
-            self._fitted = self._fitter()(images)
+            self._fitted = self._fitter()(images.for_training())
         if not self._fitted.converged:
             message = (
                 f"training was still improving after max_iter={self.max_iter} iterations; raise it"
@@ -101,7 +105,7 @@ class HMM(Estimator[Fitted[PriorT]]):
         """`fit`, then `predict` on the same images."""
         if y is not None:
             raise TypeError("fit_predict takes no labels; pass a mask as mask=")
-        opened = ImageSource(images, mask, self.channel_axis, None, opener_for(self.features))
+        opened = ImageSource(images, mask, ReadOptions.of(self), None, opener_for(self.features))
         self._fit(opened.mapped(_within_result_limit))
         return self._predict_images(opened)
 
@@ -204,7 +208,7 @@ class HMM(Estimator[Fitted[PriorT]]):
         return self._model.converged
 
     def _open(self, images: ImageLike, mask: ImageLike | None) -> ImageSource:
-        return open_images(self._model, images, mask, self.channel_axis)
+        return open_images(self._model, images, mask, ReadOptions.of(self))
 
     def _adopt(self, means: ArrayLike, covariances: ArrayLike, prior: PriorT, ndim: int) -> Self:
         """Become the model with these Gaussian emissions, in the user's units."""

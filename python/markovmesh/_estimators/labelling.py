@@ -13,7 +13,8 @@ from .._features.patches import take_patches
 from .._features.preprocessor import Sample
 from .._features.registry import opener_for
 from .._features.texture import TextureFeatures
-from .._input.image import ChannelAxis, Image, ImageLike, is_dask
+from .._input.image import Image, ImageLike, is_dask
+from .._input.options import ReadOptions
 from .._input.source import ImageSource
 from .._models.bias_field import with_field
 from .._models.emissions import without_hot_pixels
@@ -30,12 +31,12 @@ Readout = Callable[[Chunk, Sites, Sites], Array]
 
 
 def open_images(
-    model: Fitted[Any], images: ImageLike, mask: ImageLike | None, channel_axis: ChannelAxis
+    model: Fitted[Any], images: ImageLike, mask: ImageLike | None, options: ReadOptions
 ) -> ImageSource:
     """The user's images, with their axes understood as those of the model's were."""
     preprocessor = model.preprocessor
     opener = opener_for(preprocessor.features.name)
-    return ImageSource(images, mask, channel_axis, preprocessor.spec.layout, opener)
+    return ImageSource(images, mask, options, preprocessor.spec.layout, opener)
 
 
 def map_images(

@@ -13,6 +13,7 @@ from .._base.types import Array, Floats, Shape
 from .._features.base import FeaturesLike
 from .._input.image import ChannelAxis
 from .._input.source import ImageSource
+from .._io import Channels
 from .._models.emissions import FAMILIES
 from .._models.fitted import Fitted
 from .._models.mesh_prior import MeshPrior
@@ -68,6 +69,11 @@ class MeshHMM(HMM[MeshPrior]):
         site and iteration, and `tol` widens up to 16 times for a small image.
     channel_axis
         Where an array's channels are.
+    axes
+        A letter from TCZYX for each axis, in place of `channel_axis`. Time points share the model,
+        and results keep the axes.
+    channel
+        The channels to use, by name or by number from 0: one, or a list. None is all of them.
     n_jobs
         Threads to use; None means every core. It never changes a result.
     random_state
@@ -89,6 +95,8 @@ class MeshHMM(HMM[MeshPrior]):
         max_iter: int = 100,
         tol: float = 2e-3,
         channel_axis: ChannelAxis = "auto",
+        axes: str | None = None,
+        channel: Channels = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -104,6 +112,8 @@ class MeshHMM(HMM[MeshPrior]):
         self.max_iter = max_iter
         self.tol = tol
         self.channel_axis = channel_axis
+        self.axes = axes
+        self.channel = channel
         self.n_jobs = n_jobs
         self.random_state = random_state
 

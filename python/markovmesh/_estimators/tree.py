@@ -15,6 +15,7 @@ from .._base.types import Array, Floats, Shape, Sites
 from .._features.base import FeaturesLike
 from .._input.image import ChannelAxis, ImageLike
 from .._input.source import ImageSource
+from .._io import Channels
 from .._models.bias_field import evaluate_field
 from .._models.emissions import FAMILIES
 from .._models.fitted import Fitted
@@ -72,6 +73,11 @@ class TreeHMM(HMM[TreePrior]):
         data, or when the likelihood has stopped rising.
     channel_axis
         Where an array's channels are; None makes three axes a volume.
+    axes
+        A letter from TCZYX for each axis, in place of `channel_axis`. Time points share the model,
+        and results keep the axes.
+    channel
+        The channels to use, by name or by number from 0: one, or a list. None is all of them.
     n_jobs
         Threads to use; None means every core. It never changes a result.
     random_state
@@ -94,6 +100,8 @@ class TreeHMM(HMM[TreePrior]):
         max_iter: int = 200,
         tol: float = 3e-3,
         channel_axis: ChannelAxis = "auto",
+        axes: str | None = None,
+        channel: Channels = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -110,6 +118,8 @@ class TreeHMM(HMM[TreePrior]):
         self.max_iter = max_iter
         self.tol = tol
         self.channel_axis = channel_axis
+        self.axes = axes
+        self.channel = channel
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -159,7 +169,7 @@ class TreeHMM(HMM[TreePrior]):
         parts = map_images(
             model, opened, work, np.empty(model.colours.shape[1], dtype), self.n_jobs
         )
-        return opened.like_input([self._renderer.with_user_axes(part) for part in parts])
+        return opened.like_input(parts, self._renderer.with_user_axes)
 
     def correct(self, image: ImageLike, *, mask: ImageLike | None = None) -> Any:
         """The image with its bias field or background taken out, as floats in its own units.
@@ -168,7 +178,7 @@ class TreeHMM(HMM[TreePrior]):
         pixels outside `mask` keep their values. If `shading_` is None, they all do.
         """
         results = correct_images(self._model, opened := self._open(image, mask), self.n_jobs)
-        return opened.like_input([self._renderer.with_user_axes(part) for part in results])
+        return opened.like_input(results, self._renderer.with_user_axes)
 
     def sample(self, shape: Shape, *, random_state: Any = 0, mean_colours: bool = False) -> Draw:
         """Draw `.labels` of any `shape`, and an `.image` from their emissions.

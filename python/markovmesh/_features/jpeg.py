@@ -7,7 +7,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from .._base.types import Array, Mask, Sites
-from .._input.image import ChannelAxis, Image, ImageLike, Layout, Pixels, as_image, is_path
+from .._input.image import Image, ImageLike, Layout, Pixels, as_image, is_path
+from .._input.options import Reading
 from .base import Features
 
 #: The first six frequencies in zigzag order: the vertical ones, and the horizontal ones.
@@ -47,7 +48,7 @@ class _JpegImage(Image):
 
 
 def open_jpeg(
-    image: ImageLike, mask: ImageLike | None, channel_axis: ChannelAxis, known: Layout | None
+    image: ImageLike, mask: ImageLike | None, reading: Reading, known: Layout | None
 ) -> Image:
     """What `as_image` does for other features."""
     if isinstance(image, _JpegImage):

@@ -6,20 +6,21 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .. import _io
 from .._base.boxes import around, extents, within
 from .._base.types import Array, Box, Mask, Shape
-from .._io import Raster
+from .._io import Raster, netcdf, ome_zarr
+from .._io.axes import is_complete
+from .options import ChannelAxis as ChannelAxis
+from .options import Reading, ReadOptions, as_options
 
 #: An array, a masked array, a Pillow image or a path.
 ImageLike = Any
-ChannelAxis = int | Literal["auto"] | None
 
 T = TypeVar("T")
 
@@ -59,6 +60,9 @@ class LazyImage:
 
     def load(self) -> ImageLike:
         raise NotImplementedError
+
+    def time_lapse(self) -> Any:
+        """The `TimeLapse` that it stands for, if it has time points and so cannot be loaded."""
 
 
 @dataclass(frozen=True)
@@ -262,7 +266,8 @@ def _find_channel_axis(
 ) -> int | None:
     if not 2 <= len(shape) <= 4:
         raise ValueError(
-            f"{name} has shape {shape}, but an image has 2 to 4 axes; put several in a list"
+            f"{name} has shape {shape}, but an image has 2 to 4 axes; put several in a list, or "
+            "name the axes of a time-lapse, as in axes=TZCYX"
         )
     if len(shape) == 2:
         return None
@@ -285,13 +290,16 @@ def _find_channel_axis(
         return 2
     choices = "channel_axis=0 if the channels come first, channel_axis=-1 if they come last"
     volume = ", or channel_axis=None for a volume" if len(shape) == 3 else ""
-    raise ValueError(f"{name} has shape {shape}, which is ambiguous; pass {choices}{volume}")
+    raise ValueError(
+        f"{name} has shape {shape}, which is ambiguous; pass {choices}{volume}; for a time-lapse, "
+        f"name the axes, as in axes={'TYX' if volume else 'TZYX'}"
+    )
 
 
 def as_image(
     image: ImageLike,
     mask: ImageLike | None = None,
-    channel_axis: ChannelAxis = "auto",
+    reading: Reading = "auto",
     known: Layout | None = None,
 ) -> Image:
     """Understand one image. `known` is the layout that a fitted model expects."""
@@ -300,27 +308,106 @@ def as_image(
             "a list is several images, but one is needed here; pass an array or a path, "
             "and give nested lists of numbers to np.array first"
         )
-    if not (channel_axis is None or isinstance(channel_axis, Integral) or channel_axis == "auto"):
-        raise ValueError(f"channel_axis is {channel_axis!r}; use an axis, None or 'auto'")
+    options = as_options(reading)
     image = image.load() if isinstance(image, LazyImage) else image
     if isinstance(image, Image):
         return image
-    if is_path(image) and Path(image).is_dir():
-        raise IsADirectoryError(f"{os.fspath(image)} is a folder; pass a list of its image files")
-    if is_path(image) or is_instance(image, "PIL.Image", "Image"):
-        image = with_channels_last(_io.read(image, defer=True), channel_axis, known)
-    if isinstance(image, Raster):
-        axis = image.values.ndim - 1 if image.has_channels else None
-        result = Image(image.values, None, axis, image.name, raster=image)
-    else:
+    if (raster := as_raster(image, options, known)) is None:
         source = _as_array(image)
-        result = Image(source, None, _find_channel_axis("image", source.shape, channel_axis, known))
+        axis = _find_channel_axis("image", source.shape, options.channel_axis, known)
+        result = Image(source, None, axis)
+    elif raster.has_time:
+        raise ValueError(
+            f"{raster.name} is a time-lapse (axes {raster.axes}), but one image is needed here; "
+            "take one time point"
+        )
+    else:
+        axis = raster.values.ndim - 1 if raster.has_channels else None
+        result = Image(raster.values, None, axis, raster.name, raster=raster)
     if result.channels > MAX_CHANNELS:
         raise ValueError(
             f"{result.name} has {result.channels} channels, past the limit of {MAX_CHANNELS}; "
             "check which axis is channels"
         )
-    return result if mask is None else replace(result, mask=_open_mask(mask, result))
+    return result if mask is None else replace(result, mask=open_mask(mask, result.grid, raster))
+
+
+def as_raster(image: ImageLike, options: ReadOptions, known: Layout | None) -> Raster | None:
+    """The chosen channels, with their axes settled. None is an array that needs neither."""
+    if is_path(image) and Path(image).is_dir() and not _io.is_one_image(Path(image)):
+        raise IsADirectoryError(
+            f"{os.fspath(image)} is a folder; pass a list of its image files, or for the slices "
+            "of a volume open_image(folder, slices=True)"
+        )
+    try:
+        raster = _with_named_axes(image, options.axes, options, known)
+    except ValueError as error:
+        # A model of a time-lapse also takes one time point, and a file that has its layout.
+        if known is None or options.axes is None:
+            raise
+        try:
+            is_array = hasattr(image, "shape") and not isinstance(image, Raster)
+            axes = options.axes.replace("T", "") if is_array else None
+            raster = _with_named_axes(image, axes, options, known)
+        except ValueError:
+            raise error from None
+    if raster is None:
+        return None
+    return _io.with_channels(raster, options.channel).loaded(defer=True)
+
+
+def _with_named_axes(
+    image: ImageLike, axes: str | None, options: ReadOptions, known: Layout | None
+) -> Raster | None:
+    channel_axis = options.channel_axis
+    # The model's layout is that of the chosen channels.
+    known = known if options.channel is None else None
+    if is_path(image) or is_instance(image, "PIL.Image", "Image"):
+        image, axes = _io.read(image, defer=True, axes=axes), None
+    elif is_instance(image, "zarr", "Group"):
+        image, axes = ome_zarr.decode(image, axes, None).raster, None
+    if isinstance(image, Raster):
+        raster = image if axes is None else _io.with_axes(image, axes)
+        return with_channels_last(raster, channel_axis, known)
+    is_labelled = is_instance(image, "xarray", "DataArray")
+    axes = axes or (_own_letters(image) if channel_axis == "auto" else None)
+    if axes is None and options.channel is None and not is_labelled:
+        return None
+    array = image if is_labelled else _as_array(image)
+    _check_array(array, "image")
+    if (letters := axes) is None:
+        axis = _find_channel_axis("image", array.shape, channel_axis, known)
+        letters = "ZYX"[(axis is not None) - array.ndim :]
+        letters = letters if axis is None else f"{letters[:axis]}C{letters[axis:]}"
+    if len(letters) != array.ndim:
+        raise ValueError(f"image has shape {array.shape}, so axes={axes} does not fit")
+    raster = (netcdf.of_data_array if is_labelled else _io.arranged)(array, letters)
+    return replace(raster, order=letters) if axes or is_labelled else raster
+
+
+def _own_letters(array: Any) -> str | None:
+    """The axes of an array that names them all."""
+    if is_instance(array, "xarray", "DataArray"):
+        return letters if is_complete(letters := netcdf.letters(array)) else None
+    return ome_zarr.array_letters(array) if is_instance(array, "zarr", "Array") else None
+
+
+def names_time(image: ImageLike) -> bool:
+    """Whether something other than a path may have a time axis of its own."""
+    if isinstance(image, Raster):
+        return image.has_time
+    return is_instance(image, "zarr", "Group") or "T" in (_own_letters(image) or "")
+
+
+def along_image(array: Any, raster: Raster | None) -> Any:
+    """A mask or labels in the user's axes, with those of their image. They may lack time."""
+    if raster is None:
+        return array
+    order = raster.order.replace("C", "")
+    for letters in _own_letters(array) or "", order, order.replace("T", ""):
+        if len(letters) == np.ndim(array):
+            return _io.arranged(_as_array(array, "mask"), letters).loaded(defer=True).values
+    return array
 
 
 def _as_array(image: ImageLike, name: str = "image") -> Any:
@@ -328,23 +415,28 @@ def _as_array(image: ImageLike, name: str = "image") -> Any:
     is_lazy = hasattr(image, "chunks") and not hasattr(image, "dims")
     is_plain = isinstance(image, np.ndarray) and not isinstance(image, np.matrix)
     array = image if is_plain or is_lazy else np.asarray(image)
+    _check_array(array, name)
+    return array
+
+
+def _check_array(array: Any, name: str) -> None:
     if np.dtype(array.dtype).kind not in "biuf":
         raise TypeError(f"{name} holds {array.dtype} values, but real numbers are needed")
     if any(map(math.isnan, array.shape)):
         raise ValueError(f"{name} has chunks of unknown size; call compute_chunk_sizes() first")
     if 0 in array.shape:
         raise ValueError(f"{name} is empty: it has shape {array.shape}")
-    return array
 
 
-def _open_mask(mask: ImageLike, image: Image) -> Any:
+def open_mask(mask: ImageLike, grid: Raster, raster: Raster | None) -> Any:
+    """A mask for an image, or for one or all of its time points. `raster` says where it lies."""
     if is_path(mask) or is_instance(mask, "PIL.Image", "Image"):
-        mask = _io.read_mask(mask, like=image.raster, shape=image.user_shape, defer=True)
+        mask = _io.read_mask(mask, like=raster, shape=grid.shape, defer=True)
+    else:
+        mask = along_image(mask, raster)
     mask = _as_array(mask, "mask")
-    if tuple(mask.shape) != image.user_shape:
-        raise ValueError(
-            f"mask has shape {mask.shape}, but {image.name} has {image.user_shape} sites"
-        )
+    if tuple(mask.shape) not in (grid.shape, grid.shape[grid.has_time :]):
+        raise ValueError(f"mask has shape {mask.shape}, but {grid.name} has {grid.shape} sites")
     return mask
 
 
@@ -354,13 +446,13 @@ def with_channels_last(raster: Raster, axis: ChannelAxis, known: Layout | None =
     if raster.has_channels is not None:
         own = len(raster.shape), raster.planes.shape[-1]
         is_expected = known is not None and own == (known.ndim, known.channels)
-        if is_expected or axis == "auto" or values.ndim == 2:
+        if is_expected or axis == "auto" or len(raster.axes.removeprefix("T")) == 2:
             return raster
         if raster.has_channels == (axis is not None):
             return raster
         # TIFF writers often store channels as pages, or slices as channels.
         is_plain_tiff = _io.format_of(Path(name)) is _io.Format.TIFF and not raster.georeference
-        if not is_plain_tiff or values.ndim != 3:
+        if not is_plain_tiff or values.ndim != 3 or raster.has_time:
             held = f"{own[1]} channels" if raster.has_channels else "a volume with one channel"
             raise ValueError(f"{name} holds {held}, so channel_axis={axis} does not fit; omit it")
         if axis is None:
@@ -371,6 +463,9 @@ def with_channels_last(raster: Raster, axis: ChannelAxis, known: Layout | None =
             )
     if (found := _find_channel_axis(name, values.shape, axis, known)) is None:
         return replace(raster, has_channels=False)
+    if not isinstance(values, np.ndarray):
+        space = "ZYX"[1 - values.ndim :]
+        return replace(_io.with_axes(raster, f"{space[:found]}C{space[found:]}"), order="")
     spacing = raster.spacing and tuple(np.delete(raster.spacing, found).tolist())
     return replace(
         raster, values=np.moveaxis(values, found, -1), has_channels=True, spacing=spacing

@@ -1,12 +1,16 @@
 """A label image as input: one number for each pixel."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from .. import _io
 from .._io import Raster
 from .._io.reading import read_label_raster
-from .image import Image, ImageLike, as_image, is_instance, is_path
+from .image import Image, ImageLike, as_image, is_instance, is_path, names_time
+from .options import ReadOptions
+from .source import ImageSource
 
 
 def open_labels(labels: ImageLike) -> Image:
@@ -18,7 +22,17 @@ def open_labels(labels: ImageLike) -> Image:
         return as_image(_one_channel(labels))
     if not isinstance(labels, list | tuple) and np.ndim(labels) not in (2, 3):
         raise ValueError(f"labels have shape {np.shape(labels)}, but must be ([depth,] rows, cols)")
-    return replace(as_image(labels, channel_axis=None), name="the label image")
+    return replace(as_image(labels, None, None), name="the label image")
+
+
+def with_named_axes(labels: ImageLike, axes: str | None) -> ImageSource | None:
+    """Labels whose image has these axes, or that have time points of their own; else None."""
+    axes = None if axes is None else _io.checked_axes(axes).replace("C", "")
+    if is_path(labels) and (axes or _io.has_time(Path(labels))):
+        labels = read_label_raster(labels, axes=axes)
+    elif isinstance(labels, Image) or not (axes or names_time(labels)):
+        return None
+    return ImageSource(labels, None, ReadOptions(axes=axes, undoes_bleaching=False))
 
 
 def _one_channel(raster: Raster) -> Raster:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._io import format_of, split_name
+from .._io import format_of, is_one_image, split_name
 
 #: Endings that may follow a name with nothing in between; after a separator, any ending may.
 _WORDS = ("mask", "gt", "label", "labels", "seg")
@@ -13,8 +13,10 @@ _WORDS = ("mask", "gt", "label", "labels", "seg")
 
 def image_files(folder: Path) -> list[Path]:
     """The images directly inside `folder`, in the order of their names."""
-    files = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
-    found = sorted(filter(format_of, files))
+    files = (path for path in folder.iterdir() if not path.name.startswith("."))
+    found = sorted(
+        path for path in files if format_of(path) and (path.is_file() or is_one_image(path))
+    )
     if not found:
         raise ValueError(f"{folder} holds no image files")
     return found

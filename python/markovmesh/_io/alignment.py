@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._base.types import Floats
 from . import georeference
+from .formats import split_name
 from .limits import describe_shape
 from .raster import Raster, ScaleOffset, masked_where
 from .windowed import pointwise
@@ -21,7 +23,8 @@ def check_aligned(raster: Raster, reference: Raster) -> None:
             f"{raster.name} is {describe_shape(raster.shape)} but {reference.name} is "
             f"{describe_shape(reference.shape)}; resample one onto the other's grid"
         )
-    corners = np.array(list(np.ndindex((2,) * len(raster.shape)))) * np.array(raster.shape)
+    space = reference.shape[reference.has_time :]
+    corners = np.array(list(np.ndindex((2,) * len(space)))) * np.array(space)
     ours, theirs, cause = None, None, "transforms"
     if raster.georeference and reference.georeference:
         ours, theirs = (
@@ -66,7 +69,15 @@ def stack(bands: Sequence[Raster]) -> Raster:
         has_channels=True,
         name=bands[0].name,
         calibration=_calibration(bands),
+        channel_names=tuple(name for band in bands for name in _channel_names(band)),
     )
+
+
+def _channel_names(band: Raster) -> tuple[str, ...]:
+    """A file with one channel gives it its own name."""
+    if band.planes.shape[-1] == 1:
+        return (split_name(Path(band.name))[0],)
+    return band.channel_names or ("",) * band.planes.shape[-1]
 
 
 def _calibration(bands: Sequence[Raster]) -> ScaleOffset | None:

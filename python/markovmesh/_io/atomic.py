@@ -57,6 +57,28 @@ def atomic_write(path: StrPath) -> Iterator[Path]:
 
 
 @contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder, which replaces all of `path` if the block ends without error."""
+    target = path.resolve()
+    temporary = target.with_name(f".partial-{os.urandom(8).hex()}")
+    old = target.with_name(f".replaced-{os.urandom(8).hex()}")
+    with unwinding_on_termination():
+        try:
+            temporary.mkdir()
+            yield temporary
+            if target.exists():
+                target.rename(old)
+            temporary.rename(target)
+        except OSError as error:
+            raise OSError(f"{path} cannot be written: {error.strerror or error}") from error
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+            for folder in filter(Path.exists, (temporary, old)):
+                shutil.rmtree(folder)
+
+
+@contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Wait until no other process is updating `path`. The lock dies with the process."""
     target = path.resolve()

@@ -17,6 +17,12 @@ class Format(Enum):
     TIFF = (".tif", ".tiff", ".btf", ".tf8", ".ome.tif", ".ome.tiff")
     NIFTI = (".nii", ".nii.gz")
     NUMPY = (".npy",)
+    ZARR = (".ome.zarr", ".zarr")
+    NETCDF = (".nc", ".nc4")
+    DICOM = (".dcm", ".dicom", ".ima")
+    #: Kinds of TIFF that are only read.
+    SLIDE = (".svs", ".ndpi", ".scn", ".qptiff", ".lsm")
+    MICROSCOPE = (".nd2", ".czi", ".lif", ".dv", ".oir", ".oib", ".vsi", ".ims")
     OTHER_PICTURE = (".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm")
 
 
@@ -31,4 +37,7 @@ def split_name(path: Path) -> tuple[str, str]:
 def format_of(path: Path) -> Format | None:
     """The format that the name's extension stands for, if any."""
     _, suffix = split_name(path)
+    # Labels that lie in their image's store have no extension.
+    if path.parent.name == "labels" and any(p.suffix.lower() == ".zarr" for p in path.parents):
+        return Format.ZARR
     return next((kind for kind in Format if suffix in kind.value), None)

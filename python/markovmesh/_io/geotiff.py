@@ -98,7 +98,8 @@ def with_sidecars(stored: Stored, path: Path, driver: str) -> Stored:
 def _described(stored: Stored, dataset: Any, path: Path, bands: list[int]) -> Stored:
     """With its place, its pixel size, and the scale and offset of `bands`."""
     place = georeference.of_dataset(dataset, path)
-    raster = replace(stored.raster, georeference=place)
+    names = tuple(dataset.descriptions[band - 1] or "" for band in bands)
+    raster = replace(stored.raster, georeference=place, channel_names=names)
     # A degree is no fixed length, so only a projected scene has a pixel size.
     if place and "transform" in place and place["crs"] and place["crs"].is_projected:
         spacing = np.linalg.norm(np.reshape(place["transform"][:6], (2, 3))[:, 1::-1], axis=0)
@@ -156,9 +157,13 @@ def write(
 ) -> None:
     """Write a tiled, compressed GeoTIFF. Masked values become NaN, or an internal mask."""
     planes = raster.planes
+    if raster.has_time:
+        # A band for each time point, or for each of its channels.
+        planes = np.moveaxis(in_memory(planes), 0, 2).reshape(*raster.shape[1:], -1)
+        palette = None
     rows, cols, count = planes.shape
     is_float = planes.dtype.kind == "f"
-    is_rgb = count == 3 and planes.dtype == np.uint8
+    is_rgb = count == 3 and planes.dtype == np.uint8 and not raster.has_time
     profile = {
         "height": rows,
         "width": cols,

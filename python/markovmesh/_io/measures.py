@@ -33,6 +33,8 @@ def pixel_measure(raster: Raster) -> float | None:
     """In `raster.unit` squared or cubed; None if it is unknown, or varies over the image."""
     if raster.spacing is None or any(map(math.isnan, raster.spacing)):
         return None
+    if raster.has_time:
+        return pixel_measure(raster.at(0))
     if raster.georeference:
         return _ground_area(raster)
     if raster.nifti_header is not None and raster.nifti_header["sform_code"]:

@@ -1,6 +1,7 @@
 """NIfTI volumes, through nibabel. The axes keep nibabel's order."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base.extras import import_extra
+from .axes import in_order
 from .formats import SIGNATURE
 from .limits import check_size, describe_shape
 from .raster import Raster, masked_where
@@ -22,6 +24,9 @@ _PLACE_FIELDS = (
 )
 _RGB = np.dtype([(name, np.uint8) for name in "RGB"])
 _LONGEST_NIFTI1_AXIS = 2**15 - 1
+#: The `intent_name` of a volume from DICOM. It is (slice, row, col) here, and the reverse in a
+#: file, as other programs expect.
+_SLICES = b"DICOM slices"
 
 
 def _nibabel() -> ModuleType:
@@ -56,9 +61,48 @@ def decode(path: Path, *, is_picture: bool) -> Stored:
     has_channels = values.size > math.prod(spatial)
     spacing, unit = _voxel_size(image.header, len(spatial))
     values = values.reshape((*spatial, -1) if has_channels else spatial)
-    return Stored(
-        Raster(values, has_channels, spacing=spacing, unit=unit, nifti_header=image.header)
-    )
+    raster = Raster(values, has_channels, spacing=spacing, unit=unit, nifti_header=image.header)
+    return Stored(_reversed(raster) if _is_of_slices(raster) else raster)
+
+
+def header_of_slices(affine: Any, shape: tuple[int, ...]) -> Any:
+    """The place of a DICOM volume, whose affine takes (slice, row, col)."""
+    header = _nibabel().Nifti1Header()
+    header.set_data_shape(shape)
+    header.set_qform(affine, "scanner")
+    header.set_sform(affine, "scanner")
+    header.set_xyzt_units("mm")
+    header["intent_name"] = _SLICES
+    return header
+
+
+def _is_of_slices(raster: Raster) -> bool:
+    return raster.nifti_header is not None and raster.nifti_header["intent_name"] == _SLICES
+
+
+def _reversed(raster: Raster) -> Raster:
+    values = raster.values.swapaxes(0, 2)
+    header = header_of_slices(raster.nifti_header.get_sform()[:, [2, 1, 0, 3]], values.shape[:3])
+    spacing = raster.spacing and raster.spacing[::-1]
+    return replace(raster, values=values, spacing=spacing, nifti_header=header)
+
+
+def turned_like(raster: Raster, like: Raster) -> Raster:
+    """A volume with its axes along those of `like`, if either is from DICOM.
+
+    Each converter has its own order and directions for a series' axes.
+    """
+    headers = raster.nifti_header, like.nifti_header
+    is_placed = all(h is not None and (h["sform_code"] or h["qform_code"]) for h in headers)
+    if not (is_placed and len(raster.shape) == 3 and any(map(_is_of_slices, (raster, like)))):
+        return raster
+    ornt = _nibabel().orientations
+    own, wanted = (header.get_best_affine() for header in headers)
+    turn = ornt.ornt_transform(ornt.io_orientation(own), ornt.io_orientation(wanted))
+    values = ornt.apply_orientation(np.ma.getdata(raster.values), turn)
+    values = masked_where(ornt.apply_orientation(np.ma.getmaskarray(raster.values), turn), values)
+    header = header_of_slices(own @ ornt.inv_ornt_aff(turn, raster.shape), values.shape[:3])
+    return replace(raster, values=values, spacing=None, nifti_header=header)
 
 
 def _voxel_size(header: Any, axes: int) -> tuple[tuple[float, ...] | None, str | None]:
@@ -76,9 +120,10 @@ def _voxel_size(header: Any, axes: int) -> tuple[tuple[float, ...] | None, str |
 def write(path: Path, raster: Raster, *, is_labels: bool = False) -> None:
     """Write a volume in the source's space. Masked values become NaN, or 0."""
     nibabel = _nibabel()
+    raster = _reversed(raster) if _is_of_slices(raster) else raster
     values = np.ma.filled(raster.values, np.nan if raster.values.dtype.kind == "f" else 0)
-    if raster.has_channels and len(raster.shape) == 2:
-        values = values[:, :, np.newaxis]
+    if raster.has_time or raster.has_channels:
+        values = in_order(values, raster.axes, "ZYX" if "Z" in raster.axes else "YXZ")
     if raster.has_channels and values.shape[-1] == 3 and values.dtype == np.uint8:
         values = np.ascontiguousarray(values).view(_RGB)[..., 0]
     is_long = max(values.shape) > _LONGEST_NIFTI1_AXIS
@@ -93,9 +138,19 @@ def write(path: Path, raster: Raster, *, is_labels: bool = False) -> None:
         image.header["pixdim"][:4] = source["pixdim"][:4]
         image.header["xyzt_units"] = source["xyzt_units"] & 7
     elif raster.spacing and raster.spacing[0] > 0 and raster.unit in _NIFTI_UNITS:
-        image.header.set_zooms((*raster.spacing, 1, 1)[: values.ndim])
+        image.header.set_zooms((*raster.spacing, 1, 1, 1)[: values.ndim])
         image.header["xyzt_units"] = _NIFTI_UNITS[raster.unit]
+    if raster.has_time and source is not None:
+        image.header["pixdim"][4], image.header["xyzt_units"] = (
+            source["pixdim"][4],
+            source["xyzt_units"],
+        )
+    elif raster.has_time and raster.interval:
+        image.header["pixdim"][4] = raster.interval
+        image.header.set_xyzt_units(image.header.get_xyzt_units()[0], "sec")
     if is_labels:
         image.header.set_intent("label")
+    if _is_of_slices(raster):
+        image.header["intent_name"] = _SLICES
     image.header["descrip"] = SIGNATURE
     image.to_filename(path)

@@ -55,7 +55,7 @@ def decode(path: Path, *, scale_greys: bool, is_picture: bool) -> Stored:
         if image.format == "TIFF":
             from . import tiff
 
-            return tiff.decode(path, defer=False, is_picture=is_picture)
+            return tiff.decode(path, defer=False, is_picture=is_picture, axes=None, scene=None)
         check_size(image.size[::-1], len(image.getbands()))
         # The further frames of a JPEG are a phone's previews and gain maps.
         if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:

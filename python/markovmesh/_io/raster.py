@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .windowed import pointwise
+from .limits import is_left_on_disk
+from .windowed import Windowed, first_axis_at, in_memory, pointwise
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -42,7 +44,7 @@ class Raster:
     """Pixel values and their meaning."""
 
     values: Any
-    """Shaped ([depth,] rows, cols[, channels]); a masked array if any value is no-data.
+    """Shaped ([time,] [depth,] rows, cols[, channels]); a masked array if any value is no-data.
 
     Only if it was read with `defer` may it be `Windowed` or memory-mapped.
     """
@@ -58,10 +60,42 @@ class Raster:
     nifti_header: Any = None
     calibration: ScaleOffset | None = None
     """The scale and offset that have been applied to the stored numbers."""
+    has_time: bool = False
+    """Whether the first axis is time."""
+    interval: float | None = None
+    """The seconds from one time point to the next."""
+    channel_names: tuple[str, ...] = ()
+    order: str = ""
+    """The user's own axes, which results keep, if the values came without names for them."""
+    ome_axes: dict[str, tuple[str | None, float, float]] | None = None
+    """OME-Zarr's unit, scale and translation for each axis but channels."""
+    coordinates: tuple[dict[str, Any], Any] | None = None
+    """xarray's name for each axis, and a Dataset of its coordinates."""
+
+    @property
+    def axes(self) -> str:
+        """The letters of the axes of `values`."""
+        space = "ZYX"[self.has_time - len(self.shape) :]
+        return "T" * self.has_time + space + "C" * int(self.values.ndim > len(self.shape))
+
+    def at(self, time: int) -> Raster:
+        """One time point of a time-lapse."""
+        values = first_axis_at(self.values, time)
+        return replace(self, values=values, has_time=False, order="").loaded(defer=True)
+
+    def loaded(self, *, defer: bool) -> Raster:
+        """With its values in memory, unless `defer` and they are many or a time-lapse."""
+        values, shape = self.values, self.shape
+        if not isinstance(values, Windowed):
+            return self
+        pixel = math.prod(values.shape[len(shape) :]) * values.dtype.itemsize
+        if defer and (self.has_time or is_left_on_disk(shape, pixel)):
+            return self
+        return replace(self, values=in_memory(values))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The spatial axes alone, which is the shape of the image's labels."""
+        """All axes but channels, which is the shape of the image's labels."""
         shape: tuple[int, ...] = self.values.shape
         has_channels = (
             looks_like_channels(shape) if self.has_channels is None else self.has_channels

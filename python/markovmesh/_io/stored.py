@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .axes import with_axes
 from .raster import Raster, masked_where
 from .windowed import pointwise
 
@@ -26,6 +27,14 @@ class Stored:
     """From the stored numbers to the measurements."""
     is_own: bool = False
     """Whether it is a label picture that this package wrote."""
+
+    def with_axes(self, axes: str | None) -> "Stored":
+        """With the user's names for its axes."""
+        if axes is None:
+            return self
+        # A scale may be for each band, and so is applied while they are still channels.
+        stored = self if self.calibrate is None else Stored(self.picture())
+        return replace(stored, raster=with_axes(stored.raster, axes))
 
     def picture(self) -> Raster:
         """The image as a viewer shows it."""

@@ -15,24 +15,26 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from .._base.types import Box
-from . import sidecars, tiff_pages, tiff_tiles
+from . import sidecars, tiff_pages
+from .axes import arranged, renamed
 from .bands import is_opacity, no_data
+from .choices import Scene
 from .colours import cmyk_to_rgb, unpremultiplied
 from .formats import NODATA_TAG
 from .imagej import calibrated
 from .limits import check_size, is_left_on_disk
 from .orientation import ORIENTATION_TAG, upright
 from .quiet import without_log_messages
-from .raster import Raster, looks_like_channels, masked_where
+from .raster import looks_like_channels, masked_where
 from .stored import Stored
-from .tiff_spacing import pixel_size
+from .tiff_planes import Planes
+from .tiff_spacing import ome_pixels, pixel_size, time_interval
 from .windowed import Windowed, pointwise
 
 _GEO_TAGS = (33550, 33922, 34264, 34735, 50844)
 _GDAL_METADATA_TAG = 42112
 # tifffile's letters. I and Q are pages that the file gives no meaning to.
-_DEPTH_AXES = "ZIQ"
-_CHANNEL_AXES = "SCE"
+_LETTERS = {"I": "Z", "Q": "Z", "S": "C", "E": "C"}
 _PHOTOMETRICS = (
     PHOTOMETRIC.MINISWHITE,
     PHOTOMETRIC.MINISBLACK,
@@ -54,92 +56,99 @@ def software(path: Path) -> str:
         return str(tiff.pages.first.software)
 
 
-def decode(path: Path, *, defer: bool, is_picture: bool) -> Stored:
-    """Read a TIFF by its own axes; a georeferenced one goes to rasterio."""
+def has_time(path: Path, scene: Scene) -> bool:
+    """Whether it names a time axis, without decoding it."""
     with _opened(path) as tiff:
-        images, masks = tiff_pages.full_size_series(tiff)
+        if not tiff.pages.first.description and not tiff.is_lsm:
+            return False
+        axes, shape = tiff_pages.axes_and_shape(tiff_pages.full_size_series(tiff, scene)[0])
+        return "T" in axes and shape[axes.index("T")] > 1
+
+
+def decode(path: Path, *, defer: bool, is_picture: bool, axes: str | None, scene: Scene) -> Stored:
+    """Read a TIFF by its own axes or by `axes`; a georeferenced one goes to rasterio."""
+    with _opened(path) as tiff:
+        images, masks = tiff_pages.full_size_series(tiff, scene)
         page = images[0].keyframe
-        axes, shape = tiff_pages.axes_and_shape(images)
+        stored, shape = tiff_pages.axes_and_shape(images)
+        long = "".join(a for a, n in zip(stored, shape, strict=True) if n > 1 or a in "YX")
         if _is_for_gdal(path, page):
             from . import geotiff
 
-            if set(axes) - set("YXS"):
+            if set(long) - set("YXS"):
                 raise ValueError(
-                    f"it is a GeoTIFF of several pages (axes {axes}); save them as its bands"
+                    f"it is a GeoTIFF of several pages (axes {long}); save them as its bands"
                 )
-            return replace(
-                geotiff.decode(path, defer=defer, is_picture=is_picture), black=_black(page)
-            )
-        if axes == "QYX" and looks_like_channels(shape):
+            found = geotiff.decode(path, defer=defer, is_picture=is_picture)
+            return replace(found, black=_black(page)).with_axes(axes)
+        own = "".join(_LETTERS.get(axis, axis) for axis in stored)
+        if stored == "QYX" and shape[0] > 1 and looks_like_channels(shape) and axes is None:
             # What tifffile makes of a (rows, cols, 2) array unless it is told otherwise.
-            axes = "YXS"
-        depth, channel = _depth_and_channel(axes)
-        spatial = [shape[axes.index(axis)] for axis in depth + "YX"]
-        pixel = images[0].dtype.itemsize * math.prod(shape) // math.prod(spatial)
+            own = "YXC"
+        letters = renamed(own, shape, axes)
+        # Samples that the user calls slices or time points are no colours.
+        are_samples = "S" not in stored or letters[stored.index("S")] == "C"
         orientation = page.tags.valueof(ORIENTATION_TAG, 1)
-        is_one_page = len(images) == len(images[0]) == 1 and not (depth or masks)
-        has_windows = page.is_tiled and is_one_page and page.index == 0 and orientation == 1
-        if defer and has_windows and is_left_on_disk(spatial, pixel):
-            planes = _windowed(path, page, is_picture)
+        kept = [at for at, n in enumerate(shape) if n > 1 or letters[at] in "YX"]
+        letters, shape = "".join(letters[at] for at in kept), tuple(shape[at] for at in kept)
+        pages = Planes(images, shape)
+        raster = arranged(pages, letters)
+        spatial = raster.shape
+        pixel = images[0].dtype.itemsize * math.prod(shape) // math.prod(spatial)
+        is_wanted = raster.has_time or (page.is_tiled and is_left_on_disk(spatial, pixel))
+        if defer and is_wanted and pages.is_regular and orientation == 1 and not masks:
+            check_size(pages.chunks, page.dtype.itemsize, "save it with smaller tiles")
+            samples = raster.planes
         else:
             check_size(spatial, pixel)
-            values = tiff_pages.values(images).reshape(shape)
-            values = values.transpose([axes.index(axis) for axis in depth + "YX" + channel])
-            samples = values.reshape(*spatial, -1)
-            alphas = _alphas(page, lambda box: samples[..., box[0], box[1], :], is_picture)
-            planes = _colours_and_bands(samples, page, alphas)
-        if masks:
-            planes = masked_where(tiff_pages.values(masks).reshape(spatial) == 0, planes)
-        has_channels = planes.shape[-1] > 1
-        if not has_channels:
-            planes = pointwise(lambda part: part[..., 0], len(spatial), planes)
-        spacing, unit = pixel_size(tiff, page, is_volume=bool(depth))
-        raster = Raster(planes, has_channels, spacing=spacing, unit=unit)
-        raster = upright(raster, orientation)
-        # Microscopes' programs save a display table as a palette, and ImageJ also as white-is-zero,
-        # but the numbers remain the measurements.
-        if tiff.is_imagej:
-            return calibrated(raster, tiff.imagej_metadata)
-        if has_channels:
-            return Stored(raster)
-        return Stored(raster, palette=None if tiff.is_ome else _palette(page), black=_black(page))
+            samples = arranged(tiff_pages.values(images).reshape(shape), letters).planes
+        spacing, unit = pixel_size(tiff, images[0], is_volume="Z" in raster.axes)
+        raster = replace(
+            raster,
+            spacing=spacing,
+            unit=unit,
+            interval=time_interval(tiff, images[0]),
+            channel_names=_channel_names(tiff, images[0], samples.shape[-1]),
+        )
+        gaps = tiff_pages.values(masks).reshape(spatial) == 0 if masks else None
+        palette = None if tiff.is_ome else _palette(page)
+        imagej = tiff.imagej_metadata if tiff.is_imagej else None
+        nodata = float(page.tags.valueof(NODATA_TAG)) if NODATA_TAG in page.tags else None
+
+    def window(box: Box) -> NDArray[Any]:
+        before = slice(0, 1) if isinstance(samples, Windowed) else slice(None)
+        return np.asarray(samples[(before,) * (len(spatial) - 2) + box])
+
+    alphas = _alphas(page, window, is_picture) if are_samples else {}
+    shown = partial(_colours_and_bands, page=page, alphas=alphas, nodata=nodata)
+    planes = pointwise(shown, len(spatial), samples) if are_samples else samples
+    planes = planes if gaps is None else masked_where(gaps, planes)
+    has_channels = planes.shape[-1] > 1
+    if not has_channels:
+        planes = pointwise(lambda part: part[..., 0], len(spatial), planes)
+    raster = upright(replace(raster, values=planes, has_channels=has_channels), orientation)
+    # Microscopes' programs save a display table as a palette, and ImageJ also as white-is-zero,
+    # but the numbers remain the measurements.
+    if imagej is not None:
+        return calibrated(raster, imagej)
+    return Stored(raster) if has_channels else Stored(raster, palette=palette, black=_black(page))
 
 
-def _windowed(path: Path, page: Any, is_picture: bool) -> Any:
-    tile, samples = (page.tilelength, page.tilewidth), page.samplesperpixel
-    check_size(tile, samples * page.dtype.itemsize, "save it with smaller tiles")
-    alphas = _alphas(page, partial(tiff_tiles.read_window, page), is_picture)
-    channels = _colours_and_bands(np.zeros((1, 1, samples), page.dtype), page, alphas).shape[-1]
-    shape, read = (
-        (page.imagelength, page.imagewidth),
-        partial(_read_window, path.absolute(), alphas),
-    )
-    return Windowed((*shape, channels), page.dtype, read, (*tile, channels))
-
-
-def _read_window(path: Path, alphas: dict[int, int], box: Box) -> NDArray[Any]:
-    with _opened(path) as tiff:
-        page = tiff.pages.first
-        return _colours_and_bands(tiff_tiles.read_window(page, box), page, alphas)
+def _channel_names(tiff: Any, series: Any, count: int) -> tuple[str, ...]:
+    names = []
+    if tiff.is_ome:
+        channels = ome_pixels(tiff, series).get("Channel", [])
+        channels = channels if isinstance(channels, list) else [channels]
+        names = [channel.get("Name", "") for channel in channels]
+    elif tiff.is_imagej and isinstance(labels := tiff.imagej_metadata.get("Labels"), list):
+        names = labels[:count]
+    return tuple(map(str, names)) if len(names) == count else ()
 
 
 def _is_for_gdal(path: Path, page: Any) -> bool:
     """Whether it has a place, or a scale that GDAL recorded."""
     is_scaled = re.search('role="(scale|offset)"', str(page.tags.valueof(_GDAL_METADATA_TAG)))
     return any(tag in page.tags for tag in _GEO_TAGS) or bool(is_scaled) or sidecars.describe(path)
-
-
-def _depth_and_channel(axes: str) -> tuple[str, str]:
-    """The letters of the depth axis and of the channel axis, each empty if there is none."""
-    depth = "".join(axis for axis in axes if axis in _DEPTH_AXES)
-    channel = "".join(axis for axis in axes if axis in _CHANNEL_AXES)
-    if len(depth) > 1 or len(channel) > 1 or sorted(axes) != sorted(depth + "YX" + channel):
-        names = ", ".join(tifffile.TIFF.AXES_NAMES.get(axis, axis) for axis in axes)
-        raise ValueError(
-            f"its axes are {axes} ({names}), but an image has at most one depth (Z) and one "
-            "channel axis (C); save each time point or position as its own file"
-        )
-    return depth, channel
 
 
 def _alphas(page: Any, read: Callable[[Box], NDArray[Any]], is_picture: bool) -> dict[int, int]:
@@ -155,7 +164,9 @@ def _alphas(page: Any, read: Callable[[Box], NDArray[Any]], is_picture: bool) ->
     return {sample: kind for sample, kind in extras if is_alpha(sample, kind)}
 
 
-def _colours_and_bands(planes: NDArray[Any], page: Any, alphas: dict[int, int]) -> NDArray[Any]:
+def _colours_and_bands(
+    planes: NDArray[Any], page: Any, alphas: dict[int, int], nodata: float | None
+) -> NDArray[Any]:
     """Colours and bands, masked where they are declared no-data or are transparent."""
     photometric = page.photometric
     if photometric == PHOTOMETRIC.YCBCR and page.compression in (
@@ -176,8 +187,8 @@ def _colours_and_bands(planes: NDArray[Any], page: Any, alphas: dict[int, int]) 
     if photometric == PHOTOMETRIC.SEPARATED and planes.shape[-1] == 4:
         planes = cmyk_to_rgb(planes)
     planes = np.ascontiguousarray(planes)
-    if NODATA_TAG in page.tags:
-        matches = _equals(planes, float(page.tags.valueof(NODATA_TAG)))
+    if nodata is not None:
+        matches = _equals(planes, nodata)
         is_rgb = photometric == PHOTOMETRIC.RGB
         planes = masked_where(no_data(matches, planes.dtype, is_rgb=is_rgb), planes)
     return masked_where(transparent, planes)

@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .choices import Scene, scene_index
 from .limits import describe_shape
 
 _TRUNCATED = "the file is truncated, or some of its pages are missing"
+#: What slide scanners, and converters of their files, call the pictures beside the scan.
+_ASSOCIATED = {"thumbnail", "label", "macro", "overview", "map"}
 
 
-def full_size_series(tiff: Any) -> tuple[list[Any], list[Any]]:
+def full_size_series(tiff: Any, scene: Scene) -> tuple[list[Any], list[Any]]:
     """The tifffile series that hold the image and those that hold its mask, without overviews."""
     _check_last_page(tiff)
     levels = [level for series in tiff.series for level in _not_overviews(series)]
@@ -18,23 +21,23 @@ def full_size_series(tiff: Any) -> tuple[list[Any], list[Any]]:
     masks = [level for level in levels if level.keyframe.is_mask]
     if not images:
         raise ValueError("it holds no full-size image")
+    images = [one for one in images if not _is_associated(one)] or images
+    if not _are_slices(images):
+        names = [one.name or describe_shape(one.shape) for one in images]
+        images = [images[scene_index(names, scene, "separate images")]]
+    else:
+        scene_index([""], scene)
     for series in images + masks:
         _check_data(tiff, series)
-    if len(images) > 1 and not _are_slices(images):
-        shapes = ", ".join(describe_shape(series.shape) for series in images[:4])
-        raise ValueError(
-            f"it holds {len(images)} separate images ({shapes}), as pages or series that are "
-            "not one stack; save each as its own file"
-        )
     return images, masks
 
 
 def axes_and_shape(images: list[Any]) -> tuple[str, tuple[int, ...]]:
     """tifffile's letters for the axes of `values(images)`, and their lengths."""
     first = images[0]
-    axes, shape = ("I" + first.axes, (len(images), *first.shape))
-    kept = [index for index, axis in enumerate(axes) if shape[index] > 1 or axis in "YX"]
-    return "".join(axes[index] for index in kept), tuple(shape[index] for index in kept)
+    if len(images) > 1:
+        return "I" + first.axes, (len(images), *first.shape)
+    return first.axes, first.shape
 
 
 def values(series: list[Any]) -> NDArray[Any]:
@@ -49,6 +52,10 @@ def _not_overviews(series: Any) -> list[Any]:
     return [
         level for level in levels if not (level.keyframe.is_reduced or level.keyframe.is_subifd)
     ]
+
+
+def _is_associated(series: Any) -> bool:
+    return str(series.name).lower().removesuffix(" image") in _ASSOCIATED
 
 
 def _are_slices(images: list[Any]) -> bool:

@@ -1,9 +1,12 @@
 """The physical size of a TIFF's pixels, from OME, ImageJ or the resolution tags."""
 
 import math
+import re
 from typing import Any
 
 import tifffile
+
+from .units import SECONDS
 
 _MICROMETRE = "µm"
 _MICROMETRE_SPELLINGS = {"micron", "microns", "um", "μm", "\\u00B5m"}
@@ -26,11 +29,14 @@ Sizes = list[tuple[float, str]]
 
 
 def pixel_size(
-    tiff: Any, page: Any, *, is_volume: bool
+    tiff: Any, series: Any, *, is_volume: bool
 ) -> tuple[tuple[float, ...] | None, str | None]:
     """The spacing along each spatial axis and its unit, or None twice. The depth may be NaN."""
+    page = series.keyframe
     if tiff.is_ome:
-        sizes = _from_ome(tiff.ome_metadata)
+        sizes = _from_ome(ome_pixels(tiff, series))
+    elif tiff.is_svs and (found := re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", page.description)):
+        sizes = [(math.nan, _MICROMETRE), *[(float(found[1]), _MICROMETRE)] * 2]
     elif tiff.is_imagej:
         sizes = _from_imagej(tiff.imagej_metadata, page)
     else:
@@ -58,9 +64,30 @@ def _is_any(resolution: float, placeholders: tuple[int, ...]) -> bool:
     return any(math.isclose(resolution, value, rel_tol=1e-3) for value in placeholders)
 
 
-def _from_ome(xml: str) -> Sizes:
-    images = tifffile.xml2dict(xml)["OME"].get("Image", {})
-    pixels = (images[0] if isinstance(images, list) else images).get("Pixels", {})
+def time_interval(tiff: Any, series: Any) -> float | None:
+    """The seconds from one time point to the next."""
+    step, unit = 0, ""
+    if tiff.is_ome:
+        pixels = ome_pixels(tiff, series)
+        step, unit = pixels.get("TimeIncrement", 0), pixels.get("TimeIncrementUnit", "s")
+    elif tiff.is_imagej:
+        step, unit = (
+            tiff.imagej_metadata.get("finterval", 0),
+            tiff.imagej_metadata.get("tunit", "s"),
+        )
+    return float(step) * SECONDS.get(unit, 0) or None
+
+
+def ome_pixels(tiff: Any, series: Any) -> dict[str, Any]:
+    """OME's description of one series."""
+    images = tifffile.xml2dict(tiff.ome_metadata)["OME"].get("Image", {})
+    if isinstance(images, list):
+        places = [at for at, one in enumerate(tiff.series[: len(images)]) if one is series]
+        images = images[places[0] if places else 0]
+    return dict(images.get("Pixels", {}))
+
+
+def _from_ome(pixels: dict[str, Any]) -> Sizes:
     return [
         (
             float(pixels.get(f"PhysicalSize{axis}", math.nan)),

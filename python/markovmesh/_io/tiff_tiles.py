@@ -12,8 +12,9 @@ from .._base.types import Array, Box
 
 def read_window(page: Any, box: Box) -> Array:
     """(rows, cols, samples) of a tifffile page, whose samples may be interleaved or planar."""
-    tile = (page.tilelength, page.tilewidth)
-    planes, _, rows, cols, samples = page.shaped
+    key = page.keyframe
+    tile = (key.tilelength, key.tilewidth)
+    planes, _, rows, cols, samples = key.shaped
     down, across = -(-rows // tile[0]), -(-cols // tile[1])
     touched = (range(span.start, span.stop) for span in in_blocks(box, tile))
     indices = [
@@ -26,11 +27,13 @@ def read_window(page: Any, box: Box) -> Array:
         indices,
     )
     # A sparse file leaves out the tiles that hold only no-data.
-    values = np.full((*extents(box), planes * samples), page.nodata, page.dtype)
-    decode = page.decode
+    values = np.full((*extents(box), planes * samples), key.nodata, key.dtype)
+    decode = key.decode
 
     def place(segment: tuple[bytes | None, int]) -> None:
-        decoded, (plane, _, row, col, _), _ = decode(*segment, jpegtables=page.jpegtables)
+        decoded, (plane, _, row, col, _), _ = decode(
+            *segment, jpegtables=page.jpegtables, jpegheader=key.jpegheader
+        )
         if decoded is not None:
             own = (slice(row, row + tile[0]), slice(col, col + tile[1]))
             shared = tuple(

@@ -8,11 +8,12 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from .._base import progress
 from .._base.boxes import boxes
 from .colours import full_scale
 from .formats import NODATA_TAG, SIGNATURE
 from .raster import Raster
-from .windowed import TILE, Windowed, bands_of, in_memory
+from .windowed import TILE, Windowed, bands_of, first_axis_at, in_memory
 
 _IMAGEJ_DTYPES = (np.uint8, np.uint16, np.int16, np.float32)
 # Classic TIFF ends at 4 GiB, and compression is not certain to shrink the data.
@@ -29,11 +30,13 @@ def write(
 ) -> None:
     """Write an image with its axes named. Masked values become NaN, or transparent."""
     planes, has_alpha = raster.planes, False
-    # Only labels come by windows, and they are not masked.
-    if not (isinstance(planes, Windowed) and len(raster.shape) == 2):
+    is_streamed = isinstance(planes, Windowed) and (
+        raster.has_time or (len(raster.shape) == 2 and planes.shape[-1] == 1)
+    )
+    if not is_streamed:
         planes, has_alpha = _unmasked(in_memory(planes))
     is_rgb = planes.shape[-1] - has_alpha == 3 and planes.dtype == np.uint8
-    axes = "ZYX"[-len(raster.shape) :]
+    axes = raster.axes.removesuffix("C")
     options: dict[str, Any] = {
         "photometric": "rgb" if is_rgb else "minisblack",
         "metadata": {},
@@ -50,7 +53,16 @@ def write(
         options |= _imagej_calibration(raster)
 
     values: Any
-    if isinstance(planes, Windowed):
+    if is_streamed and raster.has_time:
+        values, shape = _pages(planes, is_rgb), planes.shape
+        if shape[-1] == 1:
+            shape = shape[:-1]
+        elif is_rgb:
+            axes += "S"
+        else:
+            axes, shape = axes.replace("YX", "CYX"), (*shape[:-3], shape[-1], *shape[-3:-1])
+        options |= {"shape": shape, "dtype": planes.dtype}
+    elif is_streamed:
         values = _tiles(planes)
         options |= {"shape": raster.shape, "dtype": planes.dtype, "tile": (TILE, TILE)}
     elif planes.shape[-1] == 1:
@@ -64,6 +76,15 @@ def write(
         options |= {"planarconfig": "contig", "extrasamples": extras or None}
     options["metadata"]["axes"] = axes
     tifffile.imwrite(path, values, compression="zlib", software=SIGNATURE, **options)
+
+
+def _pages(planes: Windowed, is_rgb: bool) -> Iterator[NDArray[Any]]:
+    for time in progress.each(range(planes.shape[0]), planes.stage):
+        with progress.reporting(None):
+            part = in_memory(first_axis_at(planes, time))
+        part = np.ma.filled(part, np.nan if part.dtype.kind == "f" else 0)
+        part = part if is_rgb else np.moveaxis(part, -1, -3)
+        yield from part.reshape(-1, *part.shape[-3 if is_rgb else -2 :])
 
 
 def _tiles(planes: Windowed) -> Iterator[NDArray[Any]]:
@@ -84,17 +105,20 @@ def _unmasked(planes: NDArray[Any]) -> tuple[NDArray[Any], bool]:
 
 
 def _imagej_calibration(raster: Raster) -> dict[str, Any]:
+    timing = {"finterval": raster.interval} if raster.has_time and raster.interval else {}
     if raster.spacing is None or raster.unit is None:
-        return {}
+        return {"imagej": True, "metadata": timing} if raster.has_time else {}
     *depth, height, width = raster.spacing
     # The description is ASCII, and ImageJ reads `um` as micrometres.
     unit = raster.unit.replace("µ", "u").encode("ascii", "backslashreplace").decode()
     metadata = {"unit": unit} | ({"spacing": depth[0]} if depth and depth[0] > 0 else {})
-    return {"imagej": True, "resolution": (1 / width, 1 / height), "metadata": metadata}
+    return {"imagej": True, "resolution": (1 / width, 1 / height), "metadata": metadata | timing}
 
 
 def _ome_calibration(raster: Raster) -> dict[str, Any]:
     metadata: dict[str, Any] = {}
+    if raster.has_time and raster.interval:
+        metadata |= {"TimeIncrement": raster.interval, "TimeIncrementUnit": "s"}
     unit = "in" if raster.unit == "inch" else raster.unit
     for axis, size in zip("XYZ", reversed(raster.spacing or ()), strict=False):
         if size > 0:

@@ -45,6 +45,8 @@ class Windowed:
     """How many of its axes are spatial."""
     stage: str = "reading"
     """What to call the progress of a pass over it."""
+    has_time: bool = False
+    """Whether the first of the spatial axes is really time, along which no window reaches."""
 
     @property
     def ndim(self) -> int:
@@ -109,6 +111,8 @@ def windows_of(values: Array | Windowed, axes: int) -> Iterator[Box]:
     """Boxes that cover the first `axes` axes in raster order, with a report of the progress."""
     shape = values.shape[:axes]
     size = window_shape(shape, math.prod(values.shape[axes:]))
+    if getattr(values, "has_time", False):
+        size = (1, *window_shape(shape[1:], math.prod(values.shape[axes:])))
     windows = boxes(shape, size)
     return progress.each(windows, values.stage) if isinstance(values, Windowed) else iter(windows)
 
@@ -131,7 +135,34 @@ def pointwise(
         (first.chunks[:axes] if first else (1,) * axes) + trial.shape[axes:],
         axes,
         first.stage if first else "reading",
+        first.has_time if first else False,
     )
+
+
+def stacked(
+    count: int, part: Callable[[int], Any], like: Any, axes: int, *, has_time: bool
+) -> Windowed:
+    """`part(0)`, `part(1)` and so on along a new first axis. Each is an array `like` this one."""
+
+    def read(box: Box) -> Array:
+        parts = [part(index)[box[1:]] for index in range(box[0].start, box[0].stop)]
+        joined: Array = (np.ma.stack if any(map(np.ma.is_masked, parts)) else np.stack)(parts)
+        return joined
+
+    shape = tuple(like.shape)
+    return Windowed((count, *shape), like.dtype, read, (1, *shape), axes + 1, has_time=has_time)
+
+
+def first_axis_at(values: Any, index: int) -> Any:
+    """`values[index]`, which stays deferred."""
+    if not isinstance(values, Windowed):
+        return values[index]
+
+    def read(box: Box) -> Array:
+        part: Array = values.read((slice(index, index + 1), *box))[0]
+        return part
+
+    return Windowed(values.shape[1:], values.dtype, read, values.chunks[1:], values.axes - 1)
 
 
 def bands_of(values: Windowed) -> Iterator[Array]:

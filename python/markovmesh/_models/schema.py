@@ -156,6 +156,7 @@ OUTLINES = Section(
 SEMANTIC = Section("", owners=Key(np.ndarray, "state_classes"), history=_ARRAY)
 EXTRACTOR = Section("", side=_INT, features=_OBJECT, has_scale_space=_BOOL)
 CLASSES = Section("classes", codes=_ARRAY, kind=_STR, ignored=_INT)
+CLASS_NAMES = Section("classes", names=_ARRAY)
 RGB_RANGE = Section("rgb", name=_STR, black=_FLOAT, white=_FLOAT)
 PYRAMID = Section("context", blurs=Key(np.ndarray, "levels"), has_position=_BOOL)
 AUTO_CONTEXT = Section(

@@ -14,9 +14,10 @@ from .._base.boxes import grow, whole, within
 from .._base.parallel import in_threads, thread_count
 from .._base.types import Array, Box, Floats
 from .._input.image import ChannelAxis, ImageLike
+from .._input.options import ReadOptions
 from .._io.limits import check_object_limit
 from . import morphology
-from .inputs import Labelled, Spacing
+from .inputs import Labelled, Spacing, each_time_point
 from .watershed import Basins, ball_measure
 
 #: How much narrower or darker than its sides a cut must be.
@@ -43,6 +44,7 @@ def find_objects(
     fill_holes: bool = True,
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
+    axes: str | None = None,
     n_jobs: int | None = None,
 ) -> NDArray[np.int32]:
     """Number the objects of a mask from 1, in the order of their first pixels; 0 is background.
@@ -67,11 +69,29 @@ def find_objects(
         A pixel's size along each axis. The default is that of the image's or the mask's file.
     channel_axis
         Where the image's channels are, if the mask's shape does not settle it.
+    axes
+        A letter from TCZYX for each axis of the image, which the mask has too, but for C.
+        Each time point is numbered on its own.
     n_jobs
         Threads to use; None means every core. It never changes a result.
     """
     is_auto = isinstance(min_size, str) and min_size == "auto"
     least = 0 if is_auto else checks.number("min_size", min_size, 0, math.inf)
+
+    def find(one: ImageLike, behind: ImageLike | None) -> Array:
+        return find_objects(
+            one,
+            image=behind,
+            min_size=min_size,
+            split=split,
+            fill_holes=fill_holes,
+            spacing=spacing,
+            n_jobs=n_jobs,
+        )
+
+    if found := each_time_point(mask, image, ReadOptions(channel_axis, axes), find):
+        joined: NDArray[np.int32] = found[0].like_input(found[1])
+        return joined
     given = Labelled.open(mask, image, spacing, channel_axis)
     check_object_limit(given.shape, given.labels.name)
     labels = given.read_labels(whole(given.shape))

@@ -1,8 +1,8 @@
 """A label image, with the image that it was made from and the size of its pixels."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +12,9 @@ from .. import _io
 from .._base.boxes import boxes
 from .._base.types import Array, Box, Floats
 from .._input.image import ChannelAxis, Image, ImageLike, as_image, is_path
-from .._input.labels import open_labels
+from .._input.labels import open_labels, with_named_axes
+from .._input.options import ReadOptions
+from .._input.source import ImageSource
 from .._io.reading import whole_numbers
 from .._io.windowed import window_shape
 
@@ -76,6 +78,23 @@ class Labelled:
         return np.asarray(values[(0,) * (3 - len(box))])
 
 
+def each_time_point(
+    labels: ImageLike,
+    image: ImageLike | None,
+    options: ReadOptions,
+    work: Callable[[Image, Image | None], Any],
+) -> tuple[ImageSource, list[Any]] | None:
+    """`work` on each time point, or on the only one. None if no axes are named."""
+    if (points := with_named_axes(labels, options.axes)) is None:
+        return None
+    if image is None:
+        return points, [work(one, None) for one in points]
+    images = ImageSource(image, None, replace(options, undoes_bleaching=False))
+    if len(images) != len(points):
+        raise ValueError(f"the labels have {len(points)} time points, but the image {len(images)}")
+    return points, list(map(work, points, images))
+
+
 def _computed(part: Any) -> Any:
     return part.compute() if hasattr(part, "compute") else part
 
@@ -90,7 +109,7 @@ def _open_beside(image: ImageLike, labels: Image, channel_axis: ChannelAxis) -> 
             channel_axis = 0
         elif len(wanted) == 3 and (shape == wanted or _names_no_axes(image)):
             channel_axis = None
-    opened = as_image(image, channel_axis=channel_axis)
+    opened = as_image(image, None, channel_axis)
     _io.check_aligned(labels.grid, opened.grid)
     return opened
 

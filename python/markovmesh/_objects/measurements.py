@@ -9,7 +9,9 @@ from .._base import progress, threads
 from .._base.parallel import in_threads, thread_count
 from .._base.types import Array
 from .._input.image import ChannelAxis, ImageLike
-from .inputs import Labelled, Spacing
+from .._input.options import ReadOptions
+from .._input.results import with_time
+from .inputs import Labelled, Spacing, each_time_point
 from .runs import Intensities, Sums, joined, sums_in
 
 
@@ -19,6 +21,7 @@ def measure(
     *,
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
+    axes: str | None = None,
     n_jobs: int | None = None,
 ) -> dict[str, Array]:
     """Columns with an entry for each object, named as in scikit-image's `regionprops_table`.
@@ -40,9 +43,15 @@ def measure(
         that of the image's or the labels' file, or else 1. `bbox-i` always counts pixels.
     channel_axis
         Where the image's channels are, if the labels' shape does not settle it.
+    axes
+        A letter from TCZYX for each axis of the image, which the labels have too, but for C.
+        A time-lapse gives a first column, `time`, that counts from 0.
     n_jobs
         Threads to use; None means every core. It never changes a result.
     """
+    one = partial(measure, spacing=spacing, n_jobs=n_jobs)
+    if found := each_time_point(labels, image, ReadOptions(channel_axis, axes), one):
+        return with_time(found[1]) if len(found[1]) > 1 else found[1][0]
     given = Labelled.open(labels, image, spacing, channel_axis)
     windows = given.windows()
     with threads.limit(n_jobs):

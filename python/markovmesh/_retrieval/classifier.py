@@ -11,6 +11,8 @@ from .._base import checks, threads
 from .._base.types import Array, Floats, Sites
 from .._estimators.base import Estimator
 from .._input.image import ChannelAxis, ImageLike
+from .._input.options import ReadOptions
+from .._io import Channels
 from .._models import schema
 from .appearance import AppearanceFeatures
 from .collection import items_of
@@ -75,6 +77,11 @@ class ImageClassifier(Estimator[_RidgeModel]):
         "appearance" is colour and texture; "jpeg" reads JPEG files' own coefficients.
     channel_axis
         Where one image's channels are.
+    axes
+        A letter from TCZYX for each axis, in place of `channel_axis`. Time points share the model,
+        and results keep the axes.
+    channel
+        The channels to use, by name or by number from 0: one, or a list. None is all of them.
     n_jobs
         Threads to use; None means every core.
     random_state
@@ -88,6 +95,8 @@ class ImageClassifier(Estimator[_RidgeModel]):
         model: str = "auto",
         features: str = "appearance",
         channel_axis: ChannelAxis = "auto",
+        axes: str | None = None,
+        channel: Channels = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -95,6 +104,8 @@ class ImageClassifier(Estimator[_RidgeModel]):
         self.model = model
         self.features = features
         self.channel_axis = channel_axis
+        self.axes = axes
+        self.channel = channel
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -102,7 +113,7 @@ class ImageClassifier(Estimator[_RidgeModel]):
         """Learn from labelled images: a list, or an array whose first axis counts them."""
         states = checks.whole_number("n_states", self.n_states, 1, _native.MAX_STATES)
         blends = _BLENDS[checks.choice("model", self.model, _BLENDS)]
-        seed, items = checks.seed(self.random_state), items_of(images, mask, self.channel_axis)
+        seed, items = checks.seed(self.random_state), items_of(images, mask, ReadOptions.of(self))
         classes, labels = np.unique(_checked_labels(y, len(items)), return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"y has {len(classes)} class(es), but at least 2 are needed")
@@ -129,7 +140,7 @@ class ImageClassifier(Estimator[_RidgeModel]):
 
     def predict_proba(self, images: ImageLike, *, mask: ImageLike | None = None) -> Floats:
         """(images, classes), with the classes in the order of `classes_`."""
-        model, items = self._model, items_of(images, mask, self.channel_axis)
+        model, items = self._model, items_of(images, mask, ReadOptions.of(self))
         if not items:
             return np.empty((0, len(model.classes)))
         with threads.limit(self.n_jobs):

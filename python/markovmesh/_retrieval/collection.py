@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from .._base import parallel, progress
-from .._input.image import ChannelAxis, ImageLike, is_path
-from .._input.source import ImageInput, ImageSource
+from .._input.image import ImageLike, is_path
+from .._input.options import Reading, ReadOptions, as_options
+from .._input.source import ImageInput, ImageSource, inputs_of, one_each
 from . import remote
 from .remote import RemoteImage
 
@@ -13,19 +14,25 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def items_of(images: Any, mask: ImageLike | None, channel_axis: ChannelAxis) -> list[ImageInput]:
-    """One image, any iterable of them, or an array whose first axis counts them."""
-    is_one = _is_one(images, channel_axis)
+def items_of(images: Any, mask: ImageLike | None, reading: Reading) -> list[ImageInput]:
+    """One image, any iterable of them, or an array whose first axis counts them.
+
+    The time points of a time-lapse count as images if it is given alone.
+    """
+    is_one = _is_one(images, options := as_options(reading))
     listed = [images] if is_one else remote.listed(images)
-    if mask is not None and not is_one and getattr(mask, "ndim", 0) == 3:
-        mask = list(mask)
-    return ImageSource(listed, mask, channel_axis).inputs
+    if is_one:
+        return ImageSource(listed, mask, options).inputs
+    masks = one_each(list(mask) if getattr(mask, "ndim", 0) == 3 else mask, len(listed), "masks")  # type: ignore[arg-type]
+    return inputs_of(listed, masks, options)
 
 
-def _is_one(images: Any, channel_axis: ChannelAxis) -> bool:
-    shape = getattr(images, "shape", None)
-    if shape is None:
+def _is_one(images: Any, options: ReadOptions) -> bool:
+    shape, channel_axis = getattr(images, "shape", None), options.channel_axis
+    if shape is None or not isinstance(images, Iterable):
         return is_path(images) or not isinstance(images, Iterable)
+    if options.axes is not None:
+        return len(shape) <= len(options.axes)
     if len(shape) == 3 and channel_axis is not None:
         return channel_axis != "auto" or shape[-1] <= 4
     return len(shape) in (0, 2)

@@ -24,8 +24,10 @@ from .._features.preprocessor import Preprocessor, Sample
 from .._features.registry import FEATURE_NAMES, opener_for
 from .._features.scaling import Scaling
 from .._input.image import ChannelAxis, Image, ImageLike, as_image
+from .._input.options import ReadOptions
 from .._input.source import ImageInput, ImageSource
 from .._input.spec import InputSpec
+from .._io import Channels
 from .._models.fitted import Fitted
 from .._training.loop import ConvergenceWarning
 from .._training.mesh_fit import fit_mesh
@@ -50,6 +52,8 @@ def distance(
     region_sizes: bool = False,
     mask: ImageLike | None = None,
     channel_axis: ChannelAxis = "auto",
+    axes: str | None = None,
+    channel: Channels = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
 ) -> float:
@@ -69,12 +73,12 @@ def distance(
     features
         "appearance" is colour and texture; "pixels" is the paper's; "jpeg" reads JPEG files' own
         coefficients. The other features of `MeshHMM` work too.
-    n_states, region_sizes, channel_axis, n_jobs, random_state
+    n_states, region_sizes, channel_axis, axes, channel, n_jobs, random_state
         As for `MeshHMM`.
     mask
         True at the pixels to use: one mask for both images, or a pair.
     """
-    items = items_of([a, b], mask, channel_axis)
+    items = items_of([a, b], mask, ReadOptions(channel_axis, axes, channel))
     with threads.limit(n_jobs):
         if isinstance(a, HMM) or isinstance(b, HMM):
             scores = _model_scores(items, 1 + symmetric, checks.seed(random_state))
@@ -92,6 +96,8 @@ def pairwise_distances(
     region_sizes: bool = False,
     mask: ImageLike | None = None,
     channel_axis: ChannelAxis = "auto",
+    axes: str | None = None,
+    channel: Channels = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
 ) -> Floats:
@@ -100,7 +106,7 @@ def pairwise_distances(
     The matrix is symmetric, never negative and zero on its diagonal, as scikit-learn's
     `metric="precomputed"` needs. Time grows with its size; for search, use `ImageIndex`.
     """
-    items = items_of(images, mask, channel_axis)
+    items = items_of(images, mask, ReadOptions(channel_axis, axes, channel))
     if not items:
         return np.empty((0, 0))
     with threads.limit(n_jobs):
@@ -209,10 +215,10 @@ def _model_scores(items: list[ImageInput], fitted: int, seed: int) -> Floats:
             shape = (round(_DRAWN_SITES ** (1 / layout.ndim)),) * layout.ndim
             drawn = model.sample(shape, random_state=seed).image
             return as_image(drawn, None, model.channel_axis, layout)
-        axis = models[0].channel_axis if item.channel_axis == "auto" else item.channel_axis
+        reading = ReadOptions.of(models[0]) if item.reading == ReadOptions() else item.reading
         open_image = opener_for(preprocessor.features.name)
         image = preprocessor.checked(
-            open_image(item.image, item.mask, axis, preprocessor.spec.layout)
+            open_image(item.image, item.mask, reading, preprocessor.spec.layout)
         )
         if preprocessor.features.is_pixels:
             return image
@@ -241,7 +247,7 @@ def _over_features(model: HMM[Any]) -> Any:
     if preprocessor.features.is_pixels:
         return model
     spec = InputSpec(preprocessor.spec.ndim, len(preprocessor.scaling.offset), True, "float32", 0.0)
-    bare = copy.copy(model).set_params(features="pixels", channel_axis=-1)
+    bare = copy.copy(model).set_params(features="pixels", channel_axis=-1, axes=None, channel=None)
     bare._fitted = replace(
         model._model, preprocessor=Preprocessor(spec, Features(), preprocessor.scaling)
     )

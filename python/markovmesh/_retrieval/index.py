@@ -16,7 +16,9 @@ from .._base.parallel import attempt
 from .._base.types import Array, Floats, Sites
 from .._estimators.base import Estimator
 from .._input.image import ChannelAxis, ImageLike
+from .._input.options import ReadOptions
 from .._input.source import ImageInput, ImageSource
+from .._io import Channels
 from .._models import schema
 from . import reranking
 from .appearance import AppearanceFeatures
@@ -77,6 +79,11 @@ class ImageIndex(Estimator[FisherEncoder]):
         Move up the images that chains of near neighbours link to the query.
     channel_axis
         Where an array's channels are.
+    axes
+        A letter from TCZYX for each axis, in place of `channel_axis`. Time points share the model,
+        and results keep the axes.
+    channel
+        The channels to use, by name or by number from 0: one, or a list. None is all of them.
     n_jobs
         Threads to use; None means every core. It never changes a result.
     random_state
@@ -97,6 +104,8 @@ class ImageIndex(Estimator[FisherEncoder]):
         features: str = "appearance",
         rerank: bool = True,
         channel_axis: ChannelAxis = "auto",
+        axes: str | None = None,
+        channel: Channels = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -104,6 +113,8 @@ class ImageIndex(Estimator[FisherEncoder]):
         self.features = features
         self.rerank = rerank
         self.channel_axis = channel_axis
+        self.axes = axes
+        self.channel = channel
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -120,7 +131,7 @@ class ImageIndex(Estimator[FisherEncoder]):
         A bad image is an error, unless there is an `on_error(image, error)` to call and go on.
         """
         states = checks.whole_number("n_states", self.n_states, 1, _native.MAX_STATES)
-        seed, items = checks.seed(self.random_state), items_of(images, mask, self.channel_axis)
+        seed, items = checks.seed(self.random_state), items_of(images, mask, ReadOptions.of(self))
         # A file that changes while it is being read then looks out of date, as it should.
         entries = [FileRecord.of(item.path) for item in items]
         with threads.limit(self.n_jobs):
@@ -137,7 +148,7 @@ class ImageIndex(Estimator[FisherEncoder]):
         self, images: ImageLike, *, mask: ImageLike | None = None, on_error: OnError = None
     ) -> Self:
         """Index more images under the same mesh. After an error, none of them is added."""
-        encoder, items = self._model, items_of(images, mask, self.channel_axis)
+        encoder, items = self._model, items_of(images, mask, ReadOptions.of(self))
         entries = [FileRecord.of(item.path) for item in items]
         with threads.limit(self.n_jobs):
             return self._append(_encode(encoder, items, range(len(items)), on_error), entries)
@@ -163,8 +174,9 @@ class ImageIndex(Estimator[FisherEncoder]):
 
         A list gives a list.
         """
-        source = ImageSource(image, mask, self.channel_axis)
-        return source.like_input([self._nearest(item, k) for item in source.inputs])
+        source = ImageSource(image, mask, ReadOptions.of(self))
+        found = [self._nearest(item, k) for item in source.inputs]
+        return found if source.is_list or len(found) > 1 else found[0]
 
     def _nearest(self, item: ImageInput, k: int) -> Matches:
         encoder, codes = self._model, self._codes

@@ -36,7 +36,7 @@ class Annotation:
         """Understand the mask of `image`. `name` stands for it unless it is a file."""
         raster = None
         if is_path(mask) or is_instance(mask, "PIL.Image", "Image"):
-            raster = read_label_raster(mask)
+            raster = read_label_raster(mask, image.raster)
             name = raster.name if is_path(mask) else getattr(mask, "filename", "") or name
             mask = raster.values
         values = np.asanyarray(mask)

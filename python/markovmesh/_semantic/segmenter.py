@@ -12,7 +12,9 @@ from .._base.types import Array, Floats
 from .._estimators.base import Estimator
 from .._features.base import FeaturesLike
 from .._input.image import ChannelAxis, Image, ImageLike
+from .._input.options import ReadOptions
 from .._input.source import ImageSource
+from .._io import Channels
 from .._models import schema
 from .._models.tree_prior import TreePrior
 from .examples import Example, Examples, listed
@@ -33,6 +35,8 @@ _MAX_STATES = 512
 class _Trained:
     classes: Classes
     labeller: ClassifierModel | MixtureModel
+    #: The names of the codes from 1 on, if the classes came with names.
+    names: tuple[str, ...] = ()
 
 
 class SemanticSegmenter(Estimator[_Trained]):
@@ -68,6 +72,11 @@ class SemanticSegmenter(Estimator[_Trained]):
         For mixtures: the rounds of Viterbi training.
     channel_axis
         The axis of an array that holds channels, or None for a volume with one channel.
+    axes
+        A letter from TCZYX for each axis, in place of `channel_axis`. Time points share the model,
+        and results keep the axes.
+    channel
+        The channels to use, by name or by number from 0: one, or a list. None is all of them.
     n_jobs
         Threads; None uses every core. The result does not depend on it.
     random_state
@@ -88,6 +97,8 @@ class SemanticSegmenter(Estimator[_Trained]):
         min_variance: float = 1e-6,
         max_iter: int = 10,
         channel_axis: ChannelAxis = "auto",
+        axes: str | None = None,
+        channel: Channels = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -102,6 +113,8 @@ class SemanticSegmenter(Estimator[_Trained]):
         self.min_variance = min_variance
         self.max_iter = max_iter
         self.channel_axis = channel_axis
+        self.axes = axes
+        self.channel = channel
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -150,20 +163,31 @@ class SemanticSegmenter(Estimator[_Trained]):
         checks.whole_number("the number of states in all", sum(counts), 2, _MAX_STATES)
         return np.array(counts)
 
-    def fit(self, images: ImageLike, masks: ImageLike, *, mask: ImageLike | None = None) -> Self:
+    def fit(
+        self,
+        images: ImageLike,
+        masks: ImageLike,
+        *,
+        mask: ImageLike | None = None,
+        class_field: str | None = None,
+    ) -> Self:
         """Learn from an image and its mask, two lists of them, or two folders.
 
         Lists pair by position and folders by name. Files are read one at a time. `masks` holds the
-        labels; `mask`, as elsewhere, is true at the pixels that have data.
+        labels; `mask`, as elsewhere, is true at the pixels that have data. `masks` may be a
+        file of polygons or points, whose `class_field` holds numbers or names.
         """
         self._check_params()
         seed = checks.seed(self.random_state)
-        examples = Examples(images, masks, mask, self.channel_axis)
+        examples = Examples(images, masks, mask, ReadOptions.of(self), None, class_field)
         with threads.limit(self.n_jobs):
-            stats = DatasetStats.of(examples, self.ignore_label)
+            # Every shape is a label, whatever its number.
+            is_settled = examples.masks.are_shapes and isinstance(self.ignore_label, str)
+            stats = DatasetStats.of(examples, None if is_settled else self.ignore_label)
+            examples.masks.warn_of_absent(stats.classes.codes.tolist(), stats.classes.ignored)
             states = self._state_counts(stats.classes)
             model = self._train(examples, stats, states, seed)
-        self._fitted = _Trained(stats.classes, model)
+        self._fitted = _Trained(stats.classes, model, examples.masks.names)
         return self
 
     def _train(
@@ -224,7 +248,7 @@ class SemanticSegmenter(Estimator[_Trained]):
     def _map(self, images: ImageLike, mask: ImageLike | None, output: Output, spatial: bool) -> Any:
         model = self._model.labeller
         spec = model.extractor.spec
-        opened = ImageSource(listed(images), mask, self.channel_axis, spec.layout)
+        opened = ImageSource(listed(images), mask, ReadOptions.of(self), spec.layout)
         results = []
         with threads.limit(self.n_jobs):
             for values in model.label(opened.mapped(model.extractor.checked), output, spatial):
@@ -256,6 +280,7 @@ class SemanticSegmenter(Estimator[_Trained]):
         *,
         spatial: bool = True,
         mask: ImageLike | None = None,
+        class_field: str | None = None,
     ) -> Scores:
         """Compare predictions with masks, which are given as to `fit`.
 
@@ -264,7 +289,17 @@ class SemanticSegmenter(Estimator[_Trained]):
         `confusion`. A class that training never saw counts as missed.
         """
         known, model = self._model.classes, self._model.labeller
-        examples = Examples(images, masks, mask, self.channel_axis, model.extractor.spec.layout)
+        examples = Examples(
+            images,
+            masks,
+            mask,
+            ReadOptions.of(self),
+            model.extractor.spec.layout,
+            class_field,
+            self._model.names,
+        )
+        if examples.masks.are_named and not self._model.names:
+            raise ValueError("the model's classes are numbers, so class_field must hold numbers")
         waiting: deque[Example] = deque()
 
         def opened() -> Iterator[Image]:
@@ -304,6 +339,12 @@ class SemanticSegmenter(Estimator[_Trained]):
         return self._model.classes.values
 
     @property
+    def class_names_(self) -> list[str] | None:
+        """The name of each of `classes_`, if a vector file gave them as names."""
+        names = self._model.names
+        return [names[code - 1] for code in self._model.classes.codes.tolist()] if names else None
+
+    @property
     def ignore_label_(self) -> Any:
         """The value or colour that was taken as unlabelled, or None."""
         return self._model.classes.value(self._model.classes.ignored)
@@ -337,6 +378,7 @@ class SemanticSegmenter(Estimator[_Trained]):
         model = self._model.labeller
         return {
             **schema.CLASSES.write(self._model.classes),
+            **schema.CLASS_NAMES.write(names=self._model.names or None),
             **schema.TREE_PRIOR.write(model.prior),
             **model.extractor.to_arrays(),
             **model.to_arrays(),
@@ -370,4 +412,7 @@ class SemanticSegmenter(Estimator[_Trained]):
         if all(values.dtype != object for values in arrays.values()):
             shape = (2,) * extractor.spec.ndim + (extractor.spec.channels,)
             list(model.label([Image(np.zeros(shape), None, len(shape) - 1)], "classes", True))
-        self._fitted = _Trained(classes, model)
+        names = tuple(map(str, schema.CLASS_NAMES.read(arrays).get("names", ())))
+        if names and not 1 <= classes.codes[0] <= classes.codes[-1] <= len(names):
+            raise ValueError("its classes and their names do not agree")
+        self._fitted = _Trained(classes, model, names)

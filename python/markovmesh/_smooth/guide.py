@@ -34,7 +34,7 @@ class Guide:
     ) -> "Guide | None":
         """None if the image is flat."""
         shape = getattr(image, "shape", None)
-        if channel_axis == "auto" and shape is not None:
+        if channel_axis == "auto" and shape is not None and not hasattr(image, "dims"):
             # The probabilities say which axes are space.
             is_last = tuple(shape[:-1]) == given.user_shape
             channel_axis = None if tuple(shape) == given.user_shape else -1 if is_last else "auto"

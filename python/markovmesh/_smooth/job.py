@@ -1,5 +1,6 @@
 """Spatially coherent probabilities from any classifier's."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -11,8 +12,10 @@ from .. import _native
 from .._base import checks, threads
 from .._base.boxes import within
 from .._base.types import Array, Sites
-from .._input.image import ChannelAxis, ImageLike, Pixels, as_image
-from .._input.source import one_each
+from .._input.image import ChannelAxis, Image, ImageLike, Pixels, as_image
+from .._input.options import ReadOptions
+from .._input.results import UserAxes
+from .._input.source import ImageSource, one_each
 from .._tiling.chunks import Chunk, map_chunks
 from .._tiling.grid import PIXEL_GRID
 from .._tiling.sampling import SAMPLE_SITES, choose_patches
@@ -32,6 +35,7 @@ def smooth(
     class_axis: int = -1,
     smoothness: float = 1.0,
     channel_axis: ChannelAxis = "auto",
+    axes: str | None = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
 ) -> Any:
@@ -53,6 +57,10 @@ def smooth(
         True at the sites to use.
     class_axis
         The axis along which the probabilities sum to 1.
+    axes
+        A letter from TCZYX for each axis of the probabilities, with C for the classes, in place of
+        `class_axis` and `channel_axis`. `image` has the same axes, or all but C. Each time point
+        is smoothed on its own.
     smoothness
         Above 1 gives coarser regions than the data suggest, and below 1 finer ones.
     """
@@ -65,12 +73,30 @@ def smooth(
             class_axis=class_axis,
             smoothness=smoothness,
             channel_axis=channel_axis,
+            axes=axes,
             n_jobs=n_jobs,
             random_state=random_state,
         )
         return [
             one(p, image=i, mask=m) for p, i, m in zip(probabilities, images, masks, strict=True)
         ]
+    if axes is not None:
+        options = ReadOptions(channel_axis, axes, undoes_bleaching=False)
+        if "C" not in (letters := str(options.axes)):
+            raise ValueError(f"axes={axes} needs C, for the axis of the classes")
+        opened = ImageSource(probabilities, mask, options)
+        if len(getattr(image, "shape", letters)) < len(letters):
+            options = replace(options, axes=letters.replace("C", ""))
+        guides = None if image is None else list(ImageSource(image, None, options))
+        results = smooth(
+            list(opened),
+            image=guides,
+            priors=priors,
+            smoothness=smoothness,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        return opened.like_input(results, np.asarray)
     class_axis = checks.whole_number("class_axis", class_axis, -4, 3)
     smoothness = checks.number("smoothness", smoothness, 0.01, 100)
     given = as_image(probabilities, mask, class_axis)
@@ -110,6 +136,8 @@ def smooth(
         (result,) = map_chunks(
             [given], PIXEL_GRID, compute, missing=None, values_per_site=given.channels
         )
+    if not isinstance(probabilities, Image) and (user_axes := UserAxes.of(given.raster)):
+        return user_axes.restore(result, is_image=True)
     return np.moveaxis(result, -1, given.channel_axis)
 
 

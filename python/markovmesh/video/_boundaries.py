@@ -7,6 +7,8 @@ from typing import NamedTuple
 from .. import _native
 from .._base import threads
 from .._input.image import ChannelAxis, ImageLike, is_path
+from .._input.options import ReadOptions
+from .._io import Channels
 from . import _frames
 from ._cuts import with_cuts_marked, without_flashes
 from ._frame_features import FrameFeatures
@@ -46,6 +48,8 @@ def find_boundaries(
     frame_rate: float | None = None,
     mask: ImageLike | None = None,
     channel_axis: ChannelAxis = "auto",
+    axes: str | None = None,
+    channel: Channels = None,
     n_jobs: int | None = None,
 ) -> list[Boundary]:
     """The cuts, dissolves and fades of a video, in order.
@@ -56,13 +60,17 @@ def find_boundaries(
     Parameters
     ----------
     path_or_frames
-        A video file, which needs the `video` extra, or any iterable of grey or RGB images.
+        A video file, which needs the `video` extra; a time-lapse; or any iterable of grey or RGB
+        images.
     frame_rate
-        The frames per second of an iterable, for the boundaries' times. A file has its own.
+        The frames per second of an iterable or a time-lapse, for the boundaries' times. A video
+        file has its own.
     mask
         True at the pixels to use, in every frame.
     channel_axis
         Where a frame's channels are.
+    axes, channel
+        The axes of a time-lapse, from TCYX, if it does not name them; and its channels to use.
     n_jobs
         Threads to decode with; None means every core. It never changes a result.
     """
@@ -70,7 +78,7 @@ def find_boundaries(
         path_or_frames,
         lambda _: _native.Thumbnail.SHAPE,
         mask=mask,
-        channel_axis=channel_axis,
+        options=ReadOptions(channel_axis, axes, channel),
         frame_rate=frame_rate,
     )
     with threads.limit(n_jobs):

@@ -11,6 +11,8 @@ import numpy as np
 from .._base import threads
 from .._base.types import Mask
 from .._input.image import ChannelAxis, ImageLike
+from .._input.options import ReadOptions
+from .._io import Channels
 from .._models.tree_prior import MeanFieldCrf, TreePrior
 from .._tiling.upsample import nearest
 from . import _frames
@@ -35,6 +37,8 @@ def find_changes(
     *,
     mask: ImageLike | None = None,
     channel_axis: ChannelAxis = "auto",
+    axes: str | None = None,
+    channel: Channels = None,
     n_jobs: int | None = None,
 ) -> Iterator[Mask]:
     """For each frame of a fixed camera, a boolean mask of what is not the background.
@@ -45,15 +49,20 @@ def find_changes(
     Parameters
     ----------
     path_or_frames
-        A video file, which needs the `video` extra, or any iterable of grey or RGB images.
+        A video file, which needs the `video` extra; a time-lapse; or any iterable of grey or RGB
+        images.
     mask
         True at the pixels to watch, in every frame.
     channel_axis
         Where a frame's channels are.
+    axes, channel
+        The axes of a time-lapse, from TCYX, if it does not name them; and its channels to use.
     n_jobs
         Threads to use; None means every core. It never changes a result.
     """
-    frames = _frames.read(path_or_frames, _working_size, mask=mask, channel_axis=channel_axis)
+    frames = _frames.read(
+        path_or_frames, _working_size, mask=mask, options=ReadOptions(channel_axis, axes, channel)
+    )
     return _each_within_limit(_masks(_of_one_size(frames)), n_jobs)
 
 

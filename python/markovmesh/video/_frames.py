@@ -1,14 +1,17 @@
 """A file or an iterable as a stream of frames, each in red, green and blue at the size wanted."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _native
-from .._base import checks
+from .._base import checks, progress
 from .._base.types import Array, Mask, Sites
-from .._input.image import ChannelAxis, ImageLike, Pixels, as_image, is_path
+from .._input.image import ImageLike, Pixels, as_image, is_path
+from .._input.options import ReadOptions
+from .._input.time_lapse import as_film
 from .._io import video_reader
 from .._io.video_frames import FrameConverter
 
@@ -31,13 +34,20 @@ def read(
     size_for: Callable[[Size], Size],
     *,
     mask: ImageLike | None,
-    channel_axis: ChannelAxis,
+    options: ReadOptions,
     frame_rate: float | None = None,
 ) -> Iterator[Frame]:
     """The frames, lazily, each scaled to `size_for` its own size."""
     if frame_rate is not None:
         frame_rate = checks.number("frame_rate", frame_rate, 1e-9, 1e9)
+    if lapse := as_film(video, mask, options):
+        interval = lapse.raster.interval
+        frames = map(lapse.measured, progress.each(range(len(lapse)), "reading"))
+        rate = frame_rate or (1 / interval if interval else None)
+        return _from_images(frames, size_for, None, ReadOptions(), rate)
     if is_path(video):
+        if options.channel is not None:
+            raise ValueError("channel is for a time-lapse or for frames, not for a video file")
         if frame_rate is not None:
             raise ValueError("frame_rate is for an iterable of frames; a file has its own times")
         return _from_file(video, size_for, mask)
@@ -46,7 +56,8 @@ def read(
         raise ValueError(f"a video has shape (frames, rows, cols[, channels]), but this is {shape}")
     if not isinstance(video, Iterable):
         raise TypeError(f"a video is a path or an iterable of frames, not {type(video).__name__}")
-    return _from_images(video, size_for, mask, channel_axis, frame_rate)
+    options = replace(options, axes=options.axes and options.axes.replace("T", ""))
+    return _from_images(video, size_for, mask, options, frame_rate)
 
 
 class _ValueRange:
@@ -86,13 +97,13 @@ def _from_images(
     images: Iterable[ImageLike],
     size_for: Callable[[Size], Size],
     mask: ImageLike | None,
-    channel_axis: ChannelAxis,
+    options: ReadOptions,
     frame_rate: float | None,
 ) -> Iterator[Frame]:
     value_range = _ValueRange()
     for index, item in enumerate(images):
         try:
-            image = as_image(item, mask, channel_axis)
+            image = as_image(item, mask, options)
         except ValueError as error:
             raise ValueError(f"frame {index}: {error}") from None
         if len(image.user_shape) != 2 or image.channels > 4:
@@ -100,7 +111,7 @@ def _from_images(
                 f"frame {index} has shape {image.source.shape}, but must be a flat image in grey "
                 "or RGB; check channel_axis"
             )
-        mask, size = image.mask, (image.shape[1], image.shape[2])
+        mask, size = image.mask if is_path(mask) else mask, (image.shape[1], image.shape[2])
         read = image.read()
         valid = None if (present := read.present()) is None else present[0]
         values = read.values[0, ..., : 3 if image.channels >= 3 else 1]

@@ -1,5 +1,6 @@
 """`markovmesh changes`: mark what moves in front of a fixed camera."""
 
+import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -8,8 +9,10 @@ import click
 import numpy as np
 
 from ... import _io
-from ..._base.types import Mask
-from ..._io import video_reader, video_writer
+from ..._base.types import Array, Mask
+from ..._input.options import ReadOptions
+from ..._input.time_lapse import TimeLapse, as_film
+from ..._io import Channels, pictures, video_reader, video_writer
 from ..._io.video_frames import FrameConverter
 from ...video import find_changes
 from .. import options, outputs
@@ -34,6 +37,8 @@ _RED = np.array([255, 0, 0], np.uint8)
     help="Write the video with its changes in red.",
 )
 @options.mask
+@options.axes
+@options.channel
 @options.overwrite
 @options.jobs
 @options.reporting
@@ -42,6 +47,8 @@ def command(
     output: Path | None,
     overlay: Path | None,
     mask: Path | None,
+    axes: str | None,
+    channel: Channels,
     overwrite: bool,
     jobs: int | None,
     report: Report,
@@ -59,14 +66,15 @@ def command(
         output = video.parent / f"{video.stem}_changes"
     if output is not None:
         _check_folder(output, video.stem, inputs, overwrite)
+    lapse = as_film(video, None, ReadOptions(axes=axes, channel=channel))
     if overlay is not None:
-        _check_overlay(overlay, inputs, overwrite)
+        _check_overlay(overlay, inputs, overwrite, lapse)
 
-    masks = find_changes(video, mask=mask, n_jobs=jobs)
+    masks = find_changes(video, mask=mask, axes=axes, channel=channel, n_jobs=jobs)
     if output is not None:
         masks = _saved(masks, output, video.stem)
     if overlay is not None:
-        masks = _drawn(masks, overlay, video)
+        masks = _drawn_in_stack(masks, overlay, lapse) if lapse else _drawn(masks, overlay, video)
     frames = changed = 0
     for found in masks:
         frames, changed = frames + 1, changed + bool(found.any())
@@ -89,8 +97,12 @@ def _check_folder(folder: Path, stem: str, inputs: list[Path], overwrite: bool) 
     outputs.prepare(taken, inputs, overwrite=overwrite)
 
 
-def _check_overlay(path: Path, inputs: list[Path], overwrite: bool) -> None:
-    if path.suffix.lower() not in video_writer.SUFFIXES:
+def _check_overlay(
+    path: Path, inputs: list[Path], overwrite: bool, lapse: TimeLapse | None
+) -> None:
+    if lapse:
+        _io.checked_format(path, (_io.Format.TIFF, _io.Format.ZARR), "a time-lapse's overlay")
+    elif path.suffix.lower() not in video_writer.SUFFIXES:
         raise ValueError(
             f"{path}: end an overlay's name in one of {', '.join(video_writer.SUFFIXES)}"
         )
@@ -102,6 +114,25 @@ def _saved(masks: Iterable[Mask], folder: Path, stem: str) -> Iterator[Mask]:
         folder.mkdir(parents=True, exist_ok=True)
         _io.write_image(folder / f"{stem}_{index:06}.png", mask)
         yield mask
+
+
+def _drawn_in_stack(masks: Iterable[Mask], path: Path, lapse: TimeLapse) -> Iterator[Mask]:
+    packed = []
+    for mask in masks:
+        # Changes are few, so they take next to no room.
+        packed.append(zlib.compress(np.packbits(mask).tobytes(), 1))
+        yield mask
+    first = _io.in_memory(lapse.raster.at(0).planes)
+
+    def drawn(time: int) -> Array:
+        bits = np.unpackbits(np.frombuffer(zlib.decompress(packed[time]), np.uint8))
+        changed = bits[: mask.size].reshape(mask.shape) > 0
+        planes = _io.in_memory(lapse.raster.at(time).planes)
+        picture = np.broadcast_to(pictures.for_display(planes, scale_of=first), (*mask.shape, 3))
+        return np.where(changed[..., None], picture // 2 + _RED // 2, picture)
+
+    frames = _io.stacked(len(lapse), drawn, drawn(0), 2, has_time=True)
+    _io.write_image(path, frames, like=lapse.raster)
 
 
 def _drawn(masks: Iterable[Mask], path: Path, video: Path) -> Iterator[Mask]:

@@ -6,6 +6,9 @@ from typing import Any
 import click
 
 from ... import _io
+from ..._input.options import ReadOptions
+from ..._input.time_lapse import as_film
+from ..._io import Channels
 from ...video import Boundary, find_boundaries
 from .. import options, outputs
 from ..report import Report
@@ -29,6 +32,8 @@ from ..tables import BOUNDARY_COLUMNS, write_boundaries
     help="Also write a picture of a frame per shot.",
 )
 @options.mask
+@options.axes
+@options.channel
 @options.overwrite
 @options.jobs
 @options.reporting
@@ -37,6 +42,8 @@ def command(
     output: Path | None,
     strip: Path | None,
     mask: Path | None,
+    axes: str | None,
+    channel: Channels,
     overwrite: bool,
     jobs: int | None,
     report: Report,
@@ -56,12 +63,13 @@ def command(
     written = {kind: path for kind, path in (("table", output), ("strip", strip)) if path}
     outputs.prepare(list(written.values()), filter(None, (video, mask)), overwrite=overwrite)
 
-    boundaries = find_boundaries(video, mask=mask, n_jobs=jobs)
+    boundaries = find_boundaries(video, mask=mask, axes=axes, channel=channel, n_jobs=jobs)
     rows = [_as_row(boundary) for boundary in boundaries]
     if output is not None:
         write_boundaries(output, rows)
     if strip is not None:
-        _io.write_image(strip, shot_strip(video, boundaries, jobs))
+        lapse = as_film(video, None, ReadOptions(axes=axes, channel=channel))
+        _io.write_image(strip, shot_strip(lapse or video, boundaries, jobs))
     summary = f"{video}: {len(rows)} {'boundary' if len(rows) == 1 else 'boundaries'}"
     paths = {kind: str(path) for kind, path in written.items()}
     report.result(

@@ -44,6 +44,8 @@ from ..tables import write_csv
 )
 @options.mask
 @options.channel_axis
+@options.axes
+@options.channel
 @options.overwrite
 @options.jobs
 @options.seed

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import numpy as np
 
-from ..._input.image import ChannelAxis
+from ..._input.files import FileOptions
 from .. import annotated, options, outputs
 from ..report import Report
 from ..tables import rows_of, write_csv
@@ -33,8 +33,9 @@ _TITLES = {
     help="Also write each class's scores and its row of the confusion matrix, as CSV.",
 )
 @annotated.no_spatial
+@annotated.class_field
 @options.stack
-@options.channel_axis
+@options.reading
 @options.overwrite
 @options.jobs
 @options.reporting
@@ -44,8 +45,9 @@ def command(
     masks: Path,
     table: Path | None,
     spatial: bool,
+    class_field: str | None,
     stack: bool,
-    channel_axis: ChannelAxis,
+    reading: FileOptions,
     overwrite: bool,
     jobs: int | None,
     report: Report,
@@ -59,9 +61,11 @@ def command(
       markovmesh evaluate model.npz val/photos/ val/masks/ --table accuracy.csv
     """
     segmenter = annotated.load(model, jobs)
-    found = annotated.find(images, masks, stack, channel_axis, report)
+    found = annotated.find(
+        images, masks, stack, annotated.as_in_training(reading, segmenter), report
+    )
     outputs.prepare([table] if table else [], [model, *found.files], overwrite=overwrite)
-    scores = segmenter.evaluate(found.images, found.masks, spatial=spatial)
+    scores = segmenter.evaluate(found.images, found.masks, spatial=spatial, class_field=class_field)
     rows = _by_class(scores, annotated.class_names(segmenter, scores.classes.tolist()))
     report.record["results"].append({"images": len(found.masks), **_details(scores, rows)})
     for line in _tables(scores, rows).splitlines():

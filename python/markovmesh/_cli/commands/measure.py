@@ -1,5 +1,6 @@
 """`markovmesh measure`: a row for each object of labels that were made elsewhere."""
 
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,17 @@ import markovmesh
 from ... import _io
 from ..._base import threads
 from ..._base.types import Array
-from ..._input.files import ImageFiles
-from ..._input.image import ChannelAxis, Image
-from ..._input.labels import open_labels
+from ..._input.files import FileOptions, ImageFiles
+from ..._input.image import Image
+from ..._input.labels import open_labels, with_named_axes
 from ..._input.pairing import pair_files
-from .. import batch, inputs, objects, options, outputs, segment_outputs
+from ..._input.results import with_time
+from ..._input.time_lapse import TimeLapse
+from .. import batch, inputs, objects, options, outputs, segment_outputs, time_points
 from ..objects import Found, ObjectRequest
 from ..report import Report, counted
-from ..segment_outputs import OutputKind
-from ..tables import ObjectTable
+from ..segment_outputs import Destinations, OutputKind
+from ..tables import Columns, ObjectTable
 
 
 @click.command("measure")
@@ -46,7 +49,7 @@ from ..tables import ObjectTable
     "--overlay", type=options.FILE_OR_FOLDER, help="Also write the objects drawn over the image."
 )
 @options.stack
-@options.channel_axis
+@options.reading
 @options.overwrite
 @options.jobs
 @options.reporting
@@ -56,7 +59,7 @@ def command(
     table: Path | None,
     overlay: str | None,
     stack: bool,
-    channel_axis: ChannelAxis,
+    reading: FileOptions,
     overwrite: bool,
     jobs: int | None,
     report: Report,
@@ -73,13 +76,15 @@ def command(
     """
     request = ObjectRequest.taken_from(arguments)
     files = inputs.find_images(labels, report)
-    pairs = _paired(files, inputs.find_images(images, report), stack, channel_axis)
+    pairs = _paired(
+        files, inputs.find_images(images, report, slices=reading.slices), stack, reading
+    )
     asked: dict[OutputKind, str | None] = {OutputKind.OVERLAY: overlay} if overlay else {}
     request = request and request.planned(asked, len(pairs))
     if request and table and request.table == Path(request.path) != table:
         raise click.UsageError("--objects and --table both name the table; leave one out")
     table = table or (request.table if request else objects.DEFAULT_TABLE)
-    sources = [LabelFile((path,)) for path in pairs]
+    sources = [LabelFile((path,), None, reading) for path in pairs]
     with threads.limit(jobs):
         items = batch.scan_inputs(sources, report)
         plan = segment_outputs.plan(items, sources, asked, None)
@@ -91,12 +96,9 @@ def command(
         rows = ObjectTable(table)
         for item in report.each(items, "measuring"):
             with report.attempting(name := item.source.name):
-                source, opened = pairs[item.source.paths[0]], item.load()
-                image = source.load() if source else None
-                found = _objects_of(opened, image, request)
-                segment_outputs.write_objects(plan[item], found.objects, image or opened)
-                rows.add(name, found.columns)
-                count = len(found.columns["label"])
+                columns = _measure(item, pairs[item.source.paths[0]], plan[item], request)
+                source, count = pairs[item.source.paths[0]], len(columns["label"])
+                rows.add(name, columns)
                 written = {kind.value: str(path) for kind, path in plan[item].items()}
                 details = {"input": name, "image": source and source.name, "outputs": written}
                 report.result(f"{name}: {counted(count, 'object')}", details | {"objects": count})
@@ -107,9 +109,40 @@ class LabelFile(ImageFiles):
     def load(self) -> Image:
         return open_labels(self.paths[0])
 
+    def time_lapse(self) -> TimeLapse | None:
+        points = with_named_axes(self.paths[0], self.options.axes)
+        return points.groups[0][1] if points else None
+
+
+def _measure(
+    item: batch.ScannedImage,
+    source: ImageFiles | None,
+    paths: Destinations,
+    request: ObjectRequest | None,
+) -> Columns:
+    """The table of one label file, whose other outputs are written."""
+    lapse = source.time_lapse() if source else None
+    if source and item.times != len(lapse or ()):
+        raise ValueError(f"it and {source.name} have different numbers of time points")
+    images = (
+        map(lapse.measured, range(len(lapse)))
+        if lapse
+        else repeat(source.load() if source else None)
+    )
+
+    def write(one: batch.ScannedImage, own: Destinations) -> Columns:
+        labels, image = one.load(), next(images)
+        found = _objects_of(labels, image, request)
+        segment_outputs.write_objects(own, found.objects, image or labels)
+        return found.columns
+
+    return (
+        with_time(time_points.write_each(item, paths, write)) if item.times else write(item, paths)
+    )
+
 
 def _paired(
-    labels: list[Path], images: list[Path], stack: bool, axis: ChannelAxis
+    labels: list[Path], images: list[Path], stack: bool, reading: FileOptions
 ) -> dict[Path, ImageFiles | None]:
     """One image and one label file belong together whatever their names; else names pair them."""
     if not images:
@@ -117,9 +150,9 @@ def _paired(
     if stack and len(labels) > 1:
         raise ValueError(f"--stack makes one image, but there are {len(labels)} label files")
     if stack or len(labels) == len(images) == 1:
-        return {labels[0]: ImageFiles(tuple(images), None, axis, True)}
+        return {labels[0]: ImageFiles(tuple(images), None, reading, True)}
     images, labels = pair_files(images, labels)
-    sources = inputs.sources_of(images, False, None, axis, defer=True)
+    sources = inputs.sources_of(images, False, None, reading, defer=True)
     return dict(zip(labels, sources, strict=True))
 
 

@@ -10,7 +10,7 @@ import click
 import markovmesh
 
 from ..._base import threads
-from ..._input.image import ChannelAxis
+from ..._input.files import FileOptions
 from .. import annotated, batch, inputs, options, outputs, segment_outputs
 from ..classes import ClassWriter
 from ..labelling import StateWriter
@@ -37,7 +37,7 @@ from ..segment_outputs import OutputKind
 @annotated.no_spatial
 @options.stack
 @options.mask
-@options.channel_axis
+@options.reading
 @options.overwrite
 @options.jobs
 @options.reporting
@@ -51,7 +51,7 @@ def command(
     spatial: bool,
     stack: bool,
     mask: Path | None,
-    channel_axis: ChannelAxis,
+    reading: FileOptions,
     overwrite: bool,
     jobs: int | None,
     report: Report,
@@ -77,8 +77,9 @@ def command(
     has_classes = hasattr(loaded, "classes_")
     fits_png = not has_classes or 0 <= loaded.classes_.min() <= loaded.classes_.max() < 65535
     with threads.limit(jobs):
-        files = inputs.find_images(images, report, mask=mask)
-        sources = inputs.sources_of(files, stack, mask, channel_axis, defer=not has_classes)
+        files = inputs.find_images(images, report, mask=mask, slices=reading.slices)
+        reading = annotated.as_in_training(reading, loaded)
+        sources = inputs.sources_of(files, stack, mask, reading, defer=not has_classes)
         items = batch.scan_inputs(sources, report)
         asked = {OutputKind.LABELS: output, **asked}
         objects = objects and objects.planned(asked, len(sources))

@@ -75,7 +75,7 @@ def command(
 
     settings: dict[str, Any] = {"published": True} if published else {}
     # Files have their channels last, whatever the arrays that the model was fitted to had.
-    model.set_params(channel_axis="auto")
+    model.set_params(channel_axis="auto", axes=None)
     drawn = model.sample(shape, random_state=seed, mean_colours=mean_colour, **settings)
     _write_image(output, drawn.image.reshape(*shape, -1))
     if labels is not None:

@@ -39,6 +39,7 @@ _MAX_ON_A_SHEET = 1000
 )
 @options.mask
 @options.channel_axis
+@options.axes
 @options.overwrite
 @options.jobs
 @options.reporting
@@ -49,6 +50,7 @@ def command(
     sheet: Path | None,
     mask: Path | None,
     channel_axis: ChannelAxis,
+    axes: str | None,
     overwrite: bool,
     jobs: int | None,
     report: Report,
@@ -63,7 +65,7 @@ def command(
     path = where / NAME if where.is_dir() else where
     if not path.exists():
         raise ValueError(f"there is no index at {path}; make one with: markovmesh index FOLDER")
-    index = load_index(path).set_params(n_jobs=jobs, channel_axis=channel_axis)
+    index = load_index(path).set_params(n_jobs=jobs, channel_axis=channel_axis, axes=axes)
     locations = index.locations_
     if sheet is not None:
         _io.checked_format(sheet, _io.IMAGE_FORMATS, "images")

@@ -1,7 +1,7 @@
 """`markovmesh segment`: label images without training data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import markovmesh
 
 from ..._base import threads
 from ..._base.limits import MAX_STATES, MAX_TEXTURE_SCALE
-from ..._input.image import ChannelAxis
+from ..._input.files import FileOptions
 from .. import batch, inputs, options, outputs, segment_outputs
 from ..labelling import LabellingResult, StateWriter
 from ..objects import ObjectRequest, object_options
@@ -41,7 +41,7 @@ class _Request:
     each: bool
     stack: bool
     mask: Path | None
-    channel_axis: ChannelAxis
+    reading: FileOptions
     first_label: int
     mean_colour: str | None
     overlay: str | None
@@ -59,6 +59,7 @@ class _Request:
         settings: dict[str, Any] = {
             "features": self.features,
             "texture_scale": self.texture_scale,
+            "channel": self.reading.channel,
             "n_jobs": self.jobs,
             "random_state": self.seed,
         }
@@ -139,7 +140,7 @@ class _Request:
 @click.option("--each", is_flag=True, help="Fit a model to each image, not one to them all.")
 @options.stack
 @options.mask
-@options.channel_axis
+@options.reading
 @options.first_label
 @click.option(
     "--mean-colour",
@@ -208,10 +209,11 @@ def _refuse_tree_options(context: click.Context, request: _Request) -> None:
 
 
 def _segment(request: _Request, report: Report) -> None:
-    files = inputs.find_images(request.images, report, mask=request.mask)
-    sources = inputs.sources_of(
-        files, request.stack, request.mask, request.channel_axis, defer=True
+    files = inputs.find_images(
+        request.images, report, mask=request.mask, slices=request.reading.slices
     )
+    reading = replace(request.reading, undoes_bleaching=request.shading)
+    sources = inputs.sources_of(files, request.stack, request.mask, reading, defer=True)
     items = batch.scan_inputs(sources, report)
     items = (batch.without_empty if request.each else batch.sharing_a_model)(items, report)
     if not items:
@@ -234,6 +236,8 @@ def _segment(request: _Request, report: Report) -> None:
     if request.each:
 
         def fit_one(some: Sequence[batch.ScannedImage]) -> list[LabellingResult]:
+            if some[0].times:
+                return writer.write_all(request.new_model().fit(some[0]), some)
             image = some[0].load()
             return [writer.write(request.new_model().fit(image), some[0], image)]
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ... import SemanticSegmenter
-from ..._input.image import ChannelAxis
+from ..._input.files import FileOptions
 from .. import annotated, options, outputs
 from ..report import Report
 
@@ -56,8 +56,9 @@ def _label(text: str) -> int | list[int] | str | None:
     metavar="N",
     help="The side of a site in pixels.  [default: by the detail in the masks]",
 )
+@annotated.class_field
 @options.stack
-@options.channel_axis
+@options.reading
 @options.overwrite
 @options.jobs
 @options.seed
@@ -67,8 +68,9 @@ def command(
     masks: Path,
     output: str,
     published: bool,
+    class_field: str | None,
     stack: bool,
-    channel_axis: ChannelAxis,
+    reading: FileOptions,
     overwrite: bool,
     jobs: int | None,
     seed: int,
@@ -79,14 +81,16 @@ def command(
     """Learn classes from masks or brush strokes.
 
     IMAGES are files or folders, and MASKS is a file or a folder. They pair by name, whatever
-    their extensions, their letter case, and a common ending such as _mask.
+    their extensions, their letter case, and a common ending such as _mask. MASKS may also be
+    polygons or points, in a shapefile, a GeoPackage or GeoJSON.
 
     \b
       markovmesh train photos/ masks/ --output model.npz
       markovmesh train cells.tif strokes.png --ignore-label 0
       markovmesh train band*.tif cover.tif --stack
+      markovmesh train scene.tif fields.gpkg --class-field crop
     """
-    found = annotated.find(images, masks, stack, channel_axis, report)
+    found = annotated.find(images, masks, stack, reading, report)
     is_folder = outputs.is_folder(output, "--output", images=1)
     path = Path(output, "model.npz") if is_folder else Path(output)
     if path.suffix.lower() != ".npz":
@@ -94,8 +98,10 @@ def command(
     outputs.prepare([path], found.files, overwrite=overwrite)
     given = {name: value for name, value in sizes.items() if value is not None}
     make = SemanticSegmenter.published if published else SemanticSegmenter
-    model = make(ignore_label=ignore_label, n_jobs=jobs, random_state=seed, **given)
-    model.fit(found.images, found.masks)
+    model = make(
+        ignore_label=ignore_label, channel=reading.channel, n_jobs=jobs, random_state=seed, **given
+    )
+    model.fit(found.images, found.masks, class_field=class_field)
     model.set_params(n_jobs=None).save(path)
 
     count, ignored = len(found.masks), model.ignore_label_
@@ -106,6 +112,7 @@ def command(
             "model": str(path),
             "images": count,
             "classes": model.classes_.tolist(),
+            "class_names": annotated.class_names(model, model.classes_.tolist()),
             "ignore_label": ignored,
             "block_size": model.block_size_,
             "emission_weight": model.emission_weight_,
