@@ -8,7 +8,7 @@ from unittest import mock
 import markovmesh as mm
 import numpy as np
 from common import arguments, header, matched_error, row, seconds
-from markovmesh._training import grouped_model, grouping, selection
+from markovmesh._training import clustering, grouped_model, grouping, heights, selection
 from numpy.typing import NDArray
 from real_sets import HELD_OUT, SETS, UNLABELLED, Case, cases, peers
 
@@ -16,9 +16,10 @@ SHEET = Path("demo/worst.png")
 #: Each part of the default model, and how to take it out.
 PARTS_REMOVED = {
     "the edge criterion": (selection, "_NOISE", np.inf),
-    "the rough background": (grouping, "_RADII", ()),
-    "the power law": (grouping, "_POWER", 1.0),
-    "the Potts cost": (grouping, "_POTTS", 0.0),
+    "the rough background": (clustering, "_RADII", ()),
+    "the power law": (heights, "_POWER", 1.0),
+    "the Potts cost": (clustering, "_POTTS", 0.0),
+    "the background's credit": (grouping, "_PLAIN", np.inf),
     "looks": (grouped_model, "_LOOKS", 1),
     "heavy tails": (grouped_model, "_TAIL", 1e3),
     "the CRF": (grouped_model, "_CRF_WEIGHTS", {1: 1e-3}),

@@ -30,3 +30,9 @@ def with_next(points: Array, limit: int, lag: int = 1) -> tuple[Array, Array]:
     """Thinned points, and for each the one `lag` later, which is nearly always a neighbour."""
     lag = min(lag, len(points) - 1)
     return thinned(points[: len(points) - lag], limit), thinned(points[lag:], limit)
+
+
+def sorted_sample(points: Sites, limit: int) -> Sites:
+    """Points taken evenly by brightness, and so the same however images are turned or listed."""
+    points = np.nan_to_num(points)
+    return np.asarray(points[thinned(np.einsum("sc->s", points).argsort(), limit)])

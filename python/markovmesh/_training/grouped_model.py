@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _native
 from .._base.boxes import coordinates
-from .._base.points import points_of
+from .._base.points import points_of, sorted_sample
 from .._base.probability import normalised
 from .._base.types import Floats, Labels, Sites
 from .._features.preprocessor import Sample
@@ -18,7 +18,8 @@ from .._models.emissions import Gaussians
 from .._models.parameters import Parameters
 from .._models.tree_prior import MeanFieldCrf, TreeParameters, TreePrior
 from .bias_field import BiasFieldFitter
-from .grouping import Grouping, Opening, field_effects, sorted_sample
+from .clustering import Opening, field_effects
+from .grouping import Grouping
 from .lattice import LatticeSample
 from .patch_batch import PatchBatch
 from .starts import emissions_from_labels

@@ -17,8 +17,9 @@ from .._base.points import thinned
 from .._base.types import Floats, Sites
 from .._features.preprocessor import Preprocessor, Sample
 from .categorical import coarse_steps
+from .clustering import Clustering, Views
 from .grouped_model import field_on
-from .grouping import Clustering, Grouping, GroupingSearch, best_grouping
+from .grouping import Grouping, best_grouping, group
 from .lattice import LatticeSample
 from .likelihood import STATE_COST, Candidate, LikelihoodSearch
 from .loop import MIN_GAIN
@@ -172,12 +173,12 @@ def group_by_edges(
     options: TreeOptions, found: Likeliest, lattices: LatticeSample
 ) -> Grouping | None:
     """The best grouping under any field that is allowed, or None if the likeliest model will do."""
-    search = GroupingSearch(lattices, options.states or MAX_AUTO_STATES)
-    clusterings = [] if options.shading else search.flat()
+    views = Views(lattices, options.states or MAX_AUTO_STATES)
+    clusterings = [] if options.shading else views.flat()
     if options.shading is not False:
-        clusterings += search.rough()
+        clusterings += views.rough()
     # Features other than pixels have no rough background, though a field may be asked for.
-    rivals = clusterings or search.flat()
+    rivals = clusterings or views.flat()
     best = best_grouping(rivals, options.states) if options.states else _count_by_edges(rivals)
     if best.states != found.states:
         return best
@@ -185,7 +186,7 @@ def group_by_edges(
     # The grouping under the likeliest model's own field, or under none.
     if emissions.bias_field and fitter:
         columns = field_on(lattices, fitter, emissions.bias_field.coefficients)
-        own = search.under(emissions, columns).group(best.states)
+        own = group(views.under(emissions, columns), best.states)
         # Increments hardly see so smooth a field. The likelihood does, and counts as far as it
         # can be trusted: in full where it leaves only noise.
         gain = (own.log_likelihood() - best.log_likelihood()) * (_NOISE / found.structure) ** 2
