@@ -196,3 +196,10 @@ def test_an_undeclared_fill_is_a_state_or_an_error(fill):
     else:
         with pytest.raises(ValueError, match="stand for no data"):
             mm.segment(image, 4)
+
+
+def test_a_few_flares_do_not_speak_for_a_list():
+    scenes = [(np.minimum(image, 80), truth) for image, truth in map(nuclei, range(5))]
+    flare = 3000 * np.exp(-(np.hypot(ROWS - 100, COLS - 150) ** 2) / 800)
+    images = [image + flare * (at < 2) for at, (image, _) in enumerate(scenes)]
+    assert overlap(mm.segment(images, 2)[-1] == 1, scenes[-1][1]) > 0.8

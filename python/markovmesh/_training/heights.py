@@ -1,5 +1,6 @@
 """The scale on which increments are measured, so that dim objects count beside bright ones."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,21 +23,26 @@ class PowerLaw(NamedTuple):
     low: Sites
     black: Sites
     span: Sites
+    weight: float = 1.0
 
     @classmethod
     def for_each(cls, parts: list[Sites], owners: list[int]) -> list[Self]:
-        """One for each part. The parts of one image share their black."""
+        """One for each part. The parts of one image share theirs."""
         bottom, top = np.quantile(np.nan_to_num(points_of(parts)), [_EXTREME, 1 - _EXTREME], axis=0)
-        laws = {}
+        laws, deviations = {}, {}
         for owner in set(owners):
             points = points_of([it for it, own in zip(parts, owners, strict=True) if own == owner])
             points = np.nan_to_num(points) if len(points) else bottom[None]
             low, median = np.quantile(points, [_EXTREME, 0.5], axis=0)
             black = low - _PEDESTAL * (median - low) - _MIN_PEDESTAL * (top - bottom)
-            laws[owner] = cls(*np.array([low, black, np.maximum(top - black, 1e-6)], np.float32))
-        return [laws[owner] for owner in owners]
+            low, black, span = np.array([low, black, np.maximum(top - black, 1e-6)], np.float32)
+            laws[owner] = cls(low, black, span)
+            deviations[owner] = math.sqrt(laws[owner](points).var(axis=0).sum()) + 1e-9
+        # A few images with flares must not speak for a whole list.
+        usual = float(np.median([*deviations.values()]))
+        return [laws[it]._replace(weight=min(usual / deviations[it], 1)) for it in owners]
 
     def __call__(self, values: Sites) -> Sites:
         share = (np.maximum(np.nan_to_num(values), self.low) - self.black) / self.span
         # Each channel keeps its own range, so that none gains weight.
-        return np.asarray(share**_POWER * self.span)
+        return np.asarray(share**_POWER * (self.span * self.weight))

@@ -34,7 +34,7 @@ _SHARPNESS = 0.4
 
 
 @dataclass(frozen=True)
-class Lattice:
+class LatticeWindow:
     """Every `stride`-th site of one window, in working units."""
 
     owner: int  #: the image's place in the list
@@ -49,7 +49,7 @@ class Lattice:
 
 @dataclass(frozen=True)
 class LatticeSample:
-    lattices: list[Lattice]
+    lattices: list[LatticeWindow]
     overviews: dict[int, CoarseImage]  #: by owner; only pixels have them
     #: Whether the coordinates are channels, each in units of its own, and not a projection.
     has_channels: bool
@@ -143,7 +143,7 @@ def _taken(values: Array, places: Sequence[Array]) -> Array:
 
 def _lattice(
     owner: int, grid: Shape, window: Box, stride: int, read: Callable[[list[Array]], Sites]
-) -> Lattice:
+) -> LatticeWindow:
     """`read` gives the sites at every combination of some coordinates in the window."""
     shape = extents(window)
     places = [np.arange((n - 1) % stride // 2, n, stride) for n in shape]
@@ -157,7 +157,7 @@ def _lattice(
     (blurred,) = _native.blur([sites], 1)
     blurred += (sites - blurred) * np.float32(_SHARPNESS)
     here = [own.searchsorted(at) for own, at in zip(kept, places, strict=True)]
-    return Lattice(
+    return LatticeWindow(
         owner,
         grid,
         stride,
