@@ -84,6 +84,30 @@ def test_a_volume_is_measured_in_its_units():
     pd.testing.assert_frame_equal(pd.read_csv("again.csv").iloc[:, 1:], rows.iloc[:, 1:])
 
 
+@pytest.mark.parametrize("times", [1, 6])
+def test_intensities_are_those_recorded_in_every_channel(times):
+    fading = np.array([picture(150 * 0.9**t * (NUCLEI > 0), t) for t in range(times)])
+    film = np.stack([fading, [picture(20 * NUCLEI)] * times], axis=1)
+    tifffile.imwrite("t.tif", film, imagej=True, metadata={"axes": "TCYX"})
+    run("segment t.tif -n 2 --channel 0 -o l.tif --objects o.tif --table t.csv --corrected c.tif")
+    rows, expected = pd.read_csv("o.csv"), pd.DataFrame(mm.measure("o.tif", "t.tif"))
+    pd.testing.assert_frame_equal(rows[expected.columns], expected)
+    assert_allclose(rows["intensity_mean-0"][-5:], 40 + 150 * 0.9 ** (times - 1), atol=2)
+    assert_allclose(rows["intensity_mean-1"][-5:], [60, 80, 120, 100, 140], atol=2)
+    fractions = pd.DataFrame(mm.label_fractions("l.tif"))
+    pd.testing.assert_frame_equal(pd.read_csv("t.csv")[fractions.columns], fractions)
+    assert ("time" in rows) == ("time" in fractions) == (times > 1)
+    assert mm.read_image("c.tif").shape == fading.squeeze().shape
+
+
+def test_a_background_that_changes_is_pointed_out(capsys):
+    save("nuclei/full.png", picture(150 * (NUCLEI != 3)))
+    run("segment nuclei -n 2 --objects o.csv")
+    assert "give --object-label" in capsys.readouterr().err
+    run("segment nuclei -n 2 --objects o.csv --object-label 1")
+    assert "warning" not in capsys.readouterr().err
+
+
 def test_measure_takes_numbered_objects_and_masks():
     save("made/a_masks.png", np.uint16(NUCLEI * 1000))
     save("made/b_masks.png", np.uint8(255 * (NUCLEI > 0))[..., None].repeat(3, axis=-1))

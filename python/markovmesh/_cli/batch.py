@@ -39,6 +39,8 @@ class ScannedImage(LazyImage):
     kept: Image | TimeLapse | None
     #: The number of time points, each of this `shape`, or 0 if it is no time-lapse.
     times: int = 0
+    #: For a time point: itself with all its channels, and its bleaching not undone.
+    recorded: Image | None = None
 
     @property
     def full_shape(self) -> tuple[int, ...]:
@@ -63,6 +65,12 @@ class ScannedImage(LazyImage):
         if lapse and lapse.raster.planes.shape[-1] != self.channels:
             return replace(lapse, is_in_colour=True)
         return lapse
+
+    def as_recorded(self, image: Image) -> Image:
+        """What to measure in place of the loaded `image`, which is what the model sees."""
+        if self.recorded or self.source.options.channel is None:
+            return self.recorded or image
+        return self.source.with_all_channels().load()
 
     def example(self) -> Image:
         """The image, or its first time point."""

@@ -79,7 +79,8 @@ class Writer:
         if self.table is not None and rows:
             write_csv(self.table, rows)
             self.report.record["table"] = str(self.table)
-        if objects:
+        if self.objects and objects:
+            self.objects.tell_labels(self.report)
             objects.write(self.report)
 
     def _announce(self, written: LabellingResult) -> None:
@@ -126,7 +127,7 @@ class Writer:
         if not self.objects:
             segment_outputs.write_overlay(paths, labels, image)
             return done
-        objects, columns = self.objects.find(labels, known, image)
+        objects, columns = self.objects.find(labels, known, image, done.item.as_recorded(image))
         segment_outputs.write_objects(paths, objects, image)
         return LabellingResult(
             done.item, done.details | {"objects": len(columns["label"])}, columns

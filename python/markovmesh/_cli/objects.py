@@ -1,7 +1,7 @@
 """`--objects`: separate objects from labels, their files, and a row of measurements for each."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from .._base.types import Array
 from .._input.image import Image, as_image
 from . import options, outputs
 from .label_table import Label
+from .report import Report
 from .segment_outputs import OutputKind
 from .tables import Columns
 
@@ -69,6 +70,8 @@ class ObjectRequest:
     min_size: int | Literal["auto"] = "auto"
     split: bool = True
     table: Path = DEFAULT_TABLE
+    #: The labels that have been taken for objects, as text, for any image so far.
+    taken: set[str] = field(default_factory=set)
 
     @classmethod
     def taken_from(cls, arguments: dict[str, Any]) -> Self | None:
@@ -107,14 +110,26 @@ class ObjectRequest:
                 raise ValueError(f"--object-label is {text}, but the labels are {choices}")
         return sorted({places[text] for text in self.labels})
 
+    def tell_labels(self, report: Report) -> None:
+        """Which labels the objects had was a guess, unless the user said."""
+        taken = sorted(self.taken)
+        if len(taken) > 1:
+            report.warning(
+                f"the objects have the labels {taken[0]} in some images and {taken[1]} in others, "
+                "as the background along their edges differs; give --object-label"
+            )
+        elif any(taken) and not self.labels:
+            report.say(f"the objects are what is labelled {taken[0]}; --object-label changes that")
+
     def separate(self, mask: Array, grid: Image, image: Image | None) -> Array:
         return markovmesh.find_objects(
             like(grid, mask), image=image, min_size=self.min_size, split=self.split
         )
 
-    def find(self, labels: Array, known: Sequence[Label], image: Image) -> Found:
-        """The objects of `labels`, which are places in `known`, or -1."""
+    def find(self, labels: Array, known: Sequence[Label], image: Image, recorded: Image) -> Found:
+        """The objects of `labels`, which are places in `known` or -1, measured in `recorded`."""
         chosen = self.chosen(known) or _all_but_background(labels, len(known))
+        self.taken.add(", ".join(str(known[at].name or known[at].value) for at in chosen))
 
         def objects_of(places: list[int]) -> Array:
             mask = np.where(labels < 0, np.int8(-1), np.isin(labels, places))
@@ -123,7 +138,7 @@ class ObjectRequest:
         # Dim and bright nuclei may be two states, but two classes are two kinds of object.
         if known[0].name is None:
             objects = objects_of(chosen)
-            return Found(objects, measured(like(image, objects), image))
+            return Found(objects, measured(like(image, objects), recorded))
         objects, names = np.zeros(labels.shape, np.int32), [""]
         is_free = ~np.isin(labels, chosen)
         for place in chosen:
@@ -132,7 +147,7 @@ class ObjectRequest:
             is_own = (found > 0) & ((labels == place) | (is_free & (objects == 0)))
             objects[is_own] = found[is_own] + (len(names) - 1)
             names += [str(known[place].name)] * int(found.max())
-        columns = measured(like(image, objects), image)
+        columns = measured(like(image, objects), recorded)
         classes = np.array(names, object)[columns["label"]]
         return Found(objects, {"label": columns["label"], "class": classes} | columns)
 

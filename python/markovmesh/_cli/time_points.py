@@ -26,6 +26,8 @@ def write_each(
     """What `write` returns for each time point. Its files wait on disk, and so take no memory."""
     lapse, results = item.time_lapse(), []
     assert lapse is not None
+    is_part = item.source.options.channel is not None
+    whole = (is_part and item.source.with_all_channels().time_lapse()) or lapse
     # It keeps every kind of value, and the time point's place.
     suffix = ".nii" if item.placed_in is Format.NIFTI else ".tif"
     beside = next(iter(paths.values())).parent if paths else None
@@ -36,7 +38,7 @@ def write_each(
 
         for time in progress.each(range(len(lapse)), "labelling"):
             with progress.reporting(None):
-                point = replace(item, times=0, kept=lapse.at(time))
+                point = replace(item, times=0, kept=lapse.at(time), recorded=whole.measured(time))
                 results.append(write(point, {kind: parts(kind)(time) for kind in paths}))
         for kind, path in paths.items():
             _join(path, parts(kind), lapse, kind, first_label * (kind is OutputKind.LABELS))

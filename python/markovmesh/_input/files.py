@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from .. import _io
 from .._io import Raster, Scene
@@ -34,6 +35,9 @@ class ImageFiles(LazyImage):
         """What to call it in messages and tables."""
         others = len(self.paths) - 1
         return f"{self.path} and {others} more" if others else self.path
+
+    def with_all_channels(self) -> Self:
+        return replace(self, options=replace(self.options, channel=None))
 
     def _raster(self) -> Raster:
         given = self.options

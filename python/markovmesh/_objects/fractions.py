@@ -6,18 +6,25 @@ from .._base import checks, progress
 from .._base.fractions import FractionCounter
 from .._base.types import Array
 from .._input.image import ImageLike
-from .inputs import Labelled
+from .._input.options import ReadOptions
+from .._input.results import with_time
+from .inputs import Labelled, each_time_point
 
 _MAX_LABELS = 256
 
 
-def label_fractions(labels: ImageLike) -> dict[str, Array]:
+def label_fractions(labels: ImageLike, *, axes: str | None = None) -> dict[str, Array]:
     """Columns `label`, `pixels`, `fraction`, `fraction_low` and `fraction_high`.
 
     There is an entry for each label that the image or volume holds, up to 256; missing pixels
     count for nothing. Low and high bound a 95% interval for the fraction in the material of which
     this field of view is a sample. It allows for spatial correlation, but not for wrong labels.
+    A time-lapse, from its file or from `axes` such as "TYX", gives a first column, `time`.
     """
+    if times := each_time_point(
+        labels, None, ReadOptions(axes=axes), lambda one, _: label_fractions(one)
+    ):
+        return with_time(times[1]) if len(times[1]) > 1 else times[1][0]
     given = Labelled.open(labels, None, None, "auto")
     counter, values = FractionCounter(given.shape), np.empty(0, np.int64)
     for window in progress.each(given.windows(), "counting"):

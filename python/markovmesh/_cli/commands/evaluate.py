@@ -68,13 +68,13 @@ def command(
     scores = segmenter.evaluate(found.images, found.masks, spatial=spatial, class_field=class_field)
     rows = _by_class(scores, annotated.class_names(segmenter, scores.classes.tolist()))
     report.record["results"].append({"images": len(found.masks), **_details(scores, rows)})
-    for line in _tables(scores, rows).splitlines():
-        report.say(line)
     if table:
         columns = [f"predicted_{row['class']}" for row in rows]
         counts = (dict(zip(columns, row, strict=True)) for row in scores.confusion.tolist())
         write_csv(table, [row | more for row, more in zip(rows, counts, strict=True)])
         report.record["table"] = str(table)
+    for line in _tables(scores, rows).splitlines():
+        report.say(line)
 
 
 def _by_class(scores: Any, names: list[str]) -> list[dict[str, Any]]:
