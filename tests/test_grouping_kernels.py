@@ -8,7 +8,7 @@ from markovmesh import _native
 from markovmesh._models.background import CoarseImage
 from scipy import ndimage
 
-CLUSTERS, RIDGE = 7, 0.05
+CLUSTERS, WEIGHTS, RIDGE = 7, [1, 0.3], 0.05
 
 
 def scene(shape, channels, seed):
@@ -26,14 +26,13 @@ def plain_score(values, clusters, lags, potts, classes):
     design, steps, count = [], [], max(classes) + 1
     for scale in lags:
         rows, found = [], []
-        for sites, own, lag in zip(values, clusters, scale, strict=True):
+        for sites, own, lag, root in zip(values, clusters, scale, np.sqrt(WEIGHTS), strict=True):
             for first, axis in itertools.product(np.ndindex(own.shape), range(3)):
                 second = tuple(at + lag * (a == axis) for a, at in enumerate(first))
                 if second[axis] < own.shape[axis] and min(own[first], own[second]) >= 0:
-                    rows.append(
-                        np.eye(count)[classes[own[second]]] - np.eye(count)[classes[own[first]]]
-                    )
-                    found.append(np.float64(sites[second] - sites[first]))
+                    ends = np.eye(count)[[classes[own[first]], classes[own[second]]]]
+                    rows.append(root * (ends[1] - ends[0]))
+                    found.append(root * np.float64(sites[second] - sites[first]))
         size = np.sqrt(np.square(found).sum())
         design.append(rows / size)
         steps.append(found / size)
@@ -49,7 +48,9 @@ def plain_score(values, clusters, lags, potts, classes):
 def test_a_groupings_score_is_that_of_a_regression_on_all_pairs(shape, channels, wanted):
     values, clusters, potts = scene(shape, channels, 0)
     lags = [[1, 2], [3, 3]]
-    classes, score = _native.IncrementSums(values, clusters, lags, potts, RIDGE).group(wanted)
+    classes, score = _native.IncrementSums(values, clusters, WEIGHTS, lags, potts, RIDGE).group(
+        wanted
+    )
     assert sorted(set(classes)) == list(range(min(wanted, CLUSTERS)))
     # The kernel's ridge on the means moves it by about this much.
     assert score == pytest.approx(plain_score(values, clusters, lags, potts, classes), abs=1e-5)
@@ -60,7 +61,7 @@ def test_it_finds_the_best_of_all_cuts_in_two(seed):
     values, clusters, potts = scene((1, 6, 8), 1, seed)
     cuts = ([0, *rest] for rest in itertools.product([0, 1], repeat=CLUSTERS - 1) if any(rest))
     best = max(plain_score(values, clusters, [[1, 1]], potts, classes) for classes in cuts)
-    found = _native.IncrementSums(values, clusters, [[1, 1]], potts, RIDGE).group(2)[1]
+    found = _native.IncrementSums(values, clusters, WEIGHTS, [[1, 1]], potts, RIDGE).group(2)[1]
     assert found == pytest.approx(best, abs=1e-5)
 
 

@@ -136,6 +136,7 @@ class IncrementSums:
         cls,
         values: Sequence[Sites],
         clusters: Sequence[Labels],
+        weights: Sequence[float],
         lags: Sequence[Sequence[int]],
         potts: Floats,
         ridge: float,

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from ._estimators.tree import TreeHMM
 from ._features.base import FeaturesLike
-from ._input.image import ChannelAxis, ImageLike
+from ._input.image import ImageLike
+from ._input.options import ChannelAxis
 from ._io import Channels
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._base.extras import import_extra
-from ._input.image import ChannelAxis, ImageLike, along_image, as_image
-from ._input.options import ReadOptions
+from ._input.image import ImageLike, along_image, as_image
+from ._input.options import ChannelAxis, ReadOptions
 from ._io import pictures
 
 __all__ = ["history", "overlay", "transitions", "uncertainty"]

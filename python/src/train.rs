@@ -114,14 +114,16 @@ impl IncrementSums {
         py: Python,
         values: Vec<SitesIn>,
         clusters: Vec<LabelsIn>,
+        weights: Vec<f64>,
         lags: Vec<Vec<usize>>,
         potts: PyReadonlyArray2<f64>,
         ridge: f64,
     ) -> PyResult<Self> {
         let (values, clusters) = (all_sites(&values)?, all_labels(&clusters));
         let potts = potts.as_array().to_owned();
-        let mut sums =
-            run(py, |_| train::IncrementSums::of(&values, &clusters, potts.nrows(), &lags))?;
+        let mut sums = run(py, |_| {
+            train::IncrementSums::of(&values, &clusters, &weights, potts.nrows(), &lags)
+        })?;
         let floor = ridge * sums.scatter.diag().sum().max(1.0);
         sums.scatter.diag_mut().mapv_inplace(|variance| variance + floor);
         Ok(Self { sums, potts })

@@ -38,27 +38,37 @@ pub struct Grouping {
 }
 
 impl IncrementSums {
-    /// Sums over the pairs that are `lags[scale][window]` apart along an axis. Each scale is
-    /// weighted to a total square of 1. A site whose cluster is negative is missing; no other
+    /// Sums over the pairs that are `lags[scale][window]` apart along an axis, with a weight
+    /// for each window. Each scale is then weighted to a total square of 1.
+    ///
+    /// A site whose cluster is negative is missing; no other
     /// may hold NaN.
     pub fn of(
         values: &[Sites],
         clusters: &[ArrayView3<Label>],
+        weights: &[f64],
         count: usize,
         lags: &[Vec<usize>],
     ) -> Result<Self> {
         check_positive("the number of windows", values.len())?;
         check_shape("the list of clusters", &[clusters.len()], &[values.len()])?;
+        check_shape("the list of weights", &[weights.len()], &[values.len()])?;
         check_labels(clusters, count)?;
         let channels = values[0].channels;
         let mut total = Self::zero(count, channels);
         for lags in lags {
             check_shape("a list of lags", &[lags.len()], &[values.len()])?;
             let mut sums = Self::zero(count, channels);
-            for ((sites, clusters), &lag) in values.iter().zip(clusters).zip(lags) {
+            for (window, (sites, clusters)) in values.iter().zip(clusters).enumerate() {
                 check_shape("the clusters", clusters.shape(), &sites.shape)?;
                 check_shape("a window's channel axis", &[sites.channels], &[channels])?;
-                sums.add(sites, clusters.as_standard_layout().as_slice().expect("standard"), lag);
+                let clusters = clusters.as_standard_layout();
+                sums.add(
+                    sites,
+                    clusters.as_slice().expect("standard"),
+                    lags[window],
+                    weights[window],
+                );
             }
             if let power @ 1e-30.. = sums.scatter.diag().sum() {
                 total.laplacian.scaled_add(-1.0 / power, &(&sums.laplacian + &sums.laplacian.t()));
@@ -80,7 +90,7 @@ impl IncrementSums {
     }
 
     /// Adds one window's pairs, which for now are only counted in `laplacian`.
-    fn add(&mut self, sites: &Sites, clusters: &[Label], lag: usize) {
+    fn add(&mut self, sites: &Sites, clusters: &[Label], lag: usize, weight: f64) {
         let (count, channels) = self.flows.dim();
         let [pairs, flows, scatter] = [&mut self.laplacian, &mut self.flows, &mut self.scatter]
             .map(|sums| sums.as_slice_mut().expect("standard layout"));
@@ -93,15 +103,15 @@ impl IncrementSums {
                     continue;
                 };
                 let (a, b): (usize, usize) = (a, b);
-                pairs[a * count + b] += 1.0;
+                pairs[a * count + b] += weight;
                 for c in 0..channels {
                     let [first, second] = [from, to].map(|at| sites.values[at * channels + c]);
                     step[c] = f64::from(second - first);
-                    flows[a * channels + c] -= step[c];
-                    flows[b * channels + c] += step[c];
+                    flows[a * channels + c] -= weight * step[c];
+                    flows[b * channels + c] += weight * step[c];
                 }
                 for (row, x) in scatter.chunks_exact_mut(channels).zip(&step) {
-                    row.iter_mut().zip(&step).for_each(|(sum, y)| *sum += x * y);
+                    row.iter_mut().zip(&step).for_each(|(sum, y)| *sum += weight * x * y);
                 }
             }
         }

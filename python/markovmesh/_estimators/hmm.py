@@ -13,8 +13,8 @@ from .._base.types import Array, Floats, Labels, Shape
 from .._features.base import FeaturesLike
 from .._features.registry import opener_for
 from .._features.texture import TextureFeatures
-from .._input.image import ChannelAxis, Image, ImageLike, is_dask
-from .._input.options import ReadOptions
+from .._input.image import Image, ImageLike, is_dask
+from .._input.options import ChannelAxis, ReadOptions
 from .._input.source import ImageSource
 from .._io import Channels
 from .._models.emissions import Gaussians

@@ -11,7 +11,7 @@ from .. import _native
 from .._base import checks
 from .._base.types import Array, Floats, Shape
 from .._features.base import FeaturesLike
-from .._input.image import ChannelAxis
+from .._input.options import ChannelAxis
 from .._input.source import ImageSource
 from .._io import Channels
 from .._models.emissions import FAMILIES

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._base import checks
 from .._base.types import Array, Labels, Shape
-from .._input.image import ChannelAxis
+from .._input.options import ChannelAxis
 from .._models.fitted import Fitted
 
 _MAX_SITES = 1 << 31

@@ -13,7 +13,8 @@ from .._base import checks
 from .._base.boxes import within
 from .._base.types import Array, Floats, Shape, Sites
 from .._features.base import FeaturesLike
-from .._input.image import ChannelAxis, ImageLike
+from .._input.image import ImageLike
+from .._input.options import ChannelAxis
 from .._input.source import ImageSource
 from .._io import Channels
 from .._models.bias_field import evaluate_field

@@ -13,8 +13,8 @@ from .._base import checks, progress, threads
 from .._base.boxes import grow, whole, within
 from .._base.parallel import in_threads, thread_count
 from .._base.types import Array, Box, Floats
-from .._input.image import ChannelAxis, ImageLike
-from .._input.options import ReadOptions
+from .._input.image import ImageLike
+from .._input.options import ChannelAxis, ReadOptions
 from .._io.limits import check_object_limit
 from . import morphology
 from .inputs import Labelled, Spacing, each_time_point

@@ -11,9 +11,9 @@ import numpy as np
 from .. import _io
 from .._base.boxes import boxes
 from .._base.types import Array, Box, Floats
-from .._input.image import ChannelAxis, Image, ImageLike, as_image, is_path
+from .._input.image import Image, ImageLike, as_image, is_path
 from .._input.labels import open_labels, with_named_axes
-from .._input.options import ReadOptions
+from .._input.options import ChannelAxis, ReadOptions
 from .._input.source import ImageSource
 from .._io.reading import whole_numbers
 from .._io.windowed import window_shape

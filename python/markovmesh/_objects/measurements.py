@@ -8,8 +8,8 @@ import numpy as np
 from .._base import progress, threads
 from .._base.parallel import in_threads, thread_count
 from .._base.types import Array
-from .._input.image import ChannelAxis, ImageLike
-from .._input.options import ReadOptions
+from .._input.image import ImageLike
+from .._input.options import ChannelAxis, ReadOptions
 from .._input.results import with_time
 from .inputs import Labelled, Spacing, each_time_point
 from .runs import Intensities, Sums, joined, sums_in

@@ -10,8 +10,8 @@ from .. import _native
 from .._base import checks, threads
 from .._base.types import Array, Floats, Sites
 from .._estimators.base import Estimator
-from .._input.image import ChannelAxis, ImageLike
-from .._input.options import ReadOptions
+from .._input.image import ImageLike
+from .._input.options import ChannelAxis, ReadOptions
 from .._io import Channels
 from .._models import schema
 from .appearance import AppearanceFeatures

@@ -23,8 +23,8 @@ from .._features.base import Features, FeaturesLike
 from .._features.preprocessor import Preprocessor, Sample
 from .._features.registry import FEATURE_NAMES, opener_for
 from .._features.scaling import Scaling
-from .._input.image import ChannelAxis, Image, ImageLike, as_image
-from .._input.options import ReadOptions
+from .._input.image import Image, ImageLike, as_image
+from .._input.options import ChannelAxis, ReadOptions
 from .._input.source import ImageInput, ImageSource
 from .._input.spec import InputSpec
 from .._io import Channels

@@ -15,8 +15,8 @@ from .._base import checks, threads
 from .._base.parallel import attempt
 from .._base.types import Array, Floats, Sites
 from .._estimators.base import Estimator
-from .._input.image import ChannelAxis, ImageLike
-from .._input.options import ReadOptions
+from .._input.image import ImageLike
+from .._input.options import ChannelAxis, ReadOptions
 from .._input.source import ImageInput, ImageSource
 from .._io import Channels
 from .._models import schema

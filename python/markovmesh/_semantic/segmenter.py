@@ -11,8 +11,8 @@ from .._base import checks, threads
 from .._base.types import Array, Floats
 from .._estimators.base import Estimator
 from .._features.base import FeaturesLike
-from .._input.image import ChannelAxis, Image, ImageLike
-from .._input.options import ReadOptions
+from .._input.image import Image, ImageLike
+from .._input.options import ChannelAxis, ReadOptions
 from .._input.source import ImageSource
 from .._io import Channels
 from .._models import schema

@@ -7,7 +7,8 @@ import numpy as np
 from .. import _native
 from .._base.types import Box, Labels, Sites
 from .._features.scaling import Scaling
-from .._input.image import ChannelAxis, Image, ImageLike, as_image
+from .._input.image import Image, ImageLike, as_image
+from .._input.options import ChannelAxis
 from .._io import check_aligned
 from .._models.tree_prior import EdgeModel, neighbour_steps
 from .._training.patch_batch import PatchBatch

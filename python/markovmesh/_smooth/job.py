@@ -12,8 +12,8 @@ from .. import _native
 from .._base import checks, threads
 from .._base.boxes import within
 from .._base.types import Array, Sites
-from .._input.image import ChannelAxis, Image, ImageLike, Pixels, as_image
-from .._input.options import ReadOptions
+from .._input.image import Image, ImageLike, Pixels, as_image
+from .._input.options import ChannelAxis, ReadOptions
 from .._input.results import UserAxes
 from .._input.source import ImageSource, one_each
 from .._tiling.chunks import Chunk, map_chunks

@@ -113,11 +113,12 @@ class Views:
         adjacent = pairs.reshape(count + 1, -1)[1:, 1:]
         potts = _POTTS * (adjacent + adjacent.T) / max(adjacent.sum(), 1)
         lags = [[max(round(lag / it.stride), 1) for it in self._lattices] for lag in _LAGS]
-        sums, levelled = _native.IncrementSums(self._heights, clusters, lags, potts, _RIDGE), None
+        rest = clusters, [law.weight for law in self._laws], lags, potts, _RIDGE
+        sums, levelled = _native.IncrementSums(self._heights, *rest), None
         if isinstance(source, tuple):
             parts = zip(self._heights, self._laws, fields, strict=True)
             heights = [own - law(field * self._units) for own, law, field in parts]
-            levelled = _native.IncrementSums(heights, clusters, lags, potts, _RIDGE)
+            levelled = _native.IncrementSums(heights, *rest)
         return Clustering(
             source, is_coarse, fields, values, whiten, centres, clusters, sums, levelled
         )

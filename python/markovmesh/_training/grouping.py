@@ -68,7 +68,8 @@ def group(clustering: Clustering, states: int) -> Grouping:
     # labels a stain only if they explain most of the rest.
     if clustering.levelled and score < math.log(states / 2) + _PLAIN:
         classes, score = clustering.sums.group(states)
-    score -= MIN_GAIN * (clustering.source is not None or clustering.is_coarse)
+    # The more classes, the more a view can gain by chance.
+    score -= MIN_GAIN * (states - 1) * (clustering.source is not None or clustering.is_coarse)
     return Grouping(clustering, np.array([*classes, -1], np.int16), score)
 
 

@@ -1,6 +1,5 @@
 """The scale on which increments are measured, so that dim objects count beside bright ones."""
 
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,13 +22,13 @@ class PowerLaw(NamedTuple):
     low: Sites
     black: Sites
     span: Sites
-    weight: float = 1.0
+    weight: float = 1.0  #: what the image's increments count for
 
     @classmethod
     def for_each(cls, parts: list[Sites], owners: list[int]) -> list[Self]:
         """One for each part. The parts of one image share theirs."""
         bottom, top = np.quantile(np.nan_to_num(points_of(parts)), [_EXTREME, 1 - _EXTREME], axis=0)
-        laws, deviations = {}, {}
+        laws, variances = {}, {}
         for owner in set(owners):
             points = points_of([it for it, own in zip(parts, owners, strict=True) if own == owner])
             points = np.nan_to_num(points) if len(points) else bottom[None]
@@ -37,12 +36,12 @@ class PowerLaw(NamedTuple):
             black = low - _PEDESTAL * (median - low) - _MIN_PEDESTAL * (top - bottom)
             low, black, span = np.array([low, black, np.maximum(top - black, 1e-6)], np.float32)
             laws[owner] = cls(low, black, span)
-            deviations[owner] = math.sqrt(laws[owner](points).var(axis=0).sum()) + 1e-9
+            variances[owner] = float(laws[owner](points).var(axis=0).sum()) + 1e-9
         # A few images with flares must not speak for a whole list.
-        usual = float(np.median([*deviations.values()]))
-        return [laws[it]._replace(weight=min(usual / deviations[it], 1)) for it in owners]
+        usual = float(np.median([*variances.values()]))
+        return [laws[it]._replace(weight=min(usual / variances[it], 1)) for it in owners]
 
     def __call__(self, values: Sites) -> Sites:
         share = (np.maximum(np.nan_to_num(values), self.low) - self.black) / self.span
         # Each channel keeps its own range, so that none gains weight.
-        return np.asarray(share**_POWER * (self.span * self.weight))
+        return np.asarray(share**_POWER * self.span)

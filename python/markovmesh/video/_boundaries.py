@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from .. import _native
 from .._base import threads
-from .._input.image import ChannelAxis, ImageLike, is_path
-from .._input.options import ReadOptions
+from .._input.image import ImageLike, is_path
+from .._input.options import ChannelAxis, ReadOptions
 from .._io import Channels
 from . import _frames
 from ._cuts import with_cuts_marked, without_flashes

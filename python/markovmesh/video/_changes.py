@@ -10,8 +10,8 @@ import numpy as np
 
 from .._base import threads
 from .._base.types import Mask
-from .._input.image import ChannelAxis, ImageLike
-from .._input.options import ReadOptions
+from .._input.image import ImageLike
+from .._input.options import ChannelAxis, ReadOptions
 from .._io import Channels
 from .._models.tree_prior import MeanFieldCrf, TreePrior
 from .._tiling.upsample import nearest

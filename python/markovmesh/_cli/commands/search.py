@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from ... import _io
-from ..._input.image import ChannelAxis
+from ..._input.options import ChannelAxis
 from .. import options, outputs
 from ..folder_index import NAME, load_index, shown
 from ..report import Report
