@@ -200,6 +200,6 @@ def test_an_undeclared_fill_is_a_state_or_an_error(fill):
 
 def test_a_few_flares_do_not_speak_for_a_list():
     scenes = [(np.minimum(image, 80), truth) for image, truth in map(nuclei, range(5))]
-    flare = 3000 * np.exp(-(np.hypot(ROWS - 100, COLS - 150) ** 2) / 800)
+    flare = 5000 * np.exp(-(np.hypot(ROWS - 100, COLS - 150) ** 2) / 1500)
     images = [image + flare * (at < 2) for at, (image, _) in enumerate(scenes)]
-    assert overlap(mm.segment(images, 2)[-1] == 1, scenes[-1][1]) > 0.8
+    assert overlap(mm.segment(images, 2)[-1] == 1, scenes[-1][1]) > 0.9
