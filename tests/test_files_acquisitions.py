@@ -176,6 +176,13 @@ def test_ome_zarr_in_and_out(version):
     assert agrees(mm.read_labels("a.ome.zarr/labels/discs"), truth)
 
 
+def test_a_plain_zarr_array():
+    pytest.importorskip("zarr").create_array("a.zarr", data=FILM)
+    assert run("segment a.zarr -n 2") == 1
+    assert run("segment a.zarr -n 2 --axes TYX --table t.csv") == 0
+    assert agrees(mm.read_labels("a_labels.ome.zarr"))
+
+
 def test_a_store_is_replaced_only_when_it_may_be():
     ome_zarr(FILM, 2)
     tifffile.imwrite("b.tif", FILM[0])
@@ -222,7 +229,7 @@ def test_a_data_array_comes_back(cube, is_lazy):
 
 
 @pytest.mark.filterwarnings("ignore:numpy.ndarray size changed")
-def test_netcdf_in_and_out(cube):
+def test_netcdf_in_and_out(cube, capsys):
     pytest.importorskip("netCDF4")
     import xarray
 
@@ -230,6 +237,7 @@ def test_netcdf_in_and_out(cube):
     xarray.Dataset(bands).to_netcdf("a.nc")
     for _ in range(2):
         assert run("segment a.nc --channel red -n 2 --probabilities p.nc") == 0
+    assert "does not keep" not in capsys.readouterr().err
     assert agrees(mm.read_labels("a_labels.nc").filled(-1), GAPPED)
     with xarray.open_dataset("a_labels.nc") as out:
         assert out.labels.dims == ("time", "lat", "lon") and out.time.equals(cube.time)

@@ -24,6 +24,11 @@ def test_saving_it_again_loses_nothing(path, tmp_path):
     assert disagreements(mm.load(tmp_path / "again.npz"), path) == {}
 
 
+def test_class_names_and_channels_stay_with_a_model():
+    model = mm.load(ROOT / "format-2" / "semantic-named.npz")
+    assert (model.class_names_, model.channel) == (["forêt", "water"], [2, 0])
+
+
 def test_files_and_answers_pair_up():
     expected = {answers_path(path) for path in saved_models() + pickles()}
     assert expected == set(ROOT.glob("*/answers/*"))

@@ -131,6 +131,32 @@ def test_axes_rename_pages_and_samples(count):
     assert agrees(mm.read_labels("t_labels.tif"), TRUTH[:count])
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"imagej": True, "byteorder": ">"},
+        {"imagej": True, "truncate": True},
+        {"compression": "zlib"},
+        {"tile": (16, 16)},
+    ],
+)
+def test_a_time_point_is_read_alone(layout):
+    tifffile.imwrite("t.tif", FILM, metadata={"axes": "TYX"}, **layout)
+    assert_array_equal(mm.open_image("t.tif").at(4).values, FILM[4])
+
+
+def test_a_models_axes_do_not_scramble_a_file():
+    save("t.tif", FILM)
+    model = mm.TreeHMM(2, axes="YXT").fit(FILM.transpose(1, 2, 0))
+    assert agrees(model.predict("t.tif"))
+
+
+def test_a_map_that_fades_is_left_as_it_is(scene):
+    faded = recorded(TRUTH, np.geomspace(1, 0.15, 6))
+    labels = mm.segment(scene(faded), 2, axes="TYX")
+    assert_array_equal(labels, mm.segment(list(faded), 2))
+
+
 def test_an_array_file_keeps_its_order():
     np.save("a.npy", FILM.transpose(1, 2, 0))
     assert run("segment a.npy -n 2 --axes YXT -o out.npy") == 0

@@ -119,6 +119,33 @@ def written(model):
     return lambda: model.fit(stained(ink, 0)), [stained(noisy(0.7 * ink[::-1], 0.2), 1)[:96, :96]]
 
 
+def mapped(model):
+    """As `labeller`, for a scene with a row of points that name their classes."""
+
+    def fit():
+        import rasterio
+
+        truth, place = truth_of(FLAT), {"transform": rasterio.Affine(0.01, 0, 9, 0, -0.01, 50)}
+        size = {"count": 3, "height": FLAT[0], "width": FLAT[1], "dtype": "uint8"}
+        points = [
+            {
+                "type": "Feature",
+                "geometry": {"type": "Point", "coordinates": [9.005 + c / 100, 49.995 - r / 100]},
+                "properties": {"cover": ["water", "forêt"][truth[r, c]]},
+            }
+            for r in range(3, FLAT[0], 8)
+            for c in range(FLAT[1])
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            scene, shapes = Path(folder, "scene.tif"), Path(folder, "points.geojson")
+            with rasterio.open(scene, "w", "GTiff", crs="EPSG:4326", **place, **size) as file:
+                file.write(np.moveaxis(colour(truth, 0), -1, 0))
+            shapes.write_text(json.dumps({"type": "FeatureCollection", "features": points}))
+            return model.fit(scene, shapes)
+
+    return fit, [hard(colour, (48, 60), 0.2)]
+
+
 def whole(truth):
     return truth
 
@@ -201,6 +228,7 @@ MODELS = {
         grey,
         masks=lambda truth: np.where(np.arange(truth.shape[-1]) < 60, truth, 255),
     ),
+    "semantic-named": mapped(Semantic(axes="YXC", channel=[2, 0])),
     "semantic-pixels-bands": labeller(
         Semantic(features="pixels", states_per_class={3: 1, 5: 2}, channel_axis=-1),
         five_bands,

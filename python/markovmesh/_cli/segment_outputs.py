@@ -172,5 +172,5 @@ def _ambiguity_picture(
 def write_picture(path: Path, picture: NDArray[Any], image: Raster) -> None:
     # Whoever asks for a PNG wants it to look at, and needs no warning that it has no coordinates.
     if _io.format_of(path) in (Format.PNG, Format.JPEG):
-        image = replace(image, georeference=None, nifti_header=None)
+        image = replace(image, georeference=None, nifti_header=None, coordinates=None)
     _io.write_image(path, picture, like=image)

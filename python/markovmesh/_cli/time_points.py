@@ -38,7 +38,12 @@ def write_each(
 
         for time in progress.each(range(len(lapse)), "labelling"):
             with progress.reporting(None):
-                point = replace(item, times=0, kept=lapse.at(time), recorded=whole.measured(time))
+                # Only the joined files can keep netCDF's coordinates.
+                kept, recorded = (
+                    replace(image, raster=replace(image.grid, coordinates=None))
+                    for image in (lapse.at(time), whole.measured(time))
+                )
+                point = replace(item, times=0, kept=kept, recorded=recorded)
                 results.append(write(point, {kind: parts(kind)(time) for kind in paths}))
         for kind, path in paths.items():
             _join(path, parts(kind), lapse, kind, first_label * (kind is OutputKind.LABELS))

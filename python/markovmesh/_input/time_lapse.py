@@ -45,7 +45,14 @@ class TimeLapse:
 
     @cached_property
     def bleaching(self) -> Bleaching | None:
-        return Bleaching.estimate(self.measured, len(self)) if self.undoes_bleaching else None
+        raster = self.raster
+        names, coordinates = raster.coordinates or ({}, {})
+        is_dated = names.get("T") in coordinates and coordinates[names["T"]].dtype.kind in "MO"
+        # No dye bleaches in a map, a dated record or a scan: what fades there is the signal.
+        is_signal = raster.georeference or is_dated or raster.nifti_header is not None
+        if is_signal or not self.undoes_bleaching:
+            return None
+        return Bleaching.estimate(self.measured, len(self))
 
     def at(self, time: int) -> Image:
         """One time point as a model sees it."""

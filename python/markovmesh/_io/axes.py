@@ -51,9 +51,11 @@ def renamed(own: str, shape: Shape, given: str | None) -> str:
         return own
     long = [at for at, n in enumerate(shape) if n > 1 or own[at] in "YX"]
     letters = "".join(own[at] for at in long)
-    if is_complete(letters) and sorted(letters) == sorted(given) and own[-1] in "CS":
+    # A file that names time or channels knows where its rows and columns are.
+    is_elsewhere = own[-1] == "C" or (set(letters) & set("TC") and not given.endswith("YX"))
+    if is_elsewhere and sorted(letters) == sorted(given):
         return own
-    if len(given) == len(long) == 3 and letters in ("YXC", "YXS"):
+    if len(given) == len(long) == 3 and letters == "YXC":
         # Bands come first for GDAL and last for others, whatever they stand for.
         given = "YX" + given.replace("Y", "").replace("X", "")
     if len(given) == len(own):
@@ -78,7 +80,7 @@ def arranged(array: Any, letters: str, sizes: Mapping[str, float] | None = None)
         raise ValueError(
             f"its axes are {letters} ({describe_shape(shape)}), but an image has Y and X, and at "
             "most one each of time (T), depth (Z) and channels (C); name them, as in "
-            f"axes={'TZCYX'[-len(long) :]}"
+            f"axes={'TZC'[: max(0, len(long) - 2)]}YX"
         )
     long.sort(key=lambda at: ORDER.index(letters[at]))
     kept = "".join(letters[at] for at in long)
@@ -106,7 +108,7 @@ def arranged(array: Any, letters: str, sizes: Mapping[str, float] | None = None)
 def with_axes(raster: Raster, given: str) -> Raster:
     """The raster with other names for its axes."""
     values, is_bare = raster.values, raster.has_channels is None
-    if not is_bare and given == raster.axes:
+    if not is_bare and (given == raster.order or sorted(given) == sorted(raster.axes)):
         return raster
     if raster.nifti_header is not None:
         # The affine is for the stored order of the three axes of space.

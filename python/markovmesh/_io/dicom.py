@@ -92,7 +92,13 @@ def decode(path: Path, scene: Scene) -> Stored:
     sizes = {} if pixel is None else dict(zip("YX", pixel.tolist(), strict=True))
     affine, is_film = None, "FrameTime" in first.header or "FrameTimeVector" in first.header
     is_placed = pixel is not None and first.orientation is not None and not is_film
-    if len(frames) > 1 and is_placed and all(frame.position is not None for frame in frames):
+    # The frames of an older kind of file share its one position.
+    is_placed &= all(
+        frame.position is not None
+        and (not frame.number or "PerFrameFunctionalGroupsSequence" in frame.header)
+        for frame in frames
+    )
+    if len(frames) > 1 and is_placed:
         frames, affine = _in_space(frames, pixel)
         sizes["Z"] = float(np.linalg.norm(affine[:3, 0]))
     elif len({frame.path for frame in frames}) > 1:
@@ -152,7 +158,9 @@ def _real_values(frame: _Frame) -> Array:
     try:
         stored = pixels.pixel_array(frame.path, index=frame.number)
     except Exception as error:
-        raise ValueError(f"{frame.path.name}: {error}") from None
+        lacks_codec = "missing dependencies" in str(error)
+        advice = "; most compressions are read after: pip install python-gdcm" * lacks_codec
+        raise ValueError(f"{frame.path.name}: {error}{advice}") from None
     if header.get("PhotometricInterpretation") == "PALETTE COLOR":
         return np.asarray(pixels.apply_color_lut(stored, header))
     values = pixels.apply_modality_lut(stored, frame.holder("PixelValueTransformationSequence"))

@@ -12,6 +12,7 @@ from .._base.extras import import_extra
 from .._base.types import Array, Box, Shape
 from .axes import arranged, renamed
 from .choices import Scene, scene_index
+from .quiet import without_log_messages
 from .stored import Stored
 
 
@@ -47,7 +48,8 @@ def decode(path: Path, axes: str | None, scene: Scene) -> Stored:
             f"no plugin of bioio's for {path.suffix} files is installed; install one with: "
             f"pip install {package.get(path.suffix.lower(), 'bioio-bioformats')}"
         )
-    image = bioio.BioImage(path.absolute())
+    with without_log_messages("bioio.bio_image", "Attempted file"):
+        image = bioio.BioImage(path.absolute())
     image.set_scene(scene_index(image.scenes, scene))
     array, own = image.dask_data, image.dims.order
     names = tuple(map(str, image.channel_names or ()))

@@ -15,7 +15,7 @@ from .formats import SIGNATURE
 from .raster import MAX_COLOUR_CHANNELS, Raster, masked_where
 from .stored import Stored
 from .units import SECONDS, SYMBOLS
-from .windowed import pointwise
+from .windowed import Windowed, pointwise
 
 
 def import_zarr() -> ModuleType:
@@ -78,7 +78,8 @@ def decode(node: Any, axes: str | None, scene: Scene) -> Stored:
     elif own := array_letters(node):
         raster = arranged(node, renamed(own, node.shape, axes))
     else:
-        return Stored(Raster(node, None)).with_axes(axes)
+        values = Windowed(node.shape, node.dtype, node.__getitem__, node.chunks, node.ndim)
+        return Stored(Raster(values, None)).with_axes(axes)
     if (nodata := node.attrs.get(SIGNATURE, {}).get("nodata")) is not None:
         masked = pointwise(lambda v: masked_where(v == nodata, v), len(raster.shape), raster.values)
         raster = replace(raster, values=masked)

@@ -20,7 +20,6 @@ from .alignment import check_aligned
 from .axes import checked_axes, with_axes
 from .choices import Channels, Scene, scene_index, with_channels
 from .formats import SIGNATURE, Format, format_of
-from .limits import check_size
 from .raster import Raster, StrPath, masked_where
 from .stored import Stored
 from .windowed import Windowed, in_memory, pointwise, windows_of
@@ -311,10 +310,7 @@ def _decode(
                 f"it holds {values.dtype} values of shape {values.shape}, but an image is real "
                 "numbers with 2 to 4 axes, and perhaps time"
             )
-        if not (defer or isinstance(values, np.ndarray | Windowed)):
-            check_size(raster.shape, values.dtype.itemsize)
-            values = np.asarray(values)
-        values = replace(raster, values=values).loaded(defer=defer).values
+        values = raster.loaded(defer=defer).values
     if isinstance(values, Windowed):
         # Damage may lie in any window.
         values = replace(values, read=_errors_naming(path)(values.read))

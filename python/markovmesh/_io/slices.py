@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
+from .alignment import check_aligned
 from .formats import split_name
 from .limits import describe_shape
 from .raster import Raster
@@ -63,12 +64,14 @@ def of_files(files: Sequence[Path], read: Callable[[Path], Raster], *, is_time: 
                 f"{files[index]} is {describe(raster)}, but {files[0].name} is {describe(first)}; "
                 "all planes must be alike"
             )
+        if is_time:
+            check_aligned(raster, first)
         return raster.values
 
     axes = len(first.shape)
     values = stacked(len(files), plane, first.values, axes, has_time=is_time)
     has_channels = first.values.ndim > axes
     if is_time:
-        return replace(first, values=values, has_channels=has_channels, has_time=True)
+        return replace(first, values=values, has_channels=has_channels, has_time=True, order="")
     spacing = first.spacing and (math.nan, *first.spacing)
     return Raster(values, has_channels, spacing=spacing, unit=first.unit)

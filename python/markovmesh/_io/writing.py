@@ -317,6 +317,7 @@ def _placed(path: Path, kind: Format, raster: Raster, source: Raster | None) -> 
     for place, what, keeper in (
         (source.georeference, "georeferencing", Format.TIFF),
         (source.nifti_header, "affine", Format.NIFTI),
+        (source.coordinates, "coordinates", Format.NETCDF),
     ):
         if place is not None and kind is not keeper:
             warnings.warn(

@@ -329,9 +329,16 @@ class SemanticSegmenter(Estimator[_Trained]):
                 counts[np.ix_(places, np.append(places, -1))] += earlier
         return Scores.of(counts, classes.values)
 
-    def score(self, images: ImageLike, masks: ImageLike, *, mask: ImageLike | None = None) -> float:
+    def score(
+        self,
+        images: ImageLike,
+        masks: ImageLike,
+        *,
+        mask: ImageLike | None = None,
+        class_field: str | None = None,
+    ) -> float:
         """The share of labelled pixels that `predict` gets right; `evaluate` gives more."""
-        return self.evaluate(images, masks, mask=mask).pixel_accuracy
+        return self.evaluate(images, masks, mask=mask, class_field=class_field).pixel_accuracy
 
     @property
     def classes_(self) -> Array:
