@@ -80,6 +80,13 @@ def bleaching_of(film):
     return Bleaching.estimate(lambda time: as_image(film[time]), len(film))
 
 
+def test_the_background_fades_before_objects_appear():
+    truth = np.concatenate([0 * TRUTH, TRUTH])
+    gains = np.geomspace(1, 0.3, len(truth))[:, None, None]
+    found = bleaching_of(np.random.default_rng(0).normal((100 + 200.0 * truth) * gains, 6))
+    assert_allclose(found.darks[0], 100 * gains.ravel(), atol=4)
+
+
 def test_only_steady_fading_is_bleaching():
     def disc(radii):
         return np.array([np.hypot(ROWS - 20, COLS - 24) < r for r in radii])
@@ -87,7 +94,7 @@ def test_only_steady_fading_is_bleaching():
     gains = np.geomspace(1, 0.3, 8)
     found = bleaching_of(recorded(disc(range(6, 22, 2)), gains))
     assert_allclose(np.exp(found.log_gains[0]), gains, rtol=0.06)
-    assert bleaching_of(recorded(disc(range(20, 4, -2)))) is None
+    assert bleaching_of(recorded(disc(np.linspace(20, 3, 17)))) is None
     assert bleaching_of(recorded(disc([9, 9, 9, 9, 0, 0, 0, 0]))) is None
     assert bleaching_of(recorded(disc([9] * 16), 1 + 0.5 * np.cos(np.arange(16) / 2))) is None
 

@@ -19,8 +19,10 @@ _SIDE = 3
 _LEAST_LOSS = 0.1
 #: Contrast that rises by this share of what it falls is a signal, not bleaching.
 _MOST_RISE = 0.25
-#: Objects stand this many of the background's deviations above it. Halved noise gives about 2.4.
-_DISTINCT = 3.5
+#: The quantile of the bright blocks that stands for the objects.
+_TOP = 0.85
+#: Objects stand this many of the background's deviations above it. Noise alone gives about 3.6.
+_DISTINCT = 5
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class Bleaching:
         pairs = pairwise(_block_means(at(time)) for time in times.tolist())
         # (3, channels, steps)
         found = np.transpose([list(map(_change, before, after)) for before, after in pairs])
-        slopes, rises, levels = _without_jumps(found[0] / np.diff(times)), found[1], found[2]
-        steps = slopes * np.diff(times)
+        gaps, levels = np.diff(times), found[2]
+        steps, rises = (_without_jumps(part / gaps) * gaps for part in found[:2])
         falls, gains = -steps.clip(max=0).sum(axis=1), steps.clip(min=0).sum(axis=1)
         fades = (falls - gains > _LEAST_LOSS) & (gains < _MOST_RISE * falls)
         if not fades.any():
@@ -108,14 +110,16 @@ def _change(before: Floats, after: Floats) -> tuple[float, float, float]:
     # The same pixels are of the same class, unless objects have moved too far to overlap.
     is_overlapping = 2 * both.sum() > either.sum()
     chosen = [both, both] if is_overlapping else bright
-    contrasts = [np.median(v[own]) - d for v, own, d in zip(frames, chosen, darks, strict=True)]
+    # Not the median, since a small object's blocks lie mostly on its rim.
+    tops = (np.quantile(values[own], _TOP) for values, own in zip(frames, chosen, strict=True))
+    contrasts = np.fromiter(tops, float) - darks
     if not is_overlapping and min(contrasts) < _DISTINCT * max(v[~either].std() for v in frames):
-        return 0, 0, darks[0]
+        return 0, darks[1] - darks[0], darks[0]
     return np.log(contrasts[1] / contrasts[0]), darks[1] - darks[0], darks[0]
 
 
 def _without_jumps(slopes: Floats) -> Floats:
-    """The median of each three, since an object that comes or goes changes the contrast at once."""
+    """The median of each three, since an object that comes or goes changes the levels at once."""
     if slopes.shape[1] < 3:
         return np.broadcast_to(slopes.max(axis=1, keepdims=True), slopes.shape)
     medians = np.median(np.lib.stride_tricks.sliding_window_view(slopes, 3, axis=1), axis=-1)
