@@ -31,7 +31,7 @@ SETS = {
     "ibsr": ("brains", 3),
     "mni": ("brains", 3),
 }
-#: These played no part in choosing the method or its numbers.
+#: Kept out while the method was chosen; docs/benchmarks.md says what has touched them since.
 HELD_OUT = ("gowt1", "dibco2011_print", "polsar", "monuseg", "mni")
 
 

@@ -20,6 +20,8 @@ _DARKEST = 0.02
 _LARGEST = 1e150
 #: Single precision cannot tell values apart beside one that is this many times their range away.
 _MAX_GAP = 1e6
+#: No-data values are at least this large. Beside a smaller one, the rest may be mere round-off.
+_LEAST_FILL = 999
 _FINEST_STEP = 1e-300
 _MIN_TO_COMPARE = 192
 
@@ -161,11 +163,10 @@ def _check_for_fill(values: Floats) -> None:
     least, most = np.fmin.reduce(rest), np.fmax.reduce(rest)
     is_varied = (most > least) & (np.count_nonzero(rest == rest, axis=0) >= 64)
     for ends, gaps in ((low, least - low), (high, high - most)):
-        is_fill = is_varied & (gaps > _MAX_GAP * (most - least))
+        is_far = (gaps > _MAX_GAP * (most - least)) & (np.abs(ends) >= _LEAST_FILL)
         # Rarer values do not set the scale.
-        if (
-            is_fill := is_fill & (500 * np.count_nonzero(values == ends, axis=0) > len(values))
-        ).any():
+        is_common = np.count_nonzero(values == ends, axis=0) > max(len(values) / 500, 1)
+        if (is_fill := is_varied & is_far & is_common).any():
             raise ValueError(
                 f"the image holds many values of {ends[is_fill][0]:.6g}, beside which the others "
                 "cannot be told apart; if they stand for no data, mask them or make them NaN"
