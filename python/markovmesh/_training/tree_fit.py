@@ -31,7 +31,7 @@ from .texture_init import train_on_texture
 from .tree_em import EmTrainer
 
 
-class _Trained(NamedTuple):
+class _TreeFit(NamedTuple):
     preprocessor: Preprocessor
     result: FitResult[TreeParameters]
     background: RoughBackground | None = None
@@ -49,7 +49,7 @@ def fit_tree(images: Sequence[Image], options: TreeOptions) -> Fitted[TreePrior]
         images, lambda image: Budget(options.sample_sites(image, SAMPLE_SITES) or 2**40)
     )
     if isinstance(first.features, TextureFeatures):
-        trained = _Trained(first, train_on_texture(options, first, sample))
+        trained = _TreeFit(first, train_on_texture(options, first, sample))
     else:
         scaling = first.scaling.reduced(sample.points, options.states or MAX_AUTO_STATES)
         first, sample = first.rescaled(scaling, sample)
@@ -70,14 +70,14 @@ def fit_tree(images: Sequence[Image], options: TreeOptions) -> Fitted[TreePrior]
 
 def _train(
     images: Sequence[Image], options: TreeOptions, preprocessor: Preprocessor, sample: Sample
-) -> _Trained:
+) -> _TreeFit:
     levels = few_values(sample.points, options.states or MAX_AUTO_STATES)
     if (
         levels is not None
         and not options.shading
         and (options.states or are_regions(sample.points))
     ):
-        return _Trained(preprocessor, _on_levels(options, preprocessor, sample, levels))
+        return _TreeFit(preprocessor, _on_levels(options, preprocessor, sample, levels))
     found = find_likeliest(options, preprocessor, sample)
     if options.is_free and not found.leaves_noise:
         lattices = sample_lattices(images, preprocessor, sample)
@@ -87,14 +87,14 @@ def _train(
             return _by_edges(options, found, grouping, lattices, sample)
     trainer = found.search.trainer
     if result := _categorical(options, trainer, found.best.parameters):
-        return _Trained(found.preprocessor, result)
+        return _TreeFit(found.preprocessor, result)
     if (
         options.is_free
         and found.preprocessor is preprocessor
         and (result := with_spike_state(found.search, found.best, preprocessor, sample))
     ):
-        return _Trained(preprocessor, result)
-    return _Trained(found.preprocessor, _by_likelihood(options, trainer, found.best))
+        return _TreeFit(preprocessor, result)
+    return _TreeFit(found.preprocessor, _by_likelihood(options, trainer, found.best))
 
 
 def _by_edges(
@@ -103,11 +103,11 @@ def _by_edges(
     grouping: Grouping,
     lattices: LatticeSample,
     sample: Sample,
-) -> _Trained:
+) -> _TreeFit:
     trainer, scaling = found.search.trainer, found.preprocessor.scaling
     model = fit_to_grouping(grouping, lattices, sample, trainer, scaling, options.smoothness)
     colours = scaling.to_user(model.class_means) if found.preprocessor.features.is_pixels else None
-    return _Trained(
+    return _TreeFit(
         found.preprocessor,
         FitResult(model.parameters, [model.score], True),
         model.background,
