@@ -32,9 +32,12 @@ TUNING = (
     "skin",
     "plants",
     "polsar",
+    "monuseg",
+    "dibco2019",
+    "ibsr",
 )
-#: Stained tissue, papyri and brain scans. They are kept out of the tuning of defaults.
-HELD_OUT = ("monuseg", "dibco2019", "ibsr")
+#: Kept out of the tuning of defaults, as are the crops and strokes of every draw but the first.
+HELD_OUT = ("u2os", "gowt1", "dibco2011_print", "mni")
 
 UNLABELLED = 255
 CROPS, SIDE = 4, 384
@@ -158,12 +161,12 @@ def mask_path(image: Path, folder: str = "masks") -> Path:
     return image.parents[1] / folder / image.name.replace(".jpg", ".png")
 
 
-def crops(folder: Path, cache: Path | None) -> Iterator[Case]:
+def crops(folder: Path, cache: Path | None, draw: int = 0) -> Iterator[Case]:
     """Seeded crops with two classes or more, from images all over the set."""
     paths = sorted((folder / "images").iterdir())
-    rng = np.random.default_rng(zlib.crc32(folder.name.encode()))
+    rng = np.random.default_rng(zlib.crc32(folder.name.encode()) + draw)
     for index in range(CROPS):
-        image, whole = read_pair(paths[index * len(paths) // CROPS], rng)
+        image, whole = read_pair(paths[(index * len(paths) // CROPS + draw) % len(paths)], rng)
         for _ in range(1000):
             corner = rng.integers(np.maximum(np.subtract(whole.shape, SIDE), 0) + 1)
             box = tuple(slice(start, start + SIDE) for start in corner)
@@ -297,6 +300,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=[*groups, *groups["all"]], default=["tuning"])
     parser.add_argument("--rows", nargs="*", choices=ours, default=ours, help="beside the peers")
     parser.add_argument("--classifiers", nargs="+", choices=CLASSIFIERS, default=CLASSIFIERS)
+    parser.add_argument("--draw", type=int, default=0, help="another gives other crops and strokes")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the peers' results")
     options = parser.parse_args()
     if options.cache:
@@ -304,7 +308,7 @@ def main() -> None:
     names = [name for chosen in options.sets for name in groups.get(chosen, [chosen])]
     sets = {
         name + " (held out)" * (name in HELD_OUT): list(
-            crops(options.data / "real" / name, options.cache)
+            crops(options.data / "real" / name, options.cache, options.draw)
         )
         for name in names
         if name != "grabcut"
