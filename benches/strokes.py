@@ -36,7 +36,7 @@ TUNING = (
     "dibco2019",
     "ibsr",
 )
-#: Kept out of the tuning of defaults, as are the crops and strokes of every draw but the first.
+#: Kept out of the tuning of defaults, which used draws 0 to 2 of the other sets.
 HELD_OUT = ("u2os", "gowt1", "dibco2011_print", "mni")
 
 UNLABELLED = 255

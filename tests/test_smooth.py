@@ -3,7 +3,9 @@
 import markovmesh as mm
 import numpy as np
 import pytest
-from scipy.ndimage import gaussian_filter
+from markovmesh._smooth.colours import ColourEvidence
+from markovmesh._tiling import grid
+from scipy.ndimage import convolve1d, gaussian_filter
 from scipy.special import expit, softmax
 from skimage import data
 from skimage.feature import multiscale_basic_features
@@ -123,6 +125,50 @@ def test_a_patch_gives_way_to_what_is_said_elsewhere_about_its_colour():
     image[:8, :8] = np.nan
     result = mm.smooth(chances, image=image, priors=chances.mean(axis=(0, 1)))
     assert wrong(result.argmax(axis=-1), truth) < 0.3 * wrong(chances.argmax(axis=-1), truth)
+
+
+def many_classes(shape, classes):
+    """The truth, probabilities with patches of error, and an image with a colour for each class."""
+    rng = np.random.default_rng(0)
+    truth = np.argmax([smooth_noise(shape, 12, rng) for _ in range(classes)], axis=0)
+    errors = np.stack([smooth_noise(shape, 3, rng) for _ in range(classes)], axis=-1)
+    image = rng.uniform(0, 255, (classes, 3))[truth] + rng.normal(0, 3, (*shape, 3))
+    return truth, softmax(4 * np.eye(classes)[truth] + 1.5 * errors, axis=-1), image
+
+
+def test_a_clean_image_mends_the_patches_of_many_classes():
+    truth, chances, image = many_classes((160, 160), 16)
+    assert wrong(chances.argmax(axis=-1), truth) > 0.15
+    assert wrong(mm.smooth(chances, image=image).argmax(axis=-1), truth) < 0.04
+
+
+def test_colour_evidence_is_the_mean_of_like_sites_nearby():
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet([1, 1, 1], (1, 90, 100)).astype(np.float32)
+    colours = rng.integers(2, size=(1, 90, 100, 1)).astype(np.float32)
+    chances[0, 3, 4], colours[0, 20, 30] = np.nan, np.nan
+    means, shares = np.float32([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]]), np.array([0.5, 0.4, 0.1])
+    scores = ColourEvidence(np.float32([[0], [1]]), means, shares, 2, False).scores(
+        chances, colours
+    )
+    # The cell of the site (40, 50) is (2, 3), and two passes of (1, 1, 1) reach two cells.
+    rows, cols = (
+        convolve1d(np.eye(7)[cell], np.array([1, 2, 3, 2, 1]) / 9)[np.arange(size) // 16]
+        for cell, size in [(2, 90), (3, 100)]
+    )
+    own = int(colours[0, 40, 50, 0])
+    weights = np.outer(rows, cols)[..., None] * (colours[0] == own)
+    sums = np.nansum(weights * chances[0], axis=(0, 1)) + means[own]
+    expected = 2 * np.log((sums / sums.sum() + 0.05) / (shares + 0.05))
+    assert np.allclose(scores[0, 40, 50], expected, atol=1e-4)
+    assert not scores[0, [3, 20], [4, 30]].any()
+
+
+def test_chunks_leave_no_seams(monkeypatch):
+    _, chances, image = many_classes((140, 400), 3)
+    whole = mm.smooth(chances, image=image)
+    monkeypatch.setattr(grid, "MAX_CHUNK_VALUES", 1 << 12)
+    assert np.mean(np.abs(mm.smooth(chances, image=image) - whole) > 1e-3) < 1e-3
 
 
 def test_patchy_errors_in_a_volume():

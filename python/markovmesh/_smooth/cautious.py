@@ -21,13 +21,16 @@ _TEMPERATURE = 0.025
 #: The log-odds that a label continues across an unbroken link.
 _COUPLING = 6.0
 #: The steps that break half the links: of the image, in its typical steps, and of the
-#: probabilities, beside a trusted image and without one.
-_IMAGE_STEP, _STEP_BESIDE_IMAGE, _STEP_ALONE = 4.3, 2.8, 0.34
+#: probabilities, which stand in for it as far as it is not trusted.
+_IMAGE_STEP, _PROBABILITY_STEP = 4.3, 0.34
 #: Doubt is the mark of thin structures, so those steps shrink by this power of the confidence.
 _DOUBT_POWER = 7
 #: Edges hold the outlines in place, so with an image the shares are corrected this much further.
 _EXTRA_OFFSET = 0.15
-_COLOUR_WEIGHT = 0.2
+#: The colours' weight after a sure classifier, and its rise with the probabilities' Gini impurity.
+_COLOUR_WEIGHT, _COLOUR_WEIGHT_PER_IMPURITY = 0.15, 1.0
+#: Colours are weighed against the shares to this power; at 1, pooling would spread rare classes.
+_SHARES_POWER = 0.65
 
 
 def cautious_model(
@@ -37,9 +40,11 @@ def cautious_model(
     trust = guide.trust(batch) if guide else 0.0
     doubt = shares.typical_confidence**-_DOUBT_POWER
     colours = None
-    # Without the training shares, there is no telling whether a colour is for or against a class.
-    if guide and trust > 0 and priors is not None:
-        colours = ColourEvidence.fit(batch, guide.patches, priors, seed)
+    if guide and trust > 0:
+        impurity = 1 - classes * float(np.square(batch.points).mean())
+        weight = trust * (_COLOUR_WEIGHT + _COLOUR_WEIGHT_PER_IMPURITY * impurity)
+        evened = normalised(shares.soft**_SHARES_POWER)
+        colours = ColourEvidence.fit(batch, guide.patches, evened, weight, seed)
     return Smoother(
         floors_for(shares, _FLOOR),
         shares.offsets(priors) * (1 + _EXTRA_OFFSET * trust),
@@ -47,10 +52,10 @@ def cautious_model(
         np.tile(normalised(np.exp(_COUPLING * np.eye(classes))), (3, 1, 1)),
         np.full(classes, 1 / classes),
         image_gain=doubt * trust / (_IMAGE_STEP * guide.step) if guide else 0.0,
-        probability_gain=doubt * (trust / _STEP_BESIDE_IMAGE + (1 - trust) / _STEP_ALONE),
+        probability_gain=doubt * (1 - trust) / _PROBABILITY_STEP,
         ceiling=0.97,
         crf=MeanFieldCrf.nearest(2.0, 1 / _TEMPERATURE, batch.is_volume),
-        colours=colours and colours.weighted(_COLOUR_WEIGHT * trust),
+        colours=colours,
         trees=4,
         kept=0.35,
     )

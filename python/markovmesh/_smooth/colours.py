@@ -1,9 +1,10 @@
-"""What the classifier says elsewhere about each of an image's colours.
+"""What the classifier says nearby about each of an image's colours.
 
 Its patches of error mostly come from texture and context, so sites of one colour seldom all share
-them. This stands in for the long reach of a dense CRF's bilateral term.
+them. This is a dense CRF's bilateral term, on a coarse grid of places and clusters of colours.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,38 +12,68 @@ import numpy as np
 
 from .. import _native
 from .._base.points import thinned
-from .._base.types import Floats, Sites
+from .._base.types import Array, Floats, Sites
+from .._tiling.grid import min_halo
 from .._training.patch_batch import PatchBatch
 
 _CLUSTERS, _CLUSTERED_SITES = 32, 1000
-#: Each cluster is drawn to the whole image's shares by this many sites.
-_PRIOR_SITES = 5
+#: A cell's side, and the passes that blur the cells' sums, in a flat image and in a volume.
+_SIDE, _PASSES = (16, 8), (2, 1)
+#: A cluster's mean over the image counts as this many sites of each cell.
+_PRIOR_SITES = 1.0
 _FLOOR = 0.05
 
 
 @dataclass(frozen=True)
 class ColourEvidence:
     centres: Sites  #: (clusters, channels)
-    #: (clusters + 1, classes); the last row, for sites with no colour, is 0.
-    log_ratios: Sites
+    means: Sites  #: (clusters, classes): the mean probabilities over the image
+    shares: Floats  #: what a colour's mean probabilities are compared with
+    weight: float
+    is_volume: bool
 
     @classmethod
-    def fit(cls, batch: PatchBatch, images: list[Sites], priors: Floats, seed: int) -> Self:
-        """The mean probabilities of each cluster of colours, over the training shares."""
-        colours = batch.join(images)
-        points = np.nan_to_num(thinned(colours[batch.present], _CLUSTERED_SITES))
+    def fit(
+        cls, batch: PatchBatch, images: list[Sites], shares: Floats, weight: float, seed: int
+    ) -> Self:
+        points = np.nan_to_num(thinned(batch.join(images)[batch.present], _CLUSTERED_SITES))
         centres = _native.kmeans_fit(points, min(_CLUSTERS, len(points)), 1, seed)
         clusters = batch.join(_native.kmeans_assign(images, centres))[batch.present]
-        members = (clusters == np.arange(len(centres))[:, None]).astype(np.float32)
-        sums = members @ batch.points
-        shares = (sums.sum(axis=0) + 1e-9) / (sums.sum() + 1e-9 * sums.shape[1])
-        means = (sums + _PRIOR_SITES * shares) / (sums.sum(axis=1, keepdims=True) + _PRIOR_SITES)
-        ratios = np.log((means + _FLOOR) / (priors + _FLOOR))
-        return cls(centres, np.pad(ratios, [(0, 1), (0, 0)]).astype(np.float32))
+        # Sites with no colour are in cluster -1.
+        sums = _sums(batch.points, clusters + 1, len(centres) + 1)
+        means = sums[1:] + sums.sum(axis=0) / sums.sum()
+        return cls(centres, means / means.sum(axis=1)[:, None], shares, weight, batch.is_volume)
 
-    def weighted(self, weight: float) -> Self:
-        return replace(self, log_ratios=self.log_ratios * np.float32(weight))
+    @property
+    def halo(self) -> int:
+        """Whole cells, enough for a chunk to get the evidence that the whole image would."""
+        side = _SIDE[self.is_volume]
+        return side * (math.ceil(min_halo(self.is_volume) / side) + _PASSES[self.is_volume])
 
-    def scores(self, image: Sites) -> Sites:
+    def weighted(self, factor: float) -> Self:
+        return replace(self, weight=self.weight * factor)
+
+    def scores(self, probabilities: Sites, image: Sites) -> Sites:
+        """The weighted log of the mean probabilities of each site's colour, over the shares."""
         (clusters,) = _native.kmeans_assign([image], self.centres)
-        return self.log_ratios.take(clusters, axis=0)
+        side, (count, classes) = _SIDE[self.is_volume], self.means.shape
+        grid = tuple(-(-n // side) for n in clusters.shape)
+        cells = np.arange(math.prod(grid)).reshape(grid)
+        for axis, size in enumerate(clusters.shape):
+            cells = cells.take(np.arange(size) // side, axis)
+        # Bin 0 takes the sites with no colour or no probabilities, and has no evidence.
+        bins = cells * count + (clusters + 1)
+        bins[(clusters < 0) | np.isnan(probabilities[..., 0])] = 0
+        sums = _sums(probabilities.reshape(-1, classes), bins.ravel(), math.prod(grid) * count + 1)
+        (nearby,) = _native.blur([sums[1:].reshape(*grid, -1)], _PASSES[self.is_volume])
+        means = nearby.reshape(-1, count, classes) + np.float32(_PRIOR_SITES) * self.means
+        means /= np.einsum("...k->...", means)[..., None]
+        ratios = (means + np.float32(_FLOOR)) / (self.shares + _FLOOR).astype(np.float32)
+        evidence = np.float32(self.weight) * np.log(ratios).reshape(-1, classes)
+        return np.pad(evidence, [(1, 0), (0, 0)]).take(bins, axis=0)
+
+
+def _sums(probabilities: Sites, bins: Array, count: int) -> Sites:
+    """(count, classes), of an array (sites, classes)."""
+    columns = [np.bincount(bins, column, count) for column in probabilities.T]
+    return np.stack(columns, axis=-1, dtype=np.float32)

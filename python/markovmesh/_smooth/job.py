@@ -133,8 +133,9 @@ def smooth(
                 for (_, smoothed), part, chunk in zip(results, parts, chunks, strict=True)
             ]
 
+        halo = model.colours.halo if model.colours else None
         (result,) = map_chunks(
-            [given], PIXEL_GRID, compute, missing=None, values_per_site=given.channels
+            [given], PIXEL_GRID, compute, missing=None, values_per_site=given.channels, halo=halo
         )
     if not isinstance(probabilities, Image) and (user_axes := UserAxes.of(given.raster)):
         return user_axes.restore(result, is_image=True)

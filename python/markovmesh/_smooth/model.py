@@ -50,11 +50,13 @@ class Smoother:
         scores += offsets
         scores = scores.reshape(probabilities.shape)
         if self.colours and image is not None:
-            scores += self.colours.scores(image)
+            scores += self.colours.scores(probabilities, image)
         return np.asarray(scores)
 
     def guides(self, probabilities: list[Sites], images: list[Sites] | None) -> list[Sites]:
         """The channels whose steps break links."""
+        if images is not None and self.probability_gain == 0:
+            return [part * np.float32(self.image_gain) for part in images]
         own = [part * np.float32(self.probability_gain) for part in probabilities]
         if images is None:
             return own
@@ -106,7 +108,7 @@ class Smoother:
             gain("probability_gain"),
             self.ceiling + amount**2 * (other.ceiling - self.ceiling),
             MeanFieldCrf(weights, self.crf.is_volume),
-            self.colours and self.colours.weighted(1 - amount),
+            self.colours.weighted(1 - amount) if self.colours and amount < 1 else None,
             round(linear("trees")),
             linear("kept"),
         )
