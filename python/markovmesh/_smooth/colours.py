@@ -70,7 +70,7 @@ class ColourEvidence:
         means /= np.einsum("...k->...", means)[..., None]
         ratios = (means + np.float32(_FLOOR)) / (self.shares + _FLOOR).astype(np.float32)
         evidence = np.float32(self.weight) * np.log(ratios).reshape(-1, classes)
-        return np.pad(evidence, [(1, 0), (0, 0)]).take(bins, axis=0)
+        return np.asarray(np.pad(evidence, [(1, 0), (0, 0)]).take(bins, axis=0))
 
 
 def _sums(probabilities: Sites, bins: Array, count: int) -> Sites:
