@@ -23,9 +23,9 @@ def scene(shape, channels, seed):
 
 def plain_score(values, clusters, lags, potts, classes):
     """Least squares on every pair, one by one."""
-    design, steps, count = [], [], max(classes) + 1
+    design, steps, count, most = [], [], max(classes) + 1, 0
     for scale in lags:
-        rows, found = [], []
+        rows, found, pairs = [], [], 0
         for sites, own, lag, root in zip(values, clusters, scale, np.sqrt(WEIGHTS), strict=True):
             for first, axis in itertools.product(np.ndindex(own.shape), range(3)):
                 second = tuple(at + lag * (a == axis) for a, at in enumerate(first))
@@ -33,12 +33,14 @@ def plain_score(values, clusters, lags, potts, classes):
                     ends = np.eye(count)[[classes[own[first]], classes[own[second]]]]
                     rows.append(root * (ends[1] - ends[0]))
                     found.append(root * np.float64(sites[second] - sites[first]))
-        size = np.sqrt(np.square(found).sum())
+                    pairs += root**2
+        most = most or pairs
+        size = np.sqrt(np.square(found).sum() / min(pairs, most / 2))
         design.append(rows / size)
         steps.append(found / size)
     design, steps = np.vstack(design), np.vstack(steps)
     left = steps - design @ np.linalg.lstsq(design, steps)[0]
-    floor = RIDGE * len(lags) * np.eye(steps.shape[1])
+    floor = RIDGE * np.square(steps).sum() * np.eye(steps.shape[1])
     before, after = (np.linalg.slogdet(part.T @ part + floor)[1] for part in (steps, left))
     return (before - after) / 2 - potts[np.less.outer(classes, classes)].sum()
 
@@ -47,7 +49,7 @@ def plain_score(values, clusters, lags, potts, classes):
 @pytest.mark.parametrize(("channels", "wanted"), [(1, 2), (3, 3), (2, 9)])
 def test_a_groupings_score_is_that_of_a_regression_on_all_pairs(shape, channels, wanted):
     values, clusters, potts = scene(shape, channels, 0)
-    lags = [[1, 2], [3, 3]]
+    lags = [[1, 2], [2, 2], [5, 5]]
     classes, score = _native.IncrementSums(values, clusters, WEIGHTS, lags, potts, RIDGE).group(
         wanted
     )

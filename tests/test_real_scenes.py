@@ -4,7 +4,7 @@ import markovmesh as mm
 import numpy as np
 import pytest
 from scipy import ndimage
-from skimage import data
+from skimage import data, filters
 from synthetic import blobs, discs, noisy, overlap, smooth_noise, wrong
 
 SHAPE = (256, 320)
@@ -45,6 +45,12 @@ def test_a_rough_background_is_taken_out_and_can_be_turned_off():
     image, ink = page()
     assert overlap(mm.segment(image, 2) == 0, ink) > 0.85
     assert overlap(mm.segment(image, 2, shading=False) == 0, ink) < 0.6
+
+
+@pytest.mark.parametrize("width", [160, 200, 248, 300, 384])
+def test_a_shadow_is_not_ink_however_the_page_is_cropped(width):
+    image = data.page()[:, :width]
+    assert overlap(mm.segment(image, 2) == 0, image <= filters.threshold_sauvola(image, 25)) > 0.7
 
 
 def test_a_model_with_a_background_is_a_model(tmp_path):
@@ -196,6 +202,11 @@ def test_an_undeclared_fill_is_a_state_or_an_error(fill):
     else:
         with pytest.raises(ValueError, match="stand for no data"):
             mm.segment(image, 4)
+
+
+def test_a_value_beside_round_off_is_not_a_fill():
+    truth = nuclei()[1]
+    assert np.array_equal(mm.segment(np.where(truth, 1, noisy(0 * ROWS, 1e-14)), 2), truth)
 
 
 def test_a_few_flares_do_not_speak_for_a_list():

@@ -39,10 +39,10 @@ pub struct Grouping {
 
 impl IncrementSums {
     /// Sums over the pairs that are `lags[scale][window]` apart along an axis, with a weight
-    /// for each window. Each scale is then weighted to a total square of 1.
+    /// for each window. The scales then count alike, except that one with under half the pairs of
+    /// the first counts only for those it has: a lag that barely fits sees two borders alone.
     ///
-    /// A site whose cluster is negative is missing; no other
-    /// may hold NaN.
+    /// A site whose cluster is negative is missing; no other may hold NaN.
     pub fn of(
         values: &[Sites],
         clusters: &[ArrayView3<Label>],
@@ -55,7 +55,7 @@ impl IncrementSums {
         check_shape("the list of weights", &[weights.len()], &[values.len()])?;
         check_labels(clusters, count)?;
         let channels = values[0].channels;
-        let mut total = Self::zero(count, channels);
+        let (mut total, mut enough) = (Self::zero(count, channels), None);
         for lags in lags {
             check_shape("a list of lags", &[lags.len()], &[values.len()])?;
             let mut sums = Self::zero(count, channels);
@@ -71,9 +71,11 @@ impl IncrementSums {
                 );
             }
             if let power @ 1e-30.. = sums.scatter.diag().sum() {
-                total.laplacian.scaled_add(-1.0 / power, &(&sums.laplacian + &sums.laplacian.t()));
-                total.flows.scaled_add(1.0 / power, &sums.flows);
-                total.scatter.scaled_add(1.0 / power, &sums.scatter);
+                let pairs = sums.laplacian.sum();
+                let weight = pairs.min(*enough.get_or_insert(pairs / 2.0)) / power;
+                total.laplacian.scaled_add(-weight, &(&sums.laplacian + &sums.laplacian.t()));
+                total.flows.scaled_add(weight, &sums.flows);
+                total.scatter.scaled_add(weight, &sums.scatter);
             }
         }
         let degrees = total.laplacian.sum_axis(Axis(1));
