@@ -92,6 +92,18 @@ def lists(folder: Path) -> None:
         row(name, np.mean(list(map(Case.score, own, labels))), peer(folder, name)[1].mean())
 
 
+def crops(folder: Path) -> None:
+    header("set", "crops", "segment", "peer", "worst crop, against the peer", "25 behind")
+    rng = np.random.default_rng(0)
+    # No crop of `polsar` holds all its classes.
+    for name in (it for it, (kind, _) in SETS.items() if kind != "brains" and it != "polsar"):
+        label, whole = peers(name)[peer(folder, name)[0]], load(folder, name)
+        parts = filter(None, (case.cropped(rng) for case in whole * -(-20 // len(whole))))
+        own, theirs = np.transpose([(it.score(it.segment()), it.score(label(it))) for it in parts])
+        leads = own - theirs
+        row(name, len(own), own.mean(), theirs.mean(), f"{leads.min():+.0f}", (leads < -25).sum())
+
+
 def stability(folder: Path) -> None:
     header("worst image, % of pixels changed", "by another seed", "by transposing")
     for name in SETS:
@@ -135,7 +147,7 @@ def ablation(folder: Path) -> None:
             row(part, *kind_means({name: ours(folder, name).mean() for name in SETS}).values())
 
 
-PARTS = {part.__name__: part for part in (sets, lists, stability, brains, ablation)}
+PARTS = {part.__name__: part for part in (sets, lists, crops, stability, brains, ablation)}
 
 if __name__ == "__main__":
     options = arguments(__doc__, PARTS)

@@ -1,7 +1,7 @@
 """The labelled real images, their scores, and the one-liners that users run on them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import markovmesh as mm
@@ -54,6 +54,16 @@ class Case:
     def mask(self) -> NDArray | None:
         """A brain is segmented inside its mask; other images whole."""
         return self.truth != UNLABELLED if self.kind == "brains" else None
+
+    def cropped(self, rng: np.random.Generator) -> "Case | None":
+        """A part with sides of 64 to 420 pixels in which each class covers 2%, if one turns up."""
+        for _ in range(50):
+            sides = np.minimum(rng.integers(64, 421, 2), self.truth.shape)
+            starts = rng.integers(self.truth.shape - sides + 1)
+            box = tuple(map(slice, starts, starts + sides))
+            if all((self.truth[box] == label).mean() > 0.02 for label in range(self.classes)):
+                return replace(self, image=self.image[box], truth=self.truth[box])
+        return None
 
     def segment(self, image: NDArray | None = None, **options) -> NDArray:
         axis = None if self.kind == "brains" else "auto"

@@ -53,6 +53,13 @@ def test_a_shadow_is_not_ink_however_the_page_is_cropped(width):
     assert overlap(mm.segment(image, 2) == 0, image <= filters.threshold_sauvola(image, 25)) > 0.7
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_thin_handwriting_is_not_taken_for_a_noisy_band(seed):
+    ink = (np.abs(smooth_noise(SHAPE, 2.5, np.random.default_rng(seed))) < 0.2) & (ROWS % 48 < 16)
+    image = noisy(ndimage.gaussian_filter(200 - 120.0 * ink, 0.6), 2, seed)
+    assert overlap(mm.segment(image, 2) == 0, ink) > 0.65
+
+
 def test_a_model_with_a_background_is_a_model(tmp_path):
     image, ink = page()
     model = mm.TreeHMM(2).fit(image)

@@ -19,6 +19,8 @@ _MIN_SAMPLE_FRACTION = 0.12
 _MAX_WEIGHT, _MAX_BLUR = 2.5, 1.5
 #: Labels that bend to the noise lower its variance inside regions to about this share.
 _INTERIOR_VARIANCE = 0.85
+#: Residuals count for at most this many deviations, or a few would decide the skewness.
+_OUTLIER = 5
 
 
 def edge_blur(batch: PatchBatch, signal: Sites, residuals: Sites) -> tuple[float, Sites]:
@@ -99,6 +101,13 @@ def residual_correlation(batch: PatchBatch, residuals: Sites, lag: int = 1) -> f
             products += float((first * second).sum(dtype=np.float64))
             power += float((first * first + second * second).sum(dtype=np.float64)) / 2
     return max(products / (power + 1e-12), 0.0)
+
+
+def skewness(residuals: Sites) -> float:
+    """The root mean square over the channels of residuals (sites, channels)."""
+    known = np.nan_to_num(residuals)
+    scores = np.clip(known / (known.std(axis=0) + 1e-9), -_OUTLIER, _OUTLIER)
+    return math.sqrt(np.square((scores * scores * scores).mean(axis=0)).mean())
 
 
 def mixed_pixel_gain(batch: PatchBatch, residuals: Sites) -> float:

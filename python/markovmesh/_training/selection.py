@@ -23,7 +23,7 @@ from .grouping import Grouping, best_grouping, group
 from .lattice import LatticeSample
 from .likelihood import STATE_COST, Candidate, LikelihoodSearch
 from .loop import MIN_GAIN
-from .noise import effective_sample_fraction, mixed_pixel_gain, residual_correlation
+from .noise import effective_sample_fraction, mixed_pixel_gain, residual_correlation, skewness
 from .options import TreeOptions
 from .starts import without_spikes
 from .tree_em import EmTrainer
@@ -82,12 +82,15 @@ class Likeliest:
 
     @cached_property
     def structure(self) -> float:
-        """The residuals' covariance at a distance, beyond chance, over their white noise."""
-        batch = self.search.trainer.batch
-        chance = 2 / math.sqrt(batch.size * effective_sample_fraction(self.correlation))
-        return (residual_correlation(batch, self.residuals, _FAR) - chance) / (
-            1.001 - self.correlation
-        )
+        """How far the residuals are from noise.
+
+        Noise has no covariance at a distance. Nor is it both correlated and skewed, as strokes are
+        that are too thin to show at that distance.
+        """
+        batch, near = self.search.trainer.batch, self.correlation
+        chance = 2 / math.sqrt(batch.size * effective_sample_fraction(near))
+        far = residual_correlation(batch, self.residuals, _FAR) - chance
+        return max(far / (1.001 - near), (near * skewness(self.residuals[batch.present])) ** 2)
 
     @property
     def leaves_noise(self) -> bool:
