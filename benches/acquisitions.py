@@ -3,6 +3,7 @@
 python benches/acquisitions.py [bleaching] [lengths] [gigapixel]
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -73,6 +74,9 @@ def bleaching(folder):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["bleaching", "lengths", "gigapixel"]:
+    parts = {part.__name__: part for part in (bleaching, lengths, gigapixel)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    for part in parser.parse_args().parts:
         with tempfile.TemporaryDirectory() as name:
-            {"bleaching": bleaching, "lengths": lengths, "gigapixel": gigapixel}[part](Path(name))
+            parts[part](Path(name))
