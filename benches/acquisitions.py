@@ -1,7 +1,4 @@
-"""The cost of long time-lapses and of a gigapixel OME-Zarr, and the errors under bleaching.
-
-python benches/acquisitions.py [bleaching] [lengths] [gigapixel]
-"""
+"""The cost of long time-lapses and of a gigapixel OME-Zarr, and the errors under bleaching."""
 
 import argparse
 import os

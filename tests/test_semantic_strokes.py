@@ -139,3 +139,14 @@ def test_chunks_leave_no_seams(shape, side, tmp_path, monkeypatch):
     loaded = mm.load(tmp_path / "model.npz")
     assert_allclose(loaded.predict_proba(image, spatial=False), alone, atol=1e-3)
     assert np.mean(loaded.predict(image) != together.argmax(axis=-1)) < 1e-4
+
+
+@pytest.mark.parametrize("zoom", [1, 2, 4])
+def test_broad_boxes_that_do_not_touch_leave_the_boundary_to_the_image(zoom):
+    rows, cols = np.indices((40 * zoom, 48 * zoom)) / zoom
+    truth = np.hypot(rows - 20, cols - 12) < 9
+    image = 100 + 200 * truth + np.random.default_rng(0).normal(0, 6, truth.shape)
+    mask = np.full(truth.shape, 255)
+    mask[(abs(rows - 20) < 4) & (abs(cols - 12) < 4)] = 1
+    mask[(abs(rows - 20) < 15) & (abs(cols - 38) < 8)] = 0
+    assert np.mean(mm.SemanticSegmenter().fit(image, mask).predict(image) != truth) < 0.01

@@ -26,6 +26,8 @@ class DatasetStats:
     sizes: Floats  #: (classes,): labelled pixels
     #: (classes,): the chance that a class's pixel has another class's pixel next in some direction
     roughness: Floats
+    #: The share of the labels' outlines on which they meet another class, and not a blank.
+    contact: float
     labelled: list[int]  #: the places of the images that have any label
     pixels: int
     subsample: Pixels  #: some pixels of every image, in one row
@@ -57,6 +59,7 @@ class DatasetStats:
                 edges[pair[0]] += count
                 edges[pair[1]] += count
         roughness = np.array(list(edges.values())) / (2 * spec.ndim * sizes)
+        outlines = sum(count * len(edges.keys() & pair) for pair, count in borders.items())
         labelled = [place for place, codes in enumerate(held) if codes & edges.keys()]
         row = np.concatenate([np.broadcast_to(g, (len(g), spec.channels)) for g in subsamples])
         return cls(
@@ -64,6 +67,7 @@ class DatasetStats:
             classes,
             sizes,
             roughness,
+            sum(edges.values()) / max(outlines, 1),
             labelled,
             counts.total(),
             Pixels(row[None, None], None),
@@ -90,8 +94,9 @@ class DatasetStats:
 
     @property
     def is_strokes(self) -> bool:
-        """Whether the labels are sparse, and too few to learn wide context from."""
-        return self.is_sparse and not self.is_rich
+        """Whether the labels show neither where classes meet nor enough of their wide context."""
+        are_apart = self.contact < 0.1 and self.area < 0.8 * self.pixels
+        return (self.is_sparse or are_apart) and not self.is_rich
 
 
 def _may_have_gaps(image: Image) -> bool:
