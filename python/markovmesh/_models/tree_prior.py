@@ -38,6 +38,11 @@ def neighbour_steps(guides: Sequence[Sites], is_volume: bool) -> Sites:
     return np.asarray(steps[~np.isnan(steps)])
 
 
+def typical_step(steps: Sites) -> float:
+    """The median, unless flat areas make it meaningless."""
+    return max(float(np.median(steps)), 0.3 * float(steps.mean()))
+
+
 @dataclass(frozen=True)
 class MeanFieldCrf:
     """Sets each state's log-odds to a weighted sum of its evidence and its probability nearby."""

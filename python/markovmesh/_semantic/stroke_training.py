@@ -15,7 +15,7 @@ from .. import _native
 from .._base.boxes import extents, within
 from .._base.probability import normalised
 from .._base.types import Array, Labels, Sites
-from .._models.tree_prior import EdgeModel, MeanFieldCrf, neighbour_steps
+from .._models.tree_prior import EdgeModel, MeanFieldCrf, neighbour_steps, typical_step
 from .classifiers import AdamTrainer, MlpClassifier, TrainingRows, standardise, systematic_sample
 from .extractor import ChunkFeatures, FeatureExtractor
 from .feature_maps import all_sites, start_of
@@ -125,7 +125,7 @@ class StrokeTrainer:
     ) -> ClassifierModel:
         # Full-resolution noise must not cut a pixel off from its neighbours.
         blur, is_volume = int(extractor.side == 1), extractor.is_volume
-        step = _typical_step(block_colours(guides, extractor.block, blur), is_volume)
+        step = _colour_step(block_colours(guides, extractor.block, blur), is_volume)
         weight = self.weight or min(_EMISSION_WEIGHT * extractor.side, 1.0)
         crf = MeanFieldCrf.nearest(_CRF_NEIGHBOUR, _CRF_EVIDENCE / weight, is_volume)
         prior = potts_prior(self.states, weight, EdgeModel(_EDGE_SCALE * step, is_volume, 1.0))
@@ -136,12 +136,12 @@ class StrokeTrainer:
         )
 
 
-def _typical_step(colours: list[Sites], is_volume: bool) -> float:
-    """The median, unless flat areas make it meaningless."""
+def _colour_step(colours: list[Sites], is_volume: bool) -> float:
+    """The typical step between neighbours, which is never 0."""
     if not (steps := neighbour_steps(colours, is_volume)).any():
         return 1.0
     steps = steps[:: (len(steps) >> 15) | 1].clip(max=MAX_STEP)
-    return max(float(np.median(steps)), 0.3 * float(steps.mean()), 1e-6)
+    return max(typical_step(steps), 1e-6)
 
 
 def _lattice(found: ChunkFeatures, labels: Labels, classes: int) -> Lattice:

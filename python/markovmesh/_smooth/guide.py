@@ -10,7 +10,7 @@ from .._features.scaling import Scaling
 from .._input.image import Image, ImageLike, as_image
 from .._input.options import ChannelAxis
 from .._io import check_aligned
-from .._models.tree_prior import EdgeModel, neighbour_steps
+from .._models.tree_prior import EdgeModel, neighbour_steps, typical_step
 from .._training.patch_batch import PatchBatch
 
 #: The edge strengths that are tried, in typical steps of the image.
@@ -52,7 +52,7 @@ class Guide:
         scaling = Scaling.fit(parts)
         patches = _denoised(scaling.apply(parts))
         steps = neighbour_steps(patches, len(given.user_shape) == 3)
-        step = max(float(np.median(steps)), 0.3 * float(steps.mean())) if steps.size else 0.0
+        step = typical_step(steps) if steps.size else 0.0
         return cls(opened, scaling, step, patches) if step > 0 else None
 
     def sites(self, boxes: list[Box]) -> list[Sites]:
