@@ -6,7 +6,7 @@ use markovmesh::apps::retrieval;
 use markovmesh::apps::video::{
     Background, Illumination, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail,
 };
-use markovmesh::features::{self, Layer, Stack, Texture};
+use markovmesh::kernels::features::{self, Layer, Stack, Texture};
 use markovmesh::ndarray::{Array, Array1, Array2, Dimension, ShapeBuilder};
 use markovmesh::{Random, Runtime, Sites};
 

@@ -3,10 +3,10 @@
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use markovmesh::emissions::{Emissions, GaussianParameters, Gaussians};
-use markovmesh::mesh::{self, DecodeOptions, Sizes, Transitions};
+use markovmesh::kernels::emissions::{Emissions, GaussianParameters, Gaussians};
+use markovmesh::kernels::mesh::{self, DecodeOptions, Sizes, Transitions};
+use markovmesh::kernels::train::statistics;
 use markovmesh::ndarray::{Array2, Array3, Array4, s};
-use markovmesh::train::statistics;
 use markovmesh::{Decoding, Label, Labels, Random, Runtime, Sites};
 
 const SIDE: usize = 512;

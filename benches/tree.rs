@@ -1,11 +1,11 @@
 //! The tree's kernels, and the feature and k-means kernels that feed them.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use markovmesh::emissions::Emissions;
-use markovmesh::features::{self, ColourSpace, Pixels, Scaling};
+use markovmesh::kernels::emissions::Emissions;
+use markovmesh::kernels::features::{self, ColourSpace, Pixels, Scaling};
+use markovmesh::kernels::train::kmeans;
+use markovmesh::kernels::tree::{EnsembleInput, MeanFieldCrf, Tree, TreeEnsemble, random_parents};
 use markovmesh::ndarray::{Array1, Array3, Array4, s};
-use markovmesh::train::kmeans;
-use markovmesh::tree::{EnsembleInput, MeanFieldCrf, Tree, TreeEnsemble, random_parents};
 use markovmesh::{Random, Runtime, Sites};
 
 const SIDE: usize = 512;

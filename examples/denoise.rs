@@ -1,8 +1,8 @@
 //! Recovers a disc from heavy noise by averaging dependency trees, and draws it as text.
 
-use markovmesh::emissions::Emissions;
+use markovmesh::kernels::emissions::Emissions;
+use markovmesh::kernels::tree::{EnsembleInput, TreeEnsemble};
 use markovmesh::ndarray::{Array3, Array4, array};
-use markovmesh::tree::{EnsembleInput, TreeEnsemble};
 use markovmesh::{Random, Runtime, Sites};
 
 fn main() -> markovmesh::Result<()> {

@@ -1,24 +1,48 @@
 //! Hidden Markov models for images.
 //!
-//! Data flows one way. [`features`] turn pixels into one vector per site, [`emissions`] score
-//! each site under each state, [`mesh`] or [`tree`] inference turns scores and transitions into
-//! labels or posteriors, and [`train`] adds up what the next estimate needs. [`apps`] serve one
-//! application each. A module imports only from the stages before its own.
-//!
 //! Every kernel runs on the current rayon pool, picks its instruction set at run time, and gives
 //! the same result on any number of threads.
 
 #![warn(missing_docs)]
+#![deny(unsafe_code)]
 // A kernel's index usually addresses several arrays, and reads best as it does in the equation.
 #![allow(clippy::needless_range_loop)]
 
+#[cfg(feature = "apps")]
 pub mod apps;
 mod base;
-pub mod emissions;
-pub mod features;
-pub mod mesh;
-pub mod train;
-pub mod tree;
+mod emissions;
+mod features;
+mod mesh;
+mod train;
+mod tree;
+
+/// The stages under the models, for those who bring their own scores or their own training loop.
+///
+/// Data flows one way, and a stage imports only from those before it: features, emissions, mesh or
+/// tree inference, and the statistics of training.
+pub mod kernels {
+    /// From pixels to one vector per site.
+    pub mod features {
+        pub use crate::features::*;
+    }
+    /// How likely each site's features are under each state.
+    pub mod emissions {
+        pub use crate::emissions::*;
+    }
+    /// Inference in the Markov mesh.
+    pub mod mesh {
+        pub use crate::mesh::*;
+    }
+    /// Inference on dependency trees, and the CRF that refines it.
+    pub mod tree {
+        pub use crate::tree::*;
+    }
+    /// Initial labels, and the statistics of a labelling.
+    pub mod train {
+        pub use crate::train::*;
+    }
+}
 
 pub use base::error::{Error, Result};
 pub use base::grid::{Decoding, Features, Label, Labels, MISSING, Shape, Sites, Window};

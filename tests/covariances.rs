@@ -1,8 +1,8 @@
 //! Covariances that cannot be factorised give errors, whichever channels a site has.
 
-use markovmesh::emissions::{Emissions, GaussianParameters, Gaussians};
+use markovmesh::kernels::emissions::{Emissions, GaussianParameters, Gaussians};
+use markovmesh::kernels::train::statistics::moments;
 use markovmesh::ndarray::{Array2, Array3, Axis, array};
-use markovmesh::train::statistics::moments;
 use markovmesh::{Error, Random, Result, Runtime, Sites};
 
 fn gaussian(covariance: Array2<f64>) -> Result<Emissions> {

@@ -1,10 +1,10 @@
 //! Over shapes, windows and gaps, the kernels give the right answer or an error, and never panic.
 
-use markovmesh::emissions::Emissions;
-use markovmesh::features::{Pixels, tile_stats};
-use markovmesh::mesh::{self, DecodeOptions, Transitions};
+use markovmesh::kernels::emissions::Emissions;
+use markovmesh::kernels::features::{Pixels, tile_stats};
+use markovmesh::kernels::mesh::{self, DecodeOptions, Transitions};
+use markovmesh::kernels::tree::{EnsembleInput, TreeEnsemble};
 use markovmesh::ndarray::{Array, Array1, Array3, Array4, Axis, s};
-use markovmesh::tree::{EnsembleInput, TreeEnsemble};
 use markovmesh::{Label, Labels, MISSING, Random, Result, Runtime, Shape, Sites, Window};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -3,9 +3,9 @@
 mod common;
 
 use common::{random_array, runtimes};
-use markovmesh::emissions::Emissions;
+use markovmesh::kernels::emissions::Emissions;
+use markovmesh::kernels::tree::{EnsembleInput, MeanFieldCrf, Tree, TreeEnsemble, random_parents};
 use markovmesh::ndarray::{Array1, Array3, Array4, ArrayView4, Axis, indices, s};
-use markovmesh::tree::{EnsembleInput, MeanFieldCrf, Tree, TreeEnsemble, random_parents};
 use markovmesh::{Random, Runtime, Shape, Sites};
 
 /// The kernels work in single precision.

@@ -1,8 +1,10 @@
 //! Emissions, their M-step, and the bias field.
 
-use markovmesh::emissions::bias_field::{self, BiasedGaussians, FieldSamples};
-use markovmesh::emissions::{self, GaussianEstimate, GaussianParameters, Gaussians, Histograms};
-use markovmesh::train::statistics;
+use markovmesh::kernels::emissions::bias_field::{self, BiasedGaussians, FieldSamples};
+use markovmesh::kernels::emissions::{
+    self, GaussianEstimate, GaussianParameters, Gaussians, Histograms,
+};
+use markovmesh::kernels::train::statistics;
 use numpy::{
     IntoPyArray, PyArray2, PyArray3, PyArray4, PyReadonlyArray1, PyReadonlyArray2,
     PyReadonlyArray3, PyReadonlyArray4,

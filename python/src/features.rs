@@ -1,6 +1,6 @@
 //! Pixels to features, and the edges of a guide image.
 
-use markovmesh::features::{
+use markovmesh::kernels::features::{
     self, ColourSpace, Layer, Pixels, Projection, Scaling, Stack, Texture, Units, Upsampler,
 };
 use markovmesh::ndarray::arr2;

@@ -11,7 +11,7 @@ mod tree;
 
 #[pyo3::pymodule]
 mod _native {
-    use markovmesh::{mesh, tree};
+    use markovmesh::kernels::{mesh, tree};
     use pyo3::prelude::*;
 
     #[pymodule_export]

@@ -1,9 +1,11 @@
 //! The Markov mesh, plain and semi-Markov.
 
 use markovmesh::Random;
-use markovmesh::mesh::{self, DecodeOptions, Outlines, Sizes, TransitionEstimate, Transitions};
+use markovmesh::kernels::mesh::{
+    self, DecodeOptions, Outlines, Sizes, TransitionEstimate, Transitions,
+};
+use markovmesh::kernels::train::statistics;
 use markovmesh::ndarray::{Axis, arr2};
-use markovmesh::train::statistics;
 use numpy::{
     IntoPyArray, PyArray2, PyArray3, PyArrayDyn, PyReadonlyArray1, PyReadonlyArray2,
     PyReadonlyArray3, ToPyArray,

@@ -1,8 +1,8 @@
 //! Initial labels, and the statistics of a labelling.
 
+use markovmesh::kernels::train::residuals::ResidualPower;
+use markovmesh::kernels::train::{self, kmeans, statistics};
 use markovmesh::ndarray::{Array2, ArrayView3};
-use markovmesh::train::residuals::ResidualPower;
-use markovmesh::train::{self, kmeans, statistics};
 use markovmesh::{Label, Random, Runtime, Sites};
 use numpy::{
     IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,

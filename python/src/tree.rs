@@ -1,7 +1,7 @@
 //! Dependency trees, one at a time and averaged.
 
+use markovmesh::kernels::tree::{self, EnsembleInput};
 use markovmesh::ndarray::{Array1, Array3};
-use markovmesh::tree::{self, EnsembleInput};
 use markovmesh::{Random, Runtime, Shape};
 use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray1, PyReadonlyArray3};
 use pyo3::prelude::*;

@@ -7,6 +7,7 @@
 
 mod crf;
 mod ensemble;
+#[expect(unsafe_code, reason = "threads write to disjoint sites of one array along a wavefront")]
 mod exact;
 mod parents;
 mod transitions;

@@ -6,8 +6,8 @@ mod oracle;
 mod plain;
 mod sizes;
 
-use markovmesh::emissions::Emissions;
-use markovmesh::mesh::{self, DecodeOptions, Transitions};
+use markovmesh::kernels::emissions::Emissions;
+use markovmesh::kernels::mesh::{self, DecodeOptions, Transitions};
 use markovmesh::ndarray::{Array2, Array3, Axis};
 use markovmesh::{Decoding, Runtime, Sites};
 

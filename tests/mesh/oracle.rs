@@ -1,6 +1,6 @@
 //! The mesh decoder in plain loops, as the paper gives it, with paths counted in whole numbers.
 
-use markovmesh::mesh::Transitions;
+use markovmesh::kernels::mesh::Transitions;
 use markovmesh::ndarray::{Array2, Array3, s};
 use num_bigint::BigUint;
 use num_traits::{ToPrimitive, Zero};

@@ -1,6 +1,6 @@
 //! The plain mesh. Scores are multiples of 1/4, so single precision is exact and ties are common.
 
-use markovmesh::mesh::{self, DecodeOptions};
+use markovmesh::kernels::mesh::{self, DecodeOptions};
 use markovmesh::ndarray::{Array2, Array3, Axis, array, s};
 use markovmesh::{Error, Random, Runtime};
 

@@ -1,6 +1,6 @@
 //! The semi-Markov mesh, against the paper's five cases written out with their corrections.
 
-use markovmesh::mesh::{self, DecodeOptions, Gamma, Sizes, Transitions};
+use markovmesh::kernels::mesh::{self, DecodeOptions, Gamma, Sizes, Transitions};
 use markovmesh::ndarray::{Array2, Array3, Axis, array, s};
 
 use markovmesh::{Label, Random, Runtime};
