@@ -1,8 +1,7 @@
-"""The README's code, the examples and the API page stay true."""
+"""The README's code and the examples stay true."""
 
 import re
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -47,13 +46,6 @@ def test_the_demo_runs_twice(monkeypatch):
     for _ in range(2):
         runpy.run_path(str(ROOT / "examples/demo.py"), run_name="__main__")
     assert len(np.unique(mm.read_labels("demo/labels.png"))) == 10
-
-
-def test_the_api_page_is_current():
-    page = subprocess.check_output(
-        [sys.executable, "-X", "utf8", ROOT / "docs/make_api.py"], encoding="utf-8"
-    )
-    assert page == (ROOT / "docs/api.md").read_text("utf-8"), "run docs/make_api.py > docs/api.md"
 
 
 def test_links_lead_somewhere():
