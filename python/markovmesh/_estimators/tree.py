@@ -59,7 +59,8 @@ class TreeHMM(HMM[TreePrior]):
         "em" uses posteriors. "viterbi" is the paper's: the best labels on a fresh tree each time,
         with no shading, emission weight or CRF.
     n_trees
-        How many trees `predict` averages.
+        How many trees `predict` averages. "auto" is 2 for a model that follows the image's edges,
+        whose trees hardly differ, and otherwise 8.
     shading
         Whether to model uneven light or a rough background; "auto" does where the data support it.
     smoothness
@@ -93,7 +94,7 @@ class TreeHMM(HMM[TreePrior]):
         features: FeaturesLike = "pixels",
         texture_scale: int | Literal["auto"] = "auto",
         training: str = "em",
-        n_trees: int = 8,
+        n_trees: int | Literal["auto"] = "auto",
         shading: bool | Literal["auto"] = "auto",
         smoothness: float = 1.0,
         n_components: int = 3,
@@ -238,8 +239,9 @@ class TreeHMM(HMM[TreePrior]):
     def _smoothness(self) -> float:
         return checks.number("smoothness", self.smoothness, 0.01, 100)
 
-    @property
-    def _trees(self) -> int:
+    def _trees(self) -> int | None:
+        if isinstance(self.n_trees, str) and self.n_trees == "auto":
+            return None
         return checks.whole_number("n_trees", self.n_trees, 1, _MAX_TREES)
 
     def _fitter(self) -> Callable[[ImageSource], Fitted[TreePrior]]:
@@ -255,7 +257,7 @@ class TreeHMM(HMM[TreePrior]):
             raise ValueError(
                 "shading=True needs EM, one Gaussian per state, and pixels or colours as features"
             )
-        checks.whole_number("n_trees", self.n_trees, 1, _MAX_TREES)
+        self._trees()
         options = TreeOptions(
             states=states,
             viterbi=viterbi,
@@ -266,10 +268,11 @@ class TreeHMM(HMM[TreePrior]):
         return partial(fit_tree, options=options)
 
     def _labeller(self, readout: Readout | None = None) -> Callable[[ImageSource], list[Array]]:
-        return partial(tree_results, self._model, self._trees, readout)
+        trees = self._trees() or self._model.parameters.prior.trees
+        return partial(tree_results, self._model, trees, readout)
 
     def _from_arrays(self, arrays: dict[str, Array]) -> None:
-        checks.whole_number("n_trees", self.n_trees, 1, _MAX_TREES)
+        self._trees()
         self._fitted = checked_model(tree_from_arrays(arrays))
 
 

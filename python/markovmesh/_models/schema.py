@@ -122,7 +122,11 @@ HISTOGRAMS = Section(
     "histograms", shares=Key(np.ndarray, "bin_probabilities"), low=_ARRAY, high=_ARRAY
 )
 TREE_PRIOR = Section(
-    "transitions", tables=_ARRAY, shares=_ARRAY, weight=Key(float, "emission_weight")
+    "transitions",
+    tables=_ARRAY,
+    shares=_ARRAY,
+    weight=Key(float, "emission_weight"),
+    is_local=_BOOL,  # from format 2
 )
 CRF = Section(
     "transitions",

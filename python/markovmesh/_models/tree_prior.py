@@ -87,6 +87,9 @@ class TreePrior:
     emission_weight: float = 1.0
     edges: EdgeModel | None = None
     crf: MeanFieldCrf | None = None
+    #: Whether the evidence is so strong that a state depends on the nearest sites alone. Trees
+    #: then hardly differ, and tiles need only narrow margins.
+    is_local: bool = False
 
     @classmethod
     def given(cls, tables: Array, start: Array | None) -> Self:
@@ -116,6 +119,11 @@ class TreePrior:
             np.concatenate([part.ravel() for part in labels]) + 1, minlength=states + 1
         )
         return cls.counted(_native.count_pairs(labels, states), sizes[1:].astype(np.float64))
+
+    @property
+    def trees(self) -> int:
+        """How many are worth averaging. Part of the model format."""
+        return 2 if self.is_local else 8
 
     @property
     def frequencies(self) -> Floats:

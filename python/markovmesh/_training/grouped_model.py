@@ -78,7 +78,8 @@ def fit_to_grouping(
     prior = TreePrior.counted(_native.count_pairs(grouping.label(patches), states), sizes)
     found = prior.e_step(seen, replace(emissions, log_biases=None), trees=1, seed=0)
     crf = MeanFieldCrf.potts(_CRF_WEIGHTS, trainer.batch.has_depth)
-    prior = replace(prior, emission_weight=_EMISSION_WEIGHT / smoothness, crf=crf)
+    weight = _EMISSION_WEIGHT / smoothness
+    prior = replace(prior, emission_weight=weight, crf=crf, is_local=smoothness <= 1)
     return GroupedModel(
         Parameters(replace(emissions, outlier_level=-_TAIL), prior),
         background,
