@@ -30,13 +30,10 @@ impl Scene {
             let normal = (0..12).map(|draw| draws.uniform(draw)).sum::<f64>() - 6.0;
             f32::from(labels[[0, row, col]]) + (noise * normal) as f32
         });
-        let gaussians = Gaussians::new(GaussianParameters {
-            log_weights: Array2::zeros([states, 1]).view(),
-            means: Array2::from_shape_fn([states, 1], |(state, _)| state as f64).view(),
-            covariances: Array3::from_elem([states, 1, 1], noise * noise).view(),
-            loadings: None,
-            outlier_level: None,
-        });
+        let means = Array2::from_shape_fn([states, 1], |(state, _)| state as f64);
+        let mut parameters = GaussianParameters::around(means.view(), false);
+        parameters.covariances *= noise * noise;
+        let gaussians = Gaussians::new(&Runtime::default(), parameters);
         Self { labels, values, emissions: Emissions::Gaussians(gaussians.unwrap()), states }
     }
 
@@ -88,16 +85,8 @@ fn training_and_sampling(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("mesh");
     group.sample_size(10);
     group.bench_function("count triples", |timer| timer.iter(|| mesh::count_triples(&labels, 10)));
-    group.bench_function("viterbi_statistics", |timer| {
-        timer.iter(|| {
-            statistics::viterbi_statistics(
-                &runtime,
-                &scene.emissions,
-                &transitions,
-                &sites,
-                DecodeOptions::default(),
-            )
-        })
+    group.bench_function("moments", |timer| {
+        timer.iter(|| statistics::moments(&runtime, &scene.emissions, &sites, &labels))
     });
     group.bench_function("measure sizes", |timer| timer.iter(|| Sizes::measure(&labels, 10)));
     group.bench_function("tables of the probability to stay", |timer| {

@@ -1,5 +1,10 @@
 //! Hidden Markov models for images.
 //!
+//! [`TreeHmm`] and [`MeshHmm`] each join [`Emissions`], which say how sites look in each state, to
+//! a prior on how states follow each other. Both are fitted to a [`TrainingSet`] by repeating
+//! `em_step`, and their pages show how. Images are [`Sites`]: arrays `[depth, rows, cols, channels]`
+//! with NaN where a value is missing. The stages under the models are in [`kernels`].
+//!
 //! Every kernel runs on the current rayon pool, picks its instruction set at run time, and gives
 //! the same result on any number of threads.
 
@@ -14,6 +19,7 @@ mod base;
 mod emissions;
 mod features;
 mod mesh;
+mod model;
 mod train;
 mod tree;
 
@@ -48,4 +54,7 @@ pub use base::error::{Error, Result};
 pub use base::grid::{Decoding, Features, Label, Labels, MISSING, Shape, Sites, Window};
 pub use base::random::Random;
 pub use base::runtime::Runtime;
+pub use emissions::{Emissions, GaussianParameters, Gaussians, HistogramParameters, Histograms};
+pub use mesh::{DecodeOptions, MeshTables};
+pub use model::{MeshHmm, MeshPrior, TrainingSet, TreeHmm, TreePrior, ViterbiStatistics};
 pub use ndarray;

@@ -6,14 +6,10 @@ use markovmesh::ndarray::{Array2, Array3, Axis, array};
 use markovmesh::{Error, Random, Result, Runtime, Sites};
 
 fn gaussian(covariance: Array2<f64>) -> Result<Emissions> {
-    let gaussians = Gaussians::new(GaussianParameters {
-        log_weights: array![[0.0]].view(),
-        means: Array2::zeros([1, covariance.nrows()]).view(),
-        covariances: covariance.view().insert_axis(Axis(0)),
-        loadings: None,
-        outlier_level: None,
-    });
-    gaussians.map(Emissions::Gaussians)
+    let round = GaussianParameters::around(Array2::zeros([1, covariance.nrows()]).view(), true);
+    let covariances = covariance.insert_axis(Axis(0)).insert_axis(Axis(0));
+    let parameters = GaussianParameters { covariances, ..round };
+    Gaussians::new(&Runtime::default(), parameters).map(Emissions::Gaussians)
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. Folders in one layer may not import each other.
-const LAYERS: [&[&str]; 5] =
-    [&["base"], &["features", "emissions"], &["mesh", "tree"], &["train"], &["apps"]];
+const LAYERS: [&[&str]; 6] =
+    [&["base"], &["features", "emissions"], &["mesh", "tree"], &["train"], &["model"], &["apps"]];
 
 fn layer(folder: &str) -> Option<usize> {
     LAYERS.iter().position(|layer| layer.contains(&folder))
@@ -31,7 +31,7 @@ fn forbidden(source: &str, own: &str, depth: usize) -> Vec<String> {
     let code: String = source.lines().filter_map(|line| line.split("//").next()).collect();
     let to_root = "super::".repeat(depth);
     let paths = code.split("crate::").skip(1).chain(code.split(&to_root).skip(1));
-    // The names that the root re-exports have no layer, and are all from `base`.
+    // The names that the root re-exports have no layer; inside the crate, only `base`'s are used.
     paths.flat_map(first_names).filter(|name| name != own && layer(name) >= layer(own)).collect()
 }
 

@@ -6,6 +6,7 @@ import pytest
 from markovmesh import _native
 from markovmesh._features.pca import pca
 from markovmesh._models.emissions import Gaussians, Histograms
+from markovmesh._models.mesh_prior import MeshPrior
 from scipy import fft, ndimage, stats
 from scipy.special import logsumexp
 from skimage import color
@@ -75,8 +76,8 @@ def test_projection_is_weighted_least_squares_on_the_channels_present():
 
 def log_likelihood(emissions, sites):
     """With one state, the joint log-probability is the sum of the log-emissions."""
-    mesh = _native.Mesh(np.zeros((1, 1, 1)), np.zeros(1), np.zeros((1, 1)), np.zeros((1, 1)))
-    return mesh.decode(emissions.native, [sites])[0][1]
+    mesh = MeshPrior.given(np.ones((1, 1, 1)), None, None, None)
+    return mesh.model(emissions).decode([sites])[0][1]
 
 
 @pytest.mark.parametrize("sites", [1, 7, 8, 9, 300])

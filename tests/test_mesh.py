@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from markovmesh import _native
 from markovmesh._models.emissions import Gaussians
+from markovmesh._models.mesh_prior import MeshPrior
 from markovmesh._training.mesh_init import merge_states
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -194,10 +195,10 @@ def test_the_diagonal_short_cut_equals_the_general_kernel(states, channels):
     short = Gaussians.around(rng.normal(size=(states, channels)), full=False)
     short = replace(short, covariances=rng.uniform(0.2, 2, short.covariances.shape))
     general = replace(short, outlier_level=-1e6)
-    mesh = _native.Mesh(*random_tables(states, 0))
+    mesh = MeshPrior.given(*map(np.exp, random_tables(states, 0)))
+    patches = _native.TrainingSet([sites], np.zeros(channels))
     found, expected = (
-        mesh.viterbi_statistics(g.native, [sites], tiled=False, refine=False)
-        for g in (short, general)
+        mesh.model(g).e_step(patches, tiled=False, refine=False) for g in (short, general)
     )
     assert_allclose(found[0], expected[0], atol=1e-3)
     assert_array_equal(found[1], expected[1])

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from markovmesh import _native
 from markovmesh._models.bias_field import BiasField
-from markovmesh._models.emissions import Gaussians, despike
+from markovmesh._models.emissions import Gaussians, Histograms, despike
 from markovmesh._models.tree_prior import TreePrior
-from scipy.special import xlogy
+from scipy.special import ive, xlogy
 
 
 def adjacent(shape):
@@ -52,7 +52,7 @@ def test_residual_power(shape):
 
 @pytest.mark.parametrize("full", [False, True])
 @pytest.mark.parametrize("has_field", [False, True])
-def test_field_pulls(full, has_field):
+def test_fields_are_ridge_regressions_on_each_states_pull(full, has_field):
     rng = np.random.default_rng(0)
     means, loadings, roots = (
         rng.normal(size=(4, 3)),
@@ -60,10 +60,10 @@ def test_field_pulls(full, has_field):
         rng.normal(size=(4, 3, 3)),
     )
     matrices = (roots @ roots.swapaxes(1, 2) + np.eye(3)) * (1 if full else np.eye(3))
-    values, field = (
-        rng.normal(0, 4, (3, 50)).astype(np.float32),
-        rng.normal(size=50).astype(np.float32),
-    )
+    values, terms = rng.normal(0, 4, (3, 50)).astype(np.float32), rng.normal(size=(20, 4))
+    cells, images = rng.integers(0, 20, 50, np.uint32), np.uint32(np.arange(20) // 5 % 2)
+    old, orders = rng.normal(size=(2, 4)) / 2, np.arange(4)
+    field = (terms * old[images]).sum(axis=1)[cells]
     posteriors = rng.dirichlet(np.ones(4), 50).astype(np.float32)
     expected = np.zeros((2, 50))
     for mean, loading, matrix, chances in zip(means, loadings, matrices, posteriors.T, strict=True):
@@ -75,10 +75,17 @@ def test_field_pulls(full, has_field):
             chances = chances * min((chances.sum() + 20) / (chances @ errors + 20), 5)
         expected += [chances * pulls, chances * strength]
     covariances = matrices if full else np.diagonal(matrices, 0, 1, 2)[..., None]
-    found = _native.bias_field_targets(
-        (means, loadings, covariances), values, posteriors, field if has_field else None
-    )
-    assert np.allclose(found, expected, atol=1e-4)
+    bias_field = BiasField(loadings[:, None], None, None)
+    model = Gaussians(np.ones((4, 1)), means[:, None], covariances[:, None], bias_field)
+    fitter = _native.BiasFieldFitter(values.T, cells, images, terms, orders.tolist())
+    assert np.allclose(fitter.at_sites(old), field, atol=1e-6)
+    assert fitter.mean_square(old) == pytest.approx(np.mean(field**2))
+    fields = fitter.refit(model.native, old if has_field else None, posteriors, False)
+    for image, found in enumerate(fields):
+        own = images[cells] == image
+        rows, (targets, weights) = terms[cells[own]], expected[:, own]
+        normal = (rows.T * weights) @ rows + np.diag((1e-4 * orders**2 + 1e-6) * weights.sum())
+        assert np.allclose(found, np.linalg.solve(normal, targets @ rows), atol=1e-4)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3])
@@ -202,35 +209,52 @@ def test_the_survey_of_a_wide_image_gives_each_tiles_range():
     assert (ranges[..., 1] == blocks.min(axis=(2, 5)).max(axis=(1, 2))).all()
 
 
-def test_fields_are_weighted_ridge_regressions():
-    rng = np.random.default_rng(0)
-    terms, images = rng.normal(size=(40, 5)), np.repeat(np.uint32([0, 1]), 20)
-    cells, stiffness = rng.integers(0, 40, 300, np.uint32), rng.random(5) / 10
-    pulls = rng.random((2, 300), np.float32)
-    for image, found in enumerate(_native.fit_bias_fields(terms, images, cells, pulls, stiffness)):
-        own = images[cells] == image
-        rows, (targets, weights) = terms[cells[own]], pulls[:, own].astype(float)
-        normal = (rows.T * weights) @ rows + np.diag(stiffness * weights.sum())
-        assert np.allclose(found, np.linalg.solve(normal, targets @ rows))
-
-
-def test_loadings_recover_added_light_and_gain():
+def test_em_recovers_a_field_with_added_light_and_gain():
     rng = np.random.default_rng(0)
     means = np.array([[1.0, 2], [3, 3], [6, 4]])
-    loadings, labels = [0.3, 0.1] + 0.05 * means, rng.integers(0, 3, (1, 100, 100), np.int16)
-    field = rng.normal(0.5, 1, (*labels.shape, 1))
-    values = means[labels] + field * loadings[labels] + rng.normal(0, 0.05, (*labels.shape, 2))
-    model, found = Gaussians.around(means, full=True), np.zeros((3, 2))
-    for _ in range(4):
-        model = replace(model, bias_field=BiasField(found[:, None], None, None))
-        moments = model.native.moments([np.float32(np.concatenate([values, field], -1))], [labels])
-        model = model.updated(moments, np.zeros(2))
-        centres, found = _native.update_loadings(
-            (model.means, found, model.covariances[:, 0]), moments
-        )
-        model = replace(model, centres=centres[:, None])
-    assert np.allclose(found, loadings, atol=0.005)
-    assert np.allclose(model.means, means, atol=0.005)
+    loadings, labels = [0.3, 0.1] + 0.05 * means, rng.integers(0, 3, (1, 100, 100))
+    ramp = (np.arange(100) - 49.5) / np.arange(100).std()
+    values = means[labels] + ramp[:, None] * loadings[labels]
+    values = np.float32(values + rng.normal(0, 0.05, values.shape))
+    cells, terms = np.tile(np.arange(100, dtype=np.uint32), 100), np.vander(ramp, 3, True)
+    fitter = _native.BiasFieldFitter(
+        values.reshape(-1, 2), cells, np.zeros(100, np.uint32), terms, [0, 1, 2]
+    )
+    patches = _native.TrainingSet([values], np.zeros(2), fitter)
+    start = Gaussians.around(means, full=True, variance=0.2)
+    start = replace(start, bias_field=BiasField(np.full((3, 1, 2), 0.2), None, None))
+    model = TreePrior.counted(np.ones((3, 3, 3))).model(start, seed=0)
+    model = model.with_bias_fields(np.array([[0.3, 1, 0.2]]), False)
+    for _ in range(15):
+        model, _ = model.em_step(patches)
+    emissions, _, _, fields = model.parts()
+    found = start.following(emissions, fields)
+    assert np.allclose(fields, [[0, 1, 0]], atol=0.005)
+    assert np.allclose(found.bias_field.loadings[:, 0], loadings, atol=0.005)
+    assert np.allclose(found.means, means, atol=0.005)
+
+
+def test_a_gap_is_shared_between_the_labels_at_its_ends():
+    labels = np.int16([[[-1, 0, -1, -1, -1, 1, 1, -1]]])
+    pairs = _native.count_pairs([labels], 2, bridge_gaps=True)
+    assert pairs.tolist() == [[[0, 0], [0, 0]], [[0, 0], [0, 0]], [[1.5, 1], [0, 2.5]]]
+
+
+@pytest.mark.parametrize("floor", [0, 0.01, 3])
+def test_histograms_are_blurred_by_the_discrete_gaussian(floor):
+    counts = np.random.default_rng(0).poisson(np.hanning(32) ** 8 * 9, (2, 1, 32)).astype(float)
+    counts[1] = 0
+    flat, bins = (
+        Histograms(np.full((2, 1, 32), 1 / 32), np.zeros(1), np.full(1, 8.0)),
+        np.arange(32),
+    )
+    found, empty = flat.updated(counts, np.full(1, floor, float)).bin_probabilities[:, 0]
+    shares = counts[0, 0] / counts.sum()
+    squares = (bins - shares @ bins) ** 2
+    blur = shares @ squares * counts.sum() ** -0.4 + floor * 4**2
+    expected = ive(bins[:, None] - bins, blur) @ shares + 1e-5 / (1 + squares)
+    assert np.allclose(found, expected / expected.sum(), rtol=1e-6, atol=0)
+    assert (empty == 1 / 32).all()
 
 
 def test_the_meshs_tables_are_frequencies_that_lean_on_each_neighbour():
@@ -239,7 +263,7 @@ def test_the_meshs_tables_are_frequencies_that_lean_on_each_neighbour():
 
     counts = np.random.default_rng(0).poisson(0.7, (5, 5, 4)).astype(float)
     counts[1, 2] = 0
-    table, first_row, first_col, contexts, shares = _native.estimate_mesh_transitions(counts)
+    table, _, first_row, first_col, contexts, shares = _native.estimate_mesh_transitions(counts)
     assert np.allclose(shares, normalised(counts.sum(axis=(0, 1)) + 1e-3))
     left, up = (normalised(counts.sum(axis)[:-1] + (shares + 0.0025) / 2) for axis in (1, 0))
     guess = normalised(np.sqrt(left[:, None] * up))

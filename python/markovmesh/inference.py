@@ -66,13 +66,13 @@ def mesh_viterbi(
     """
     scores = _scores(log_emissions)
     n = scores.shape[-1]
-    mesh = _native.Mesh(
+    labels, log_prob, ambiguity = _native.mesh_viterbi(
+        scores,
         _table("log_transitions", log_transitions, n, n, n),
         _table("log_start", log_start, n),
         _table("log_first_row", log_first_row, n, n),
         _table("log_first_col", log_first_col, n, n),
     )
-    labels, log_prob, ambiguity = mesh.viterbi(scores)
     return Decoding(labels[0], log_prob, ambiguity[0])
 
 
@@ -82,7 +82,7 @@ def _tree(
     log_vertical: ArrayLike,
     log_start: ArrayLike,
     parent_is_up: ArrayLike,
-) -> tuple[_native.Tree, NDArray[np.uint8]]:
+) -> tuple[Floats, Floats, NDArray[np.uint8]]:
     n = scores.shape[-1]
     vertical = _table("log_vertical", log_vertical, n, n)
     tables = np.stack([vertical, vertical, _table("log_horizontal", log_horizontal, n, n)])
@@ -90,7 +90,7 @@ def _tree(
     if is_up.shape != scores.shape[1:3]:
         raise ValueError(f"parent_is_up has shape {is_up.shape}, but {scores.shape[1:3]} is needed")
     axes = np.where(is_up, np.uint8(1), np.uint8(2))
-    return _native.Tree(tables, _table("log_start", log_start, n)), axes[None]
+    return tables, _table("log_start", log_start, n), axes[None]
 
 
 def tree_viterbi(
@@ -107,8 +107,8 @@ def tree_viterbi(
     hangs left and the first column up.
     """
     scores = _scores(log_emissions)
-    tree, axes = _tree(scores, log_horizontal, log_vertical, log_start, parent_is_up)
-    labels, log_prob = tree.viterbi(scores, axes)
+    tree = _tree(scores, log_horizontal, log_vertical, log_start, parent_is_up)
+    labels, log_prob = _native.tree_viterbi(scores, tree)
     return TreeDecoding(labels[0], log_prob)
 
 
@@ -121,6 +121,6 @@ def tree_posteriors(
 ) -> TreePosteriors:
     """Each site's exact posterior on one dependency tree. Arguments are as for `tree_viterbi`."""
     scores = _scores(log_emissions)
-    tree, axes = _tree(scores, log_horizontal, log_vertical, log_start, parent_is_up)
-    probabilities, log_likelihood = tree.posteriors(scores, axes)
+    tree = _tree(scores, log_horizontal, log_vertical, log_start, parent_is_up)
+    probabilities, log_likelihood = _native.tree_posteriors(scores, tree)
     return TreePosteriors(probabilities[0], log_likelihood)

@@ -7,7 +7,8 @@ use std::time::Duration;
 use markovmesh::ndarray::{Array, ArrayView3, Dimension};
 use markovmesh::{Decoding, Error, Features, Label, Runtime, Shape, Sites, Window};
 use numpy::{
-    Element, IntoPyArray, PyArray, PyArray3, PyArray4, PyReadonlyArray3, PyReadonlyArray4,
+    Element, IntoPyArray, PyArray, PyArray3, PyArray4, PyReadonlyArray, PyReadonlyArray3,
+    PyReadonlyArray4,
 };
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyValueError};
 use pyo3::prelude::*;
@@ -28,6 +29,10 @@ pub type WindowsIn = Option<Vec<([isize; 3], Shape)>>;
 pub enum ScoresIn<'py> {
     Single(PyReadonlyArray4<'py, f32>),
     Double(PyReadonlyArray4<'py, f64>),
+}
+
+pub fn owned<T: Element + Clone, D: Dimension>(array: &PyReadonlyArray<T, D>) -> Array<T, D> {
+    array.as_array().as_standard_layout().into_owned()
 }
 
 pub fn sites<'a>(array: &'a SitesIn) -> PyResult<Sites<'a>> {
@@ -65,6 +70,8 @@ pub fn into_arrays<T: Element, D: Dimension>(
 }
 
 const POLL: Duration = Duration::from_millis(50);
+/// Work of this size takes about as long as handing it to the pool and back.
+const SMALL: usize = 1 << 15;
 
 /// Only locked with the GIL held, and never while Python code runs.
 static THREAD_SOURCE: Mutex<Option<Py<PyAny>>> = Mutex::new(None);
@@ -102,6 +109,26 @@ fn pool(_gil: Python, threads: usize) -> PyResult<Arc<ThreadPool>> {
     let pool = Arc::new(pool.map_err(|error| PyOSError::new_err(error.to_string()))?);
     pools.push((key, pool.clone()));
     Ok(pool)
+}
+
+/// Makes the importing thread the only member of a pool of its own, so that rayon's calls on it
+/// run where they are. With no other thread, that pool also survives a fork.
+pub fn adopt_this_thread() {
+    // If it fails, small calls are handed over like the others.
+    std::mem::forget(ThreadPoolBuilder::new().num_threads(1).use_current_thread().build());
+}
+
+/// As [`run`], for work that takes about a nanosecond or two for each unit of `size`. Small work
+/// is done on the calling thread, which is quicker than waking another.
+pub fn run_sized<T: Send>(
+    py: Python,
+    size: usize,
+    work: impl FnOnce(&Runtime) -> markovmesh::Result<T> + Send,
+) -> PyResult<T> {
+    if size <= SMALL && rayon::current_thread_index().is_some() {
+        return work(&Runtime::default()).map_err(raise);
+    }
+    run(py, work)
 }
 
 /// Runs `work` on the pool. Python sees signals only on the calling thread, so that thread polls

@@ -1,60 +1,112 @@
 //! Emissions, their M-step, and the bias field.
 
-use markovmesh::kernels::emissions::bias_field::{self, BiasedGaussians, FieldSamples};
-use markovmesh::kernels::emissions::{
-    self, GaussianEstimate, GaussianParameters, Gaussians, Histograms,
-};
-use markovmesh::kernels::train::statistics;
-use numpy::{
-    IntoPyArray, PyArray2, PyArray3, PyArray4, PyReadonlyArray1, PyReadonlyArray2,
-    PyReadonlyArray3, PyReadonlyArray4,
-};
-use pyo3::prelude::*;
+use std::sync::Arc;
 
-use crate::base::{LabelsIn, SitesIn, SitesOut, all_labels, all_sites, map_images, raise, run};
+use markovmesh::kernels::emissions;
+use markovmesh::kernels::train::statistics;
+use markovmesh::ndarray::Array2;
+use markovmesh::{GaussianParameters, Gaussians, HistogramParameters, Histograms};
+use numpy::{
+    IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2,
+    PyReadonlyArray3, PyReadonlyArray4, ToPyArray,
+};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::base::{
+    LabelsIn, SitesIn, SitesOut, all_labels, all_sites, map_images, owned, raise, run, run_sized,
+};
 
 #[pyclass(frozen, module = "markovmesh._native")]
-pub struct Emissions(pub emissions::Emissions);
+pub struct Emissions(pub Arc<markovmesh::Emissions>);
+
+impl Emissions {
+    fn of_gaussians(py: Python, parameters: GaussianParameters) -> PyResult<Self> {
+        let size = parameters.covariances.len();
+        let gaussians = run_sized(py, size, |runtime| Gaussians::new(runtime, parameters))?;
+        Ok(Self(markovmesh::Emissions::Gaussians(gaussians).into()))
+    }
+
+    fn gaussian_parameters(&self) -> PyResult<&GaussianParameters> {
+        match &*self.0 {
+            markovmesh::Emissions::Gaussians(gaussians) => Ok(gaussians.parameters()),
+            _ => Err(PyValueError::new_err("only Gaussians have a bias field")),
+        }
+    }
+}
 
 #[pymethods]
 impl Emissions {
     #[staticmethod]
     fn gaussians(
-        log_weights: PyReadonlyArray2<f64>,
-        means: PyReadonlyArray2<f64>,
-        covariances: PyReadonlyArray3<f64>,
-        loadings: Option<PyReadonlyArray2<f64>>,
+        weights: PyReadonlyArray2<f64>,
+        means: PyReadonlyArray3<f64>,
+        covariances: PyReadonlyArray4<f64>,
+        pooled: bool,
+        loadings: Option<PyReadonlyArray3<f64>>,
         outlier_level: Option<f64>,
+        log_biases: Option<PyReadonlyArray1<f64>>,
     ) -> PyResult<Self> {
         let parameters = GaussianParameters {
-            log_weights: log_weights.as_array(),
-            means: means.as_array(),
-            covariances: covariances.as_array(),
-            loadings: loadings.as_ref().map(|loadings| loadings.as_array()),
+            weights: owned(&weights),
+            means: owned(&means),
+            covariances: owned(&covariances),
+            pooled,
+            loadings: loadings.as_ref().map(owned),
             outlier_level,
+            log_biases: log_biases.as_ref().map(owned),
         };
-        // Small covariances take less time than handing them to the pool would.
-        let gaussians = if parameters.covariances.len() < 1 << 16 {
-            Gaussians::new(parameters).map_err(raise)?
-        } else {
-            run(covariances.py(), |runtime| Gaussians::with_runtime(runtime, parameters))?
-        };
-        Ok(Self(emissions::Emissions::Gaussians(gaussians)))
+        Self::of_gaussians(weights.py(), parameters)
     }
 
     #[staticmethod]
     fn histograms(
-        log_density: PyReadonlyArray3<f64>,
+        probabilities: PyReadonlyArray3<f64>,
         low: PyReadonlyArray1<f64>,
         high: PyReadonlyArray1<f64>,
+        smoothed: bool,
     ) -> PyResult<Self> {
-        let histograms = Histograms::new(log_density.as_array(), low.as_array(), high.as_array());
-        Ok(Self(emissions::Emissions::Histograms(histograms.map_err(raise)?)))
+        let (probabilities, low, high) = (owned(&probabilities), owned(&low), owned(&high));
+        let histograms =
+            Histograms::new(HistogramParameters { probabilities, low, high, smoothed });
+        Ok(Self(markovmesh::Emissions::Histograms(histograms.map_err(raise)?).into()))
     }
 
     #[staticmethod]
     fn given(states: usize) -> Self {
-        Self(emissions::Emissions::Given(states))
+        Self(markovmesh::Emissions::Given(states).into())
+    }
+
+    /// The parameters that an M-step changes.
+    fn estimates<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        match &*self.0 {
+            markovmesh::Emissions::Gaussians(gaussians) => {
+                let GaussianParameters { weights, means, covariances, loadings, .. } =
+                    gaussians.parameters();
+                let loadings = loadings.as_ref().map(|loadings| loadings.to_pyarray(py));
+                (weights.to_pyarray(py), means.to_pyarray(py), covariances.to_pyarray(py), loadings)
+                    .into_pyobject(py)
+            }
+            markovmesh::Emissions::Histograms(histograms) => {
+                (histograms.parameters().probabilities.to_pyarray(py),).into_pyobject(py)
+            }
+            markovmesh::Emissions::Given(_) => Ok(PyTuple::empty(py)),
+        }
+    }
+
+    fn updated(
+        &self,
+        moments: PyReadonlyArray3<f64>,
+        floor: PyReadonlyArray1<f64>,
+    ) -> PyResult<Self> {
+        let (py, moments, floor) = (moments.py(), moments.as_array(), floor.as_array());
+        let next = run_sized(py, moments.len(), |runtime| self.0.updated(runtime, moments, floor))?;
+        Ok(Self(next.into()))
+    }
+
+    fn is_within(&self, tol: f64, old: &Self) -> bool {
+        self.0.is_within(tol, &old.0)
     }
 
     fn scores<'py>(&self, py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
@@ -73,74 +125,75 @@ impl Emissions {
     }
 }
 
-/// Weights, means and covariances.
-type GaussiansOut<'py> =
-    (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray3<f64>>, Bound<'py, PyArray4<f64>>);
+type FieldsIn<'py> = PyReadonlyArray2<'py, f64>;
+type FieldsOut<'py> = Bound<'py, PyArray2<f64>>;
 
-#[pyfunction]
-pub fn estimate_gaussians<'py>(
-    py: Python<'py>,
-    moments: PyReadonlyArray3<f64>,
-    means: PyReadonlyArray3<f64>,
-    covariances: PyReadonlyArray4<f64>,
-    floor: PyReadonlyArray1<f64>,
-    pooled: bool,
-) -> PyResult<GaussiansOut<'py>> {
-    let GaussianEstimate { weights, means, covariances } = GaussianEstimate::new(
-        moments.as_array(),
-        means.as_array(),
-        covariances.as_array(),
-        floor.as_array(),
-        pooled,
-    )
-    .map_err(raise)?;
-    Ok((weights.into_pyarray(py), means.into_pyarray(py), covariances.into_pyarray(py)))
-}
+#[pyclass(frozen, module = "markovmesh._native")]
+pub struct BiasFieldFitter(pub Arc<emissions::BiasFieldFitter>);
 
-/// Means, loadings and covariances.
-type BiasedIn<'py> =
-    (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, f64>, PyReadonlyArray3<'py, f64>);
-
-fn biased<'a>((means, loadings, covariances): &'a BiasedIn) -> BiasedGaussians<'a> {
-    BiasedGaussians {
-        means: means.as_array(),
-        loadings: loadings.as_array(),
-        covariances: covariances.as_array(),
+#[pymethods]
+impl BiasFieldFitter {
+    #[new]
+    fn new(
+        values: PyReadonlyArray2<f32>,
+        cells: PyReadonlyArray1<u32>,
+        images: PyReadonlyArray1<u32>,
+        terms: PyReadonlyArray2<f64>,
+        orders: Vec<usize>,
+    ) -> PyResult<Self> {
+        let (cells, images) = (cells.as_array().to_vec(), images.as_array().to_vec());
+        let fitter = emissions::BiasFieldFitter::new(
+            values.as_array(),
+            cells,
+            images,
+            owned(&terms),
+            orders,
+        );
+        Ok(Self(fitter.map_err(raise)?.into()))
     }
-}
 
-#[pyfunction]
-pub fn bias_field_targets<'py>(
-    gaussians: BiasedIn,
-    values: PyReadonlyArray2<'py, f32>,
-    posteriors: PyReadonlyArray2<f32>,
-    field: Option<PyReadonlyArray1<f32>>,
-) -> PyResult<Bound<'py, PyArray2<f32>>> {
-    let field = field.as_ref().map(|field| field.as_array());
-    let sites =
-        FieldSamples { values: values.as_array(), posteriors: posteriors.as_array(), field };
-    Ok(biased(&gaussians).weighted_targets(sites).map_err(raise)?.into_pyarray(values.py()))
-}
+    fn at_sites<'py>(&self, fields: FieldsIn<'py>) -> PyResult<Bound<'py, PyArray1<f32>>> {
+        Ok(self.0.at_sites(fields.as_array()).map_err(raise)?.into_pyarray(fields.py()))
+    }
 
-#[pyfunction]
-pub fn update_loadings<'py>(
-    gaussians: BiasedIn,
-    moments: PyReadonlyArray3<'py, f64>,
-) -> PyResult<[Bound<'py, PyArray2<f64>>; 2]> {
-    let arrays = biased(&gaussians).update_loadings(moments.as_array()).map_err(raise)?;
-    Ok(arrays.map(|array| array.into_pyarray(moments.py())))
-}
+    fn mean_square(&self, fields: FieldsIn) -> PyResult<f64> {
+        self.0.mean_square(fields.as_array()).map_err(raise)
+    }
 
-#[pyfunction]
-pub fn fit_bias_fields<'py>(
-    terms: PyReadonlyArray2<'py, f64>,
-    images: PyReadonlyArray1<u32>,
-    cells: PyReadonlyArray1<u32>,
-    targets: PyReadonlyArray2<f32>,
-    ridge: PyReadonlyArray1<f64>,
-) -> PyResult<Bound<'py, PyArray2<f64>>> {
-    let (images, cells, ridge) = (images.as_slice()?, cells.as_slice()?, ridge.as_slice()?);
-    let fields =
-        bias_field::fit_bias_fields(terms.as_array(), images, cells, targets.as_array(), ridge);
-    Ok(fields.map_err(raise)?.into_pyarray(terms.py()))
+    fn background<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(FieldsOut<'py>, Bound<'py, PyArray1<f64>>)> {
+        let (fields, loadings) = self.0.background().map_err(raise)?;
+        Ok((fields.into_pyarray(py), loadings.into_pyarray(py)))
+    }
+
+    /// Takes the posteriors of all the sites.
+    fn refit<'py>(
+        &self,
+        emissions: &Emissions,
+        fields: Option<FieldsIn>,
+        posteriors: PyReadonlyArray2<'py, f32>,
+        quadratic: bool,
+    ) -> PyResult<FieldsOut<'py>> {
+        let (py, posteriors) = (posteriors.py(), posteriors.as_array());
+        let used =
+            &self.0.used()[..self.0.used().partition_point(|&site| site < posteriors.nrows())];
+        let used = Array2::from_shape_fn([used.len(), posteriors.ncols()], |(at, state)| {
+            posteriors[[used[at], state]]
+        });
+        let old = fields.as_ref().map(|fields| fields.as_array());
+        let fields = self.0.refit(emissions.gaussian_parameters()?, old, used.view(), quadratic);
+        Ok(fields.map_err(raise)?.into_pyarray(py))
+    }
+
+    fn standardised<'py>(
+        &self,
+        emissions: &Emissions,
+        fields: FieldsIn<'py>,
+    ) -> PyResult<(Emissions, FieldsOut<'py>)> {
+        let (py, gaussians) = (fields.py(), emissions.gaussian_parameters()?.clone());
+        let (gaussians, fields) = self.0.standardised(gaussians, owned(&fields)).map_err(raise)?;
+        Ok((Emissions::of_gaussians(py, gaussians)?, fields.into_pyarray(py)))
+    }
 }

@@ -6,6 +6,7 @@ mod base;
 mod emissions;
 mod features;
 mod mesh;
+mod model;
 mod train;
 mod tree;
 
@@ -21,9 +22,7 @@ mod _native {
     #[pymodule_export]
     use crate::base::set_thread_source;
     #[pymodule_export]
-    use crate::emissions::{
-        Emissions, bias_field_targets, estimate_gaussians, fit_bias_fields, update_loadings,
-    };
+    use crate::emissions::{BiasFieldFitter, Emissions};
     #[pymodule_export]
     use crate::features::{
         appearance, block_dct, block_means, blur, convert_colour, despeckle, edge_cuts, edge_steps,
@@ -32,19 +31,22 @@ mod _native {
     };
     #[pymodule_export]
     use crate::mesh::{
-        Mesh, count_triples, estimate_mesh_transitions, fit_outlines, log_stay, measure_sizes,
-        sample_outlines,
+        count_triples, estimate_mesh_transitions, fit_outlines, log_stay, measure_sizes,
+        mesh_viterbi, sample_outlines,
     };
+    #[pymodule_export]
+    use crate::model::{MeshHmm, MeshPrior, TrainingSet, TreeHmm, estimate_tree_transitions};
     #[pymodule_export]
     use crate::train::{
         IncrementSums, count_pairs, farthest, kmeans_assign, kmeans_fit, merge_regions,
         merge_states, residual_power,
     };
     #[pymodule_export]
-    use crate::tree::{Tree, TreeEnsemble};
+    use crate::tree::{tree_posteriors, tree_viterbi};
 
     #[pymodule_init]
-    fn add_constants(module: &Bound<PyModule>) -> PyResult<()> {
+    fn initialise(module: &Bound<PyModule>) -> PyResult<()> {
+        crate::base::adopt_this_thread();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("MAX_STATES", mesh::MAX_STATES)?;
         module.add("MESH_TILE", mesh::MESH_TILE)?;

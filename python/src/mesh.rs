@@ -1,121 +1,55 @@
 //! The Markov mesh, plain and semi-Markov.
 
-use markovmesh::Random;
-use markovmesh::kernels::mesh::{
-    self, DecodeOptions, Outlines, Sizes, TransitionEstimate, Transitions,
-};
-use markovmesh::kernels::train::statistics;
+use markovmesh::kernels::mesh::{self, Outlines, Sizes, Transitions};
 use markovmesh::ndarray::{Axis, arr2};
+use markovmesh::{MeshTables, Random};
 use numpy::{
-    IntoPyArray, PyArray2, PyArray3, PyArrayDyn, PyReadonlyArray1, PyReadonlyArray2,
-    PyReadonlyArray3, ToPyArray,
+    IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
+    ToPyArray,
 };
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::base::{
-    DecodingOut, LabelsIn, LabelsOut, ScoresIn, SitesIn, WindowsIn, all_labels, all_sites, raise,
-    run, unpack, windowed,
-};
-use crate::emissions::Emissions;
+use crate::base::{DecodingOut, LabelsIn, LabelsOut, ScoresIn, all_labels, raise, run, unpack};
 
 type CountsOut<'py> = Bound<'py, PyArray3<f64>>;
-/// Means and variances as `[state, axis]`, and the outlier fraction.
-type SizesIn<'py> = (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, f64>, f64);
+/// Means and variances, as `[state, axis]`.
 type SizesOut<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray2<f64>>);
 
-fn to_sizes((means, variances, outlier_fraction): &SizesIn) -> markovmesh::Result<Sizes> {
-    Sizes::new(means.as_array(), variances.as_array(), *outlier_fraction)
-}
-
-fn from_sizes<'py>(py: Python<'py>, sizes: &Sizes) -> SizesOut<'py> {
+pub fn from_sizes<'py>(py: Python<'py>, sizes: &Sizes) -> SizesOut<'py> {
     (sizes.means().to_pyarray(py), sizes.variances().to_pyarray(py))
 }
 
-#[pyclass(frozen, module = "markovmesh._native")]
-pub struct Mesh(pub Transitions);
+/// The fields, in order.
+pub fn from_tables<'py>(py: Python<'py>, tables: &MeshTables) -> PyResult<Bound<'py, PyTuple>> {
+    let MeshTables { table, start, first_row, first_col, pair_frequencies, shares } = tables;
+    let [row, col, pairs] = [first_row, first_col, pair_frequencies].map(|it| it.to_pyarray(py));
+    (table.to_pyarray(py), start.to_pyarray(py), row, col, pairs, shares.to_pyarray(py))
+        .into_pyobject(py)
+}
 
-#[pymethods]
-impl Mesh {
-    #[new]
-    #[pyo3(signature = (log_transitions, log_start, log_first_row, log_first_col, sizes=None))]
-    fn new(
-        log_transitions: PyReadonlyArray3<f64>,
-        log_start: PyReadonlyArray1<f64>,
-        log_first_row: PyReadonlyArray2<f64>,
-        log_first_col: PyReadonlyArray2<f64>,
-        sizes: Option<SizesIn>,
-    ) -> PyResult<Self> {
-        let (row, col) = (log_first_row.as_array(), log_first_col.as_array());
-        Transitions::new(log_transitions.as_array(), log_start.as_array(), row, col)
-            .and_then(|plain| match &sizes {
-                Some(sizes) => plain.with_sizes(to_sizes(sizes)?),
-                None => Ok(plain),
-            })
-            .map(Self)
-            .map_err(raise)
-    }
-
-    fn viterbi<'py>(&self, py: Python<'py>, log_emissions: ScoresIn) -> PyResult<DecodingOut<'py>> {
-        let decoding = match &log_emissions {
-            ScoresIn::Single(scores) => {
-                let scores = scores.as_array().remove_axis(Axis(0));
-                run(py, |runtime| mesh::viterbi(runtime, scores, &self.0))
-            }
-            ScoresIn::Double(scores) => {
-                let scores = scores.as_array().remove_axis(Axis(0));
-                run(py, |runtime| mesh::viterbi(runtime, scores, &self.0))
-            }
-        };
-        Ok(unpack(py, decoding?))
-    }
-
-    #[pyo3(signature = (emissions, images, windows=None, *, tiled=false, refine=false, ambiguity=false))]
-    fn decode<'py>(
-        &self,
-        emissions: &Bound<'py, Emissions>,
-        images: Vec<SitesIn>,
-        windows: WindowsIn,
-        tiled: bool,
-        refine: bool,
-        ambiguity: bool,
-    ) -> PyResult<Vec<DecodingOut<'py>>> {
-        let (py, emissions) = (emissions.py(), &emissions.get().0);
-        let (images, options) =
-            (windowed(&images, windows)?, DecodeOptions { tiled, refine, ambiguity });
-        let decodings =
-            run(py, |runtime| mesh::decode(runtime, emissions, &self.0, &images, options))?;
-        Ok(decodings.into_iter().map(|decoding| unpack(py, decoding)).collect())
-    }
-
-    /// Decodes patches, and returns their moments, triples, sizes and log-probability.
-    #[pyo3(signature = (emissions, images, *, tiled, refine))]
-    fn viterbi_statistics<'py>(
-        &self,
-        emissions: &Bound<'py, Emissions>,
-        images: Vec<SitesIn>,
-        tiled: bool,
-        refine: bool,
-    ) -> PyResult<(CountsOut<'py>, CountsOut<'py>, Option<SizesOut<'py>>, f64)> {
-        let (py, emissions) = (emissions.py(), &emissions.get().0);
-        let (images, options) =
-            (all_sites(&images)?, DecodeOptions { tiled, refine, ambiguity: false });
-        let sums = run(py, |runtime| {
-            statistics::viterbi_statistics(runtime, emissions, &self.0, &images, options)
-        })?;
-        let sizes = sums.sizes.map(|sizes| from_sizes(py, &sizes));
-        Ok((sums.moments.into_pyarray(py), sums.triples.into_pyarray(py), sizes, sums.log_prob))
-    }
-
-    fn sample<'py>(
-        &self,
-        py: Python<'py>,
-        shape: [usize; 2],
-        seed: u64,
-    ) -> PyResult<LabelsOut<'py>> {
-        Ok(run(py, |runtime| mesh::sample(runtime, &self.0, shape, Random::new(seed)))?
-            .into_pyarray(py))
-    }
+#[pyfunction]
+pub fn mesh_viterbi<'py>(
+    log_emissions: ScoresIn,
+    log_transitions: PyReadonlyArray3<'py, f64>,
+    log_start: PyReadonlyArray1<f64>,
+    log_first_row: PyReadonlyArray2<f64>,
+    log_first_col: PyReadonlyArray2<f64>,
+) -> PyResult<DecodingOut<'py>> {
+    let (py, row, col) = (log_transitions.py(), log_first_row.as_array(), log_first_col.as_array());
+    let table = Transitions::new(log_transitions.as_array(), log_start.as_array(), row, col)
+        .map_err(raise)?;
+    let decoding = match &log_emissions {
+        ScoresIn::Single(scores) => {
+            let scores = scores.as_array().remove_axis(Axis(0));
+            run(py, |runtime| mesh::viterbi(runtime, scores, &table))
+        }
+        ScoresIn::Double(scores) => {
+            let scores = scores.as_array().remove_axis(Axis(0));
+            run(py, |runtime| mesh::viterbi(runtime, scores, &table))
+        }
+    };
+    Ok(unpack(py, decoding?))
 }
 
 #[pyfunction]
@@ -146,21 +80,11 @@ pub fn log_stay(mean: f64, variance: f64, outlier_fraction: f64, len: usize) -> 
     Ok(sizes.log_stay(0, 0).take(len).collect())
 }
 
-/// The table, the first row's and the first column's, the pairs' frequencies and the priors.
 #[pyfunction]
 pub fn estimate_mesh_transitions<'py>(
     triples: PyReadonlyArray3<'py, f64>,
-) -> PyResult<[Bound<'py, PyArrayDyn<f64>>; 5]> {
-    let TransitionEstimate { table, first_row, first_col, pair_frequencies, priors } =
-        TransitionEstimate::new(triples.as_array()).map_err(raise)?;
-    let arrays = [
-        table.into_dyn(),
-        first_row.into_dyn(),
-        first_col.into_dyn(),
-        pair_frequencies.into_dyn(),
-        priors.into_dyn(),
-    ];
-    Ok(arrays.map(|array| array.into_pyarray(triples.py())))
+) -> PyResult<Bound<'py, PyTuple>> {
+    from_tables(triples.py(), &MeshTables::counted(triples.as_array()).map_err(raise)?)
 }
 
 type Table<'py> = PyReadonlyArray3<'py, f64>;

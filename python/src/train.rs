@@ -63,13 +63,16 @@ pub fn merge_regions<'py>(
 }
 
 #[pyfunction]
+#[pyo3(signature = (labels, states, *, bridge_gaps=false))]
 pub fn count_pairs<'py>(
     py: Python<'py>,
     labels: Vec<LabelsIn>,
     states: usize,
+    bridge_gaps: bool,
 ) -> PyResult<Bound<'py, PyArray3<f64>>> {
     let labels = all_labels(&labels);
-    Ok(run(py, |_| statistics::count_pairs(&labels, states))?.into_pyarray(py))
+    let count = if bridge_gaps { statistics::count_bridged_pairs } else { statistics::count_pairs };
+    Ok(run(py, |_| count(&labels, states))?.into_pyarray(py))
 }
 
 #[pyfunction]

@@ -1,8 +1,16 @@
-//! Factorisation of small positive definite matrices.
+//! Small matrices: rows that sum to one, and the factors of positive definite ones.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2};
+use ndarray::{Array, Array1, Array2, ArrayView1, ArrayView2, Dimension};
 
 use crate::{Error, Result, Runtime};
+
+/// Counts as probabilities along the last axis.
+pub(crate) fn normalised<D: Dimension>(mut counts: Array<f64, D>) -> Array<f64, D> {
+    for mut row in counts.rows_mut() {
+        row /= row.sum();
+    }
+    counts
+}
 
 pub(crate) fn checked_root(variance: f64) -> Result<f64> {
     if (1e-30..1e30).contains(&variance) {

@@ -3,20 +3,25 @@
 //! Kernels here take sites packed eight to a vector, `sites[vector, column]`, and do not care
 //! which eight: neighbours in a row, or the same place in eight windows.
 
-pub mod bias_field;
+mod bias_field;
 mod dense;
 mod gaussian;
 mod histogram;
 
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
+use ndarray::{Array1, ArrayView1, ArrayView3};
 
-pub use gaussian::{GaussianEstimate, GaussianParameters, Gaussians};
-pub use histogram::Histograms;
+pub use bias_field::BiasFieldFitter;
+pub use gaussian::{GaussianParameters, Gaussians};
+pub use histogram::{HistogramParameters, Histograms};
 
 use crate::base::error::check_shape;
 use crate::base::simd::{Lanes, or_zero};
-use crate::{Result, Sites};
+use crate::{Result, Runtime, Sites};
+
+/// A state or a component with less weight than this keeps its parameters.
+const EMPTY: f64 = 1e-3;
 
 /// A family of emission distributions with its parameters. A missing site scores 0 everywhere.
 #[derive(Debug)]
@@ -60,6 +65,51 @@ impl Emissions {
             Self::Histograms(histograms) => histograms.moments_shape(),
             Self::Given(states) => [*states, 0, 0],
         }
+    }
+
+    /// The M-step: the likeliest emissions of the same form, from the `moments` that these gave.
+    /// No variance falls below its channel's `floor`.
+    pub fn updated(
+        &self,
+        runtime: &Runtime,
+        moments: ArrayView3<f64>,
+        floor: ArrayView1<f64>,
+    ) -> Result<Self> {
+        Ok(match self {
+            Self::Gaussians(old) => {
+                Self::Gaussians(Gaussians::new(runtime, old.parameters().updated(moments, floor)?)?)
+            }
+            Self::Histograms(old) => {
+                Self::Histograms(Histograms::new(old.parameters().updated(moments, floor)?)?)
+            }
+            Self::Given(states) => Self::Given(*states),
+        })
+    }
+
+    /// Whether no mean or deviation differs from `other`'s by more than `tolerance`.
+    pub fn is_within(&self, tolerance: f64, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|emissions| match emissions {
+            Self::Gaussians(gaussians) => gaussians.parameters().summary(),
+            Self::Histograms(histograms) => histograms.parameters().summary(),
+            Self::Given(_) => Vec::new(),
+        });
+        own.len() == other.len() && own.iter().zip(other).all(|(a, b)| (a - b).abs() <= tolerance)
+    }
+
+    /// The weight that each state had in these `moments`, unless the scores are given.
+    pub(crate) fn sizes(&self, moments: ArrayView3<f64>) -> Option<Array1<f64>> {
+        let components = moments.dim().0 / self.states();
+        let mut sizes = Array1::zeros(self.states());
+        for (component, sums) in moments.outer_iter().enumerate() {
+            let weights = match self {
+                Self::Gaussians(_) => sums.column(0).to_owned(),
+                Self::Histograms(_) => sums.sum_axis(ndarray::Axis(1)),
+                Self::Given(_) => return None,
+            };
+            sizes[component / components] +=
+                weights.fold(0.0, |most: f64, &weight| most.max(weight));
+        }
+        Some(sizes)
     }
 
     pub(crate) fn check(&self, sites: &Sites, states: usize) -> Result<()> {

@@ -4,17 +4,19 @@ use ndarray::{Array1, Array2, Array3, ArrayView3, Axis, s};
 
 use crate::base::error::{check_positive, check_shape};
 use crate::base::grid::check_labels;
+use crate::base::linalg::normalised;
 use crate::{Label, Result};
 
 /// The weight, in sites, of the Dirichlet prior on each row of a table.
 const PSEUDO_COUNT: f64 = 0.5;
 
-/// Relative frequencies of triples. No entry is zero, because the decoder's votes can give any
-/// triple; a rare pair of neighbours backs off to what each of the two implies alone.
+/// The probabilities of a mesh's states.
 #[derive(Debug, Clone)]
-pub struct TransitionEstimate {
+pub struct MeshTables {
     /// `[left, up, state]`
     pub table: Array3<f64>,
+    /// `[state]` of the first site.
+    pub start: Array1<f64>,
     /// `[left, state]`
     pub first_row: Array2<f64>,
     /// `[up, state]`
@@ -22,25 +24,20 @@ pub struct TransitionEstimate {
     /// `[left, up]`: how often each pair of neighbours occurs.
     pub pair_frequencies: Array2<f64>,
     /// `[state]`: its share of the sites.
-    pub priors: Array1<f64>,
+    pub shares: Array1<f64>,
 }
 
-fn normalised<D: ndarray::Dimension>(mut counts: ndarray::Array<f64, D>) -> ndarray::Array<f64, D> {
-    for mut row in counts.rows_mut() {
-        row /= row.sum();
-    }
-    counts
-}
-
-impl TransitionEstimate {
-    /// Takes counts as from [`count_triples`].
-    pub fn new(triples: ArrayView3<f64>) -> Result<Self> {
+impl MeshTables {
+    /// Relative frequencies of counts as from [`count_triples`]. No entry is zero, because the
+    /// decoder's votes can give any triple; a rare pair of neighbours backs off to what each of the
+    /// two implies alone.
+    pub fn counted(triples: ArrayView3<f64>) -> Result<Self> {
         let n = triples.dim().2;
         check_positive("the number of states", n)?;
         check_shape("the triples", triples.shape(), &[n + 1, n + 1, n])?;
         let (by_left, by_up) = (triples.sum_axis(Axis(1)), triples.sum_axis(Axis(0)));
-        let priors = normalised(by_left.sum_axis(Axis(0)) + 1e-3);
-        let prior = PSEUDO_COUNT * (&priors + 0.01 / n as f64);
+        let shares = normalised(by_left.sum_axis(Axis(0)) + 1e-3);
+        let prior = PSEUDO_COUNT * (&shares + 0.01 / n as f64);
         let [after_left, after_up] =
             [by_left, by_up].map(|sums| normalised(&sums.slice(s![..n, ..]) + &prior));
         let (left_roots, up_roots) = (after_left.sqrt().insert_axis(Axis(1)), after_up.sqrt());
@@ -50,7 +47,8 @@ impl TransitionEstimate {
             first_row: normalised(PSEUDO_COUNT * after_left + triples.slice(s![..n, n, ..])),
             first_col: normalised(PSEUDO_COUNT * after_up + triples.slice(s![n, ..n, ..])),
             pair_frequencies: inner.sum_axis(Axis(2)) / inner.sum().max(1.0),
-            priors,
+            start: shares.clone(),
+            shares,
         })
     }
 }

@@ -10,7 +10,7 @@ mod sample;
 mod semi_markov;
 mod transitions;
 
-pub use estimate::{TransitionEstimate, count_triples};
+pub use estimate::{MeshTables, count_triples};
 pub use passes::{DecodeOptions, MESH_MARGIN, MESH_TILE, decode, viterbi};
 pub use sample::sample;
 pub use semi_markov::outlines::Outlines;

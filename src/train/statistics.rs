@@ -12,7 +12,6 @@ use crate::base::grid::{check_labels, pack};
 use crate::base::runtime::sum_in_order;
 use crate::base::simd::{LANES, Lanes};
 use crate::emissions::Emissions;
-use crate::mesh::{DecodeOptions, Sizes, Transitions, count_triples, decode};
 use crate::{Label, Result, Runtime, Sites};
 
 /// Sites summed at a time.
@@ -76,36 +75,24 @@ pub fn count_pairs(labels: &[ArrayView3<Label>], states: usize) -> Result<Array3
     Ok(pairs)
 }
 
-/// The sums from which Viterbi training (segmental k-means) makes its next estimate.
-#[derive(Debug, Clone)]
-pub struct ViterbiStatistics {
-    /// As from [`moments`].
-    pub moments: Array3<f64>,
-    /// As from [`count_triples`].
-    pub triples: Array3<f64>,
-    /// As from [`Sizes::measure`], if the transitions have sizes.
-    pub sizes: Option<Sizes>,
-    /// The joint log-probability of the sites and their labels.
-    pub log_prob: f64,
-}
-
-/// Decodes the images, and adds up what their labels show.
-pub fn viterbi_statistics(
-    runtime: &Runtime,
-    emissions: &Emissions,
-    transitions: &Transitions,
-    images: &[Sites],
-    options: DecodeOptions,
-) -> Result<ViterbiStatistics> {
-    let windows: Vec<_> = images.iter().map(|sites| (*sites, sites.whole())).collect();
-    let decodings = decode(runtime, emissions, transitions, &windows, options)?;
-    let labels: Vec<_> = decodings.iter().map(|decoding| decoding.labels.view()).collect();
-    let (triples, moments) = rayon::join(
-        || count_triples(&labels, transitions.states),
-        || moments(runtime, emissions, images, &labels),
-    );
-    let measure = |_| Sizes::measure(&labels, transitions.states);
-    let sizes = transitions.semi_markov.as_ref().map(measure).transpose()?;
-    let log_prob = decodings.iter().map(|decoding| decoding.log_prob).sum();
-    Ok(ViterbiStatistics { moments: moments?, triples: triples?, sizes, log_prob })
+/// As [`count_pairs`], but a run of negative labels between two sites counts as if each half had
+/// the label at its end. Where sites seldom touch, this is all that can be known of neighbours.
+pub fn count_bridged_pairs(labels: &[ArrayView3<Label>], states: usize) -> Result<Array3<f64>> {
+    check_labels(labels, states)?;
+    let mut pairs = Array3::zeros([3, states, states]);
+    for axis in 0..3 {
+        for line in labels.iter().flat_map(|labels| labels.lanes(Axis(axis))) {
+            let mut last = None;
+            for (place, &label) in line.iter().enumerate().filter(|&(_, &label)| label >= 0) {
+                let later = label as usize;
+                if let Some((before, earlier)) = last.replace((place, later)) {
+                    pairs[[axis, earlier, later]] += 1.0;
+                    for end in [earlier, later] {
+                        pairs[[axis, end, end]] += (place - before - 1) as f64 / 2.0;
+                    }
+                }
+            }
+        }
+    }
+    Ok(pairs)
 }

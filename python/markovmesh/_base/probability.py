@@ -18,8 +18,3 @@ def softmax(logits: Sites) -> Sites:
     np.exp(columns, out=columns)
     columns /= columns.sum(axis=0)
     return np.moveaxis(columns, 0, -1)
-
-
-@np.errstate(divide="ignore")
-def logs(probabilities: Floats) -> Floats:
-    return np.log(probabilities)

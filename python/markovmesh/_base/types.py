@@ -1,6 +1,6 @@
 """Names for the array types that the modules pass to each other."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,11 @@ class HasNative:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "native"}
+
+    def _with_native(self, native: Any) -> Self:
+        """Spare the making of a twin that the extension has just returned."""
+        vars(self)["native"] = native
+        return self
 
 
 class Decoding(NamedTuple):

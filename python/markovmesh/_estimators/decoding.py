@@ -61,11 +61,11 @@ def _decode_sites(
 def _viterbi(
     model: Fitted[Any], sites: Sites, *, refine: bool, ambiguity: bool
 ) -> tuple[Labels, float, Any]:
-    emissions, prior = model.parameters.emissions.native, model.parameters.prior
+    emissions, prior = model.parameters.emissions, model.parameters.prior
     if isinstance(prior, TreePrior):
-        return prior.tree().decode(emissions, [sites], model.seed, ambiguity=ambiguity)[0]
-    mesh: _native.Mesh = prior.native
-    return mesh.decode(emissions, [sites], refine=refine, ambiguity=ambiguity)[0]
+        return prior.model(emissions, seed=model.seed).decode([sites], ambiguity=ambiguity)[0]
+    mesh: _native.MeshHmm = prior.model(emissions)
+    return mesh.decode([sites], refine=refine, ambiguity=ambiguity)[0]
 
 
 def checked_model(model: Fitted[PriorT]) -> Fitted[PriorT]:
@@ -81,6 +81,9 @@ def checked_model(model: Fitted[PriorT]) -> Fitted[PriorT]:
         raise ValueError("its parts have different numbers of states")
     nothing = np.full((1, 2, 2, model.colours.shape[1]), np.nan, np.float32)
     (sites,) = preprocessor.encode([Pixels(nothing, None)])
+    floor = preprocessor.scaling.floor
+    if emissions.bias_field and (floor.shape != sites.shape[-1:] or floor.dtype != np.float64):
+        raise ValueError("its least variances do not match its channels")
     field = emissions.bias_field.coefficients[0] if emissions.bias_field else None
     sites = with_field(sites, field, sites.shape[:3])
     _viterbi(model, sites, refine=False, ambiguity=False)

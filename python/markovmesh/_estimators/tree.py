@@ -187,10 +187,8 @@ class TreeHMM(HMM[TreePrior]):
 
         With `mean_colours`, or features other than the pixels, each state has its mean colour.
         """
-        tree, tree_seed = self._model.parameters.prior.tree(), self._model.seed
-        return self._draw(
-            lambda grid, seed: tree.sample(grid, tree_seed, seed), shape, random_state, mean_colours
-        )
+        model = self._model.parameters.prior.model(None, seed=self._model.seed)
+        return self._draw(model.sample, shape, random_state, mean_colours)
 
     @property
     def transitions_(self) -> Floats:

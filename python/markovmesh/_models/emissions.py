@@ -13,8 +13,6 @@ from .bias_field import BiasField
 
 FAMILIES = ("diagonal", "full", "mixture", "histogram")
 _BINS = 256
-#: A state with less weight than this keeps its parameters.
-_EMPTY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -51,14 +49,14 @@ class Gaussians(HasNative):
 
     @cached_property
     def native(self) -> _native.Emissions:
-        channels = self.centres.shape[-1]
-        biases = 0 if self.log_biases is None else self.log_biases.reshape(len(self.weights), 1)
         return _native.Emissions.gaussians(
-            np.log(np.maximum(self.weights, 1e-30)) + biases,
-            self.centres.reshape(-1, channels),
-            self.covariances.reshape(-1, *self.covariances.shape[2:]),
-            None if self.bias_field is None else self.bias_field.loadings.reshape(-1, channels),
+            self.weights,
+            self.centres,
+            self.covariances,
+            self.pooled,
+            self.bias_field.loadings if self.bias_field else None,
             self.outlier_level,
+            self.log_biases,
         )
 
     @property
@@ -120,16 +118,19 @@ class Gaussians(HasNative):
         common = (weights * self.covariances).sum(axis=(0, 1))
         return replace(self, covariances=np.zeros_like(self.covariances) + common, pooled=True)
 
-    def sizes(self, moments: Floats) -> Floats:
-        """(states,): the weight that each state had in these moments."""
-        return np.asarray(moments[..., 0].max(axis=-1).reshape(self.weights.shape).sum(axis=1))
+    def following(self, native: _native.Emissions, fields: Floats | None = None) -> Self:
+        """With the estimates of their successor in the extension, and its bias `fields`."""
+        weights, centres, covariances, loadings = native.estimates()
+        bias_field = self.bias_field
+        if bias_field and fields is not None:
+            bias_field = BiasField(loadings, fields, bias_field.grids)
+        return replace(
+            self, weights=weights, centres=centres, covariances=covariances, bias_field=bias_field
+        )._with_native(native)
 
     def updated(self, moments: Floats, floor: Floats) -> Self:
         """The maximum-likelihood parameters."""
-        weights, centres, covariances = _native.estimate_gaussians(
-            moments, self.centres, self.covariances, floor, self.pooled
-        )
-        return replace(self, weights=weights, centres=centres, covariances=covariances)
+        return self.following(self.native.updated(moments, floor))
 
     def draw(self, labels: Array, rng: "np.random.Generator") -> Floats:
         """One observation (..., channels) for each label."""
@@ -154,6 +155,8 @@ class Histograms(HasNative):
     high: Floats
 
     bias_field: ClassVar[None] = None
+    #: Whether an update blurs the counts, so that no bin is empty by chance.
+    smoothed: ClassVar[bool] = True
 
     @classmethod
     def flat(cls, states: int, patches: list[Sites]) -> Self:
@@ -166,7 +169,7 @@ class Histograms(HasNative):
     @cached_property
     def native(self) -> _native.Emissions:
         return _native.Emissions.histograms(
-            np.log(self.bin_probabilities / self._width), self.low, self.high
+            self.bin_probabilities, self.low, self.high, self.smoothed
         )
 
     @property
@@ -195,25 +198,12 @@ class Histograms(HasNative):
     def select(self, states: Array) -> Self:
         return replace(self, bin_probabilities=self.bin_probabilities[states])
 
-    def sizes(self, moments: Floats) -> Floats:
-        return np.asarray(moments.sum(axis=-1).max(axis=-1))
+    def following(self, native: _native.Emissions, fields: None = None) -> Self:
+        """With the estimates of their successor in the extension."""
+        return replace(self, bin_probabilities=native.estimates()[0])._with_native(native)
 
     def updated(self, moments: Floats, floor: Floats) -> Self:
-        """The counts, smoothed by Silverman's rule so that no bin is empty by chance."""
-        bins = moments.shape[-1]
-        counts = np.maximum(moments.sum(axis=-1, keepdims=True), _EMPTY)
-        shares, places = moments / counts, np.arange(bins)
-        means = (shares * places).sum(axis=-1, keepdims=True)
-        variances = (shares * (places - means) ** 2).sum(axis=-1, keepdims=True)
-        blur = variances * np.maximum(counts, 1) ** -0.4 + floor[:, None] / self._width**2
-        response = np.exp(blur * (np.cos(2 * np.pi * np.fft.rfftfreq(2 * bins)) - 1))
-        smooth = np.fft.irfft(np.fft.rfft(shares, 2 * bins) * response)[..., :bins]
-        # A tail that falls with distance sends unseen values to the nearest state.
-        smooth = np.maximum(smooth, 0) + 1e-5 / (1 + (places - means) ** 2)
-        shares = smooth / smooth.sum(axis=-1, keepdims=True)
-        return replace(
-            self, bin_probabilities=np.where(counts > _EMPTY, shares, self.bin_probabilities)
-        )
+        return self.following(self.native.updated(moments, floor))
 
     def draw(self, labels: Array, rng: "np.random.Generator") -> Floats:
         drawn = np.empty((*labels.shape, len(self.low)))

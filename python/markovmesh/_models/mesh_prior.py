@@ -8,8 +8,9 @@ import numpy as np
 
 from .. import _native
 from .._base import checks
-from .._base.probability import logs, normalised
+from .._base.probability import normalised
 from .._base.types import Array, Floats, HasNative, Labels, Shape, Sites, Window
+from .emissions import Emissions
 from .outlines import Outlines
 from .parameters import Parameters
 
@@ -72,10 +73,7 @@ class MeshPrior(HasNative):
     @classmethod
     def from_counts(cls, counts: Floats) -> Self:
         """From `counts` [left, up, state], whose last neighbour is the border. No entry is zero."""
-        table, first_row, first_col, pair_frequencies, shares = _native.estimate_mesh_transitions(
-            counts
-        )
-        return cls(table, shares, first_row, first_col, pair_frequencies, shares)
+        return cls(*_native.estimate_mesh_transitions(counts))
 
     def with_sizes(self, sizes: tuple[Floats, Floats] | None, outlier_fraction: float) -> Self:
         if sizes is None:
@@ -85,11 +83,16 @@ class MeshPrior(HasNative):
         )
 
     @cached_property
-    def native(self) -> _native.Mesh:
-        tables = logs(self.table), logs(self.start), logs(self.first_row), logs(self.first_col)
+    def native(self) -> _native.MeshPrior:
+        borders = self.start, self.first_row, self.first_col
+        tables = self.table, *borders, self.pair_frequencies, self.shares
         if self.size_means is None or self.size_variances is None:
-            return _native.Mesh(*tables)
-        return _native.Mesh(*tables, (self.size_means, self.size_variances, self.outlier_fraction))
+            return _native.MeshPrior(tables, None)
+        sizes = self.size_means, self.size_variances, self.outlier_fraction
+        return _native.MeshPrior(tables, sizes)
+
+    def model(self, emissions: Emissions) -> _native.MeshHmm:
+        return _native.MeshHmm(emissions.native, self.native)
 
     @property
     def frequencies(self) -> Floats:
@@ -117,6 +120,13 @@ class MeshPrior(HasNative):
 MeshParameters = Parameters[MeshPrior]
 
 
+def mesh_following(old: MeshParameters, model: _native.MeshHmm) -> MeshParameters:
+    """The parameters of a `model` that training has made from `old`."""
+    emissions, tables, sizes = model.parts()
+    prior = MeshPrior(*tables).with_sizes(sizes, old.prior.outlier_fraction)
+    return Parameters(old.emissions.following(emissions), prior)
+
+
 def is_tiled(parameters: MeshParameters, refine: bool) -> bool:
     """A tile's edge would cut regions short."""
     return bool(refine) and parameters.prior.size_means is None
@@ -128,7 +138,6 @@ def label_with_mesh(
     refine: bool,
     windows: list[Window] | None = None,
 ) -> list[Labels]:
-    mesh, emissions = parameters.prior.native, parameters.emissions.native
-    tiled = is_tiled(parameters, refine)
-    decodings = mesh.decode(emissions, images, windows, tiled=tiled, refine=refine)
+    model = parameters.prior.model(parameters.emissions)
+    decodings = model.decode(images, windows, tiled=is_tiled(parameters, refine), refine=refine)
     return [labels for labels, _, _ in decodings]

@@ -1,7 +1,6 @@
 """An HMM's parameters: its emissions and its spatial prior."""
 
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -35,5 +34,5 @@ class Parameters(Generic[PriorT]):
 
     def is_within(self, tol: float, old: Self) -> bool:
         """In working units for the emissions, and in shares of the sites for the prior."""
-        parts = map(attrgetter, ("emissions.means", "emissions.deviations", "prior.frequencies"))
-        return all(np.abs(part(self) - part(old)).max() <= tol for part in parts)
+        change = np.abs(self.prior.frequencies - old.prior.frequencies).max()
+        return bool(change <= tol) and self.emissions.native.is_within(tol, old.emissions.native)

@@ -12,7 +12,6 @@ import numpy as np
 
 from .. import _native
 from .._base import checks
-from .._base.probability import logs, normalised
 from .._base.types import Array, Floats, Labels, Sites, Window
 from .emissions import Emissions
 from .parameters import Parameters
@@ -100,25 +99,17 @@ class TreePrior:
         return cls(tables[[0, -2, -1]], checks.distributions("start", start, (n,)))
 
     @classmethod
-    def counted(
-        cls, pairs: Floats, sizes: Floats | None = None, emission_weight: float = 1.0
-    ) -> Self:
-        """From `pairs[axis, earlier, later]`, lightly smoothed.
-
-        `sizes` counts each state's sites, which matters when few of them have neighbours. An axis
-        along which there were no neighbours borrows the other axes' counts.
-        """
-        sizes = pairs.sum(axis=(0, 1)) + pairs.sum(axis=(0, 2)) if sizes is None else sizes
-        shares = normalised(sizes + 1e-3)
-        pairs = np.where(pairs.any(axis=(1, 2), keepdims=True), pairs, pairs.sum(axis=0))
-        return cls(normalised(pairs + (0.5 * shares + 1e-4)), shares, emission_weight)
+    def counted(cls, pairs: Floats, sizes: Floats | None = None) -> Self:
+        """From `pairs[axis, earlier, later]`, and each state's sites if few have neighbours."""
+        return cls(*_native.estimate_tree_transitions(pairs, sizes))
 
     @classmethod
-    def of_labels(cls, labels: list[Labels], states: int) -> Self:
+    def of_labels(cls, labels: list[Labels], states: int, *, bridge_gaps: bool = False) -> Self:
         sizes = np.bincount(
             np.concatenate([part.ravel() for part in labels]) + 1, minlength=states + 1
         )
-        return cls.counted(_native.count_pairs(labels, states), sizes[1:].astype(np.float64))
+        pairs = _native.count_pairs(labels, states, bridge_gaps=bridge_gaps)
+        return cls.counted(pairs, sizes[1:].astype(np.float64))
 
     @property
     def trees(self) -> int:
@@ -138,9 +129,10 @@ class TreePrior:
             self, tables=self.tables[:, states][:, :, states], shares=self.shares[states]
         )
 
-    def tree(self) -> _native.Tree:
-        """Exact inference on one tree at a time, with the tables alone."""
-        return _native.Tree(logs(self.tables), logs(self.shares))
+    def model(self, emissions: Emissions | None, *, trees: int = 1, seed: int) -> _native.TreeHmm:
+        """With the tables alone. Without `emissions`, it takes log-emissions as its sites."""
+        scorer = emissions.native if emissions else _native.Emissions.given(len(self.shares))
+        return _native.TreeHmm(scorer, self.tables, self.shares, self.emission_weight, trees, seed)
 
     def infer(
         self,
@@ -157,11 +149,11 @@ class TreePrior:
 
         Without `emissions`, the sites are log-emissions. Without `guides`, edges are the sites'.
         """
-        ensemble, scorer = self._ensemble(trees, seed), self._scorer(emissions)
+        model = self.model(emissions, trees=trees, seed=seed)
         if self.crf:
-            ensemble = ensemble.with_crf(self.crf.weights, self.crf.is_volume)
+            model = model.with_crf(self.crf.weights, self.crf.is_volume)
         cuts = self._cuts(guides or sites)
-        return ensemble.predict(scorer, sites, windows, cuts=cuts, probabilities=probabilities)
+        return model.predict(sites, windows, cuts=cuts, probabilities=probabilities)
 
     def e_step(
         self,
@@ -172,11 +164,15 @@ class TreePrior:
         seed: int,
         guides: Sequence[Sites] | None = None,
         posteriors: bool = False,
+        bridge_gaps: bool = False,
     ) -> Expectation:
-        """Expected statistics under the trees, without the CRF. Arguments are as for `infer`."""
-        ensemble, cuts = self._ensemble(trees, seed), self._cuts(guides or patches)
+        """Expected statistics under the trees, without the CRF. Arguments are as for `infer`.
+
+        Where sites seldom touch, `bridge_gaps` counts pairs across the gaps.
+        """
+        model, cuts = self.model(emissions, trees=trees, seed=seed), self._cuts(guides or patches)
         return Expectation(
-            *ensemble.e_step(self._scorer(emissions), patches, cuts=cuts, posteriors=posteriors)
+            *model.e_step(patches, cuts=cuts, posteriors=posteriors, bridge_gaps=bridge_gaps)
         )
 
     def with_fitted_crf(
@@ -191,8 +187,7 @@ class TreePrior:
         potts_offset: float = 0.0,
     ) -> Self:
         """The prior whose CRF best recovers the `targets`, by logistic regression."""
-        weights = self._ensemble(trees, seed).fit_crf(
-            self._scorer(emissions),
+        weights = self.model(emissions, trees=trees, seed=seed).fit_crf(
             patches,
             [part.astype(np.float32)[..., None] for part in targets],
             cuts=self._cuts(guides or patches),
@@ -200,19 +195,18 @@ class TreePrior:
         )
         return replace(self, crf=MeanFieldCrf(weights, any(len(patch) > 1 for patch in patches)))
 
-    def _ensemble(self, trees: int, seed: int) -> _native.TreeEnsemble:
-        return _native.TreeEnsemble(
-            logs(self.tables), logs(self.shares), self.emission_weight, trees, seed
-        )
-
-    def _scorer(self, emissions: Emissions | None) -> _native.Emissions:
-        return emissions.native if emissions else _native.Emissions.given(len(self.shares))
-
     def _cuts(self, guides: Sequence[Sites]) -> list[Sites] | None:
         return self.edges.break_probabilities(guides) if self.edges else None
 
 
 TreeParameters = Parameters[TreePrior]
+
+
+def tree_following(old: TreeParameters, model: _native.TreeHmm) -> TreeParameters:
+    """The parameters of a `model` that EM has made from `old`."""
+    emissions, tables, shares, fields = model.parts()
+    prior = TreePrior(tables, shares, old.prior.emission_weight)
+    return Parameters(old.emissions.following(emissions, fields), prior)
 
 
 def padded(parameters: TreeParameters, states: int | None) -> TreeParameters:

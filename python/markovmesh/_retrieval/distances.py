@@ -164,11 +164,11 @@ def _image_scores(
 
     def score_sites(sites: Sites) -> list[float]:
         parameters = fit_mesh(ImageSource(sites[0], None, -1), options, _common_units).parameters
-        mesh, emissions = parameters.prior.native, parameters.emissions.native
+        mesh = parameters.prior.model(parameters.emissions)
         return [
             log_prob
             for start in range(0, len(grids), _AT_A_TIME)
-            for _, log_prob, _ in mesh.decode(emissions, grids[start : start + _AT_A_TIME])
+            for _, log_prob, _ in mesh.decode(grids[start : start + _AT_A_TIME])
         ]
 
     return np.asarray(_rows(score_sites, grids[:fitted]) / counts)

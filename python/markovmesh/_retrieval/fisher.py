@@ -72,7 +72,7 @@ class GaussianMesh:
         return len(self.emissions.weights)
 
     def label(self, images: Sequence[Sites]) -> list[Labels]:
-        decodings = self.transitions.native.decode(self.emissions.native, images)
+        decodings = self.transitions.model(self.emissions).decode(images)
         return [labels for labels, _, _ in decodings]
 
     def to_arrays(self, prefix: str) -> dict[str, Array]:

@@ -58,7 +58,7 @@ class MixtureModel:
 
     def _states(self, sites: Sites, spatial: bool) -> Labels:
         if spatial:
-            return self.prior.tree().decode(self.emissions.native, [sites], self.seed)[0][0]
+            return self.prior.model(self.emissions, seed=self.seed).decode([sites])[0][0]
         return np.asarray(self.emissions.native.scores([sites])[0].argmax(axis=-1), np.int16)
 
     def _probabilities(self, sites: Sites, spatial: bool) -> Sites:
@@ -157,7 +157,7 @@ def _class_mixture(
     sites, floors = [points[None, None]], np.full(points.shape[1], floor)
     parts = Gaussians.around(centres, full=False)
     moments = parts.native.moments(sites, _native.kmeans_assign(sites, centres.astype(np.float32)))
-    parts, sizes = parts.updated(moments, floors), parts.sizes(moments) + 1e-3
+    parts, sizes = parts.updated(moments, floors), moments[:, 0, 0] + 1e-3
     mixture = Gaussians(
         normalised(sizes[None]), parts.centres.swapaxes(0, 1), parts.covariances.swapaxes(0, 1)
     )
@@ -219,14 +219,14 @@ def train_mixtures(
         return replace(emissions, weights=np.where(first.weights == 0, 0, emissions.weights))
 
     def decode(model: Parameters[TreePrior], iteration: int) -> Alignment[TreePrior]:
-        tree, emissions, total = model.prior.tree(), unpadded(model.emissions).native, 0.0
+        emissions, total = unpadded(model.emissions).native, 0.0
         paths: list[Labels] = []
         for at in range(0, len(images), 64):
             scores = emissions.scores(images[at : at + 64])
             for part, labels in zip(scores, annotations[at:], strict=False):
                 part[(labels[..., None] >= 0) & (labels[..., None] != state_classes)] = -np.inf
             fresh = (seed + 1 + iteration * len(images) + at) % 2**63
-            for path, log_prob, _ in tree.decode(_native.Emissions.given(n), scores, fresh):
+            for path, log_prob, _ in model.prior.model(None, seed=fresh).decode(scores):
                 paths.append(np.where(presence[len(paths)], path, np.int16(-1)))
                 total += log_prob
         # A block with no annotation counts for the transitions, but not for the emissions.

@@ -18,7 +18,6 @@ from .._models.tree_prior import MeanFieldCrf, TreePrior
 from .._training.class_shares import ClassShares
 from .._training.crf_bootstrap import shuffled_within
 from .._training.patch_batch import PatchBatch
-from .._training.tree_em import e_step
 from .cautious import cautious_model
 from .guide import Guide
 from .model import Smoother, floors_for
@@ -109,14 +108,13 @@ class Fitter:
 
     def _e_step(self, model: Smoother, *, trees: int = 1, iteration: int = 0) -> _Estimate:
         batch = self.batch
-        found = e_step(
-            model.prior(batch.is_volume),
-            batch,
+        found = model.prior(batch.is_volume).e_step(
             self._scores(model),
             trees=trees,
             seed=self.seed + iteration,
             guides=self._guides(model),
             posteriors=True,
+            bridge_gaps=batch.is_scattered,
         )
         posteriors = batch.join(found.posteriors)
         labels = np.where(batch.present, posteriors.argmax(axis=1), -1).astype(np.int16)

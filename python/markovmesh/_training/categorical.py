@@ -6,7 +6,6 @@ A table of each level's chance gains nothing that way, so it is tried as a candi
 
 from dataclasses import replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 
@@ -30,12 +29,7 @@ _MARGIN = 0.01
 class _Categorical(Histograms):
     """Histograms that are not smoothed, since that would favour narrow states."""
 
-    def updated(self, moments: Floats, floor: Floats) -> Self:
-        # A level that a state has not met is unlikely, the more so the further it is.
-        places, counts = np.arange(moments.shape[-1]), moments + 1e-9
-        means = (counts * places).sum(-1, keepdims=True) / counts.sum(-1, keepdims=True)
-        counts = counts + 0.01 / (1 + (places - means) ** 2)
-        return replace(self, bin_probabilities=counts / counts.sum(axis=-1, keepdims=True))
+    smoothed = False
 
 
 def coarse_steps(points: Sites) -> Floats | None:

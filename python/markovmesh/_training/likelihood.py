@@ -113,7 +113,7 @@ class LikelihoodSearch:
         penalty += mixed_pixel_gain(trainer.batch, residuals)
         threshold = pooled.score + penalty if self.options.family == "auto" else -math.inf
         start = replace(pooled.parameters, emissions=replace(pooled.gaussians, pooled=False))
-        own = self._run_em(trainer.step(start)[0], threshold, pooled.history)
+        own = self._run_em(trainer.step(start), threshold, pooled.history)
         if states > 1 and not pooled.gaussians.bias_field:
             start = self._start(
                 trainer.batch.patches, *trainer.starts.by_roughness(states), pooled=False

@@ -6,17 +6,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from .. import _native
-from .._base.types import Floats, Sites
+from .._base.types import Sites
 from .._features.preprocessor import Budget, Preprocessor, Sample
 from .._features.texture import TextureFeatures
 from .._input.image import Image
 from .._input.source import ImageSource
 from .._models.fitted import Fitted
-from .._models.mesh_prior import MeshParameters, MeshPrior, is_tiled, label_with_mesh
+from .._models.mesh_prior import (
+    MeshParameters,
+    MeshPrior,
+    is_tiled,
+    label_with_mesh,
+    mesh_following,
+)
 from .._models.outlines import Outlines
 from .._models.parameters import Parameters
 from .finish import finish
-from .loop import Alignment, FitResult, train_viterbi
+from .loop import FitResult, iterate
 from .mesh_init import blur_passes, labelled_start, random_start, tuned_start
 from .options import MeshOptions
 from .starts import emissions_from_labels
@@ -82,7 +88,7 @@ def _train(
             options.family, options.components, centres, patches, labels, floor
         )
         start = Parameters(emissions, MeshPrior.counted(labels, states))
-    trainer = _MeshTrainer(options, patches, len(sample.points), floor, tol)
+    trainer = _MeshTrainer(options, patches, _native.TrainingSet(patches, floor), tol)
     # The plain mesh learns as well from unrefined labels, but under noise sizes need whole regions.
     refine = options.refine and (
         options.random_start or bool(options.region_sizes and blur_passes(sample.points))
@@ -95,8 +101,7 @@ def _train(
 class _MeshTrainer:
     options: MeshOptions
     patches: list[Sites]
-    sites: int
-    floor: Floats
+    training_set: _native.TrainingSet
     tol: float
 
     @property
@@ -104,28 +109,19 @@ class _MeshTrainer:
         return 0.0 if self.options.region_sizes == "published" else _OUTLIER_FRACTION
 
     def run(self, start: MeshParameters, *, refine: bool) -> FitResult[MeshParameters]:
-        def decode(old: MeshParameters, _: int) -> Alignment[MeshPrior]:
-            moments, triples, sizes, log_prob = old.prior.native.viterbi_statistics(
-                old.emissions.native,
-                self.patches,
-                tiled=is_tiled(old, self.options.refine),
-                refine=refine,
-            )
-            prior = MeshPrior.from_counts(triples).with_sizes(sizes, self._outlier_fraction)
-            return Alignment(moments, prior, log_prob / self.sites)
-
+        tiled = is_tiled(start, self.options.refine)
         min_gain = None if self.options.random_start else self.tol
         # Sizes are measured anew each time, which can lower the score for a while.
         patience = 1 if start.prior.size_means is None else 3
-        return train_viterbi(
-            start,
-            decode,
-            self.floor,
+        result = iterate(
+            start.prior.model(start.emissions),
+            lambda old, _: old.em_step(self.training_set, tiled=tiled, refine=refine),
             max_iter=self.options.max_iter,
             tol=self.tol,
             min_gain=min_gain,
             patience=patience,
         )
+        return FitResult(mesh_following(start, result.parameters), result.history, result.converged)
 
     def run_with_sizes(self, start: MeshParameters, *, refine: bool) -> FitResult[MeshParameters]:
         options = self.options

@@ -62,14 +62,13 @@ def tuned_start(
     gaussians = Gaussians.around(centres, full=False)
     gaussians = gaussians.updated(gaussians.native.moments(patches, labels), floor)
     triples = _native.count_triples(labels, len(centres))
+    training_set = _native.TrainingSet(patches, floor)
     for spare in _SPARE_STATES:
         if len(gaussians.weights) > states + spare:
             gaussians, triples = merge_states(gaussians, triples, states + spare, floor)
             if spare:
-                mesh = MeshPrior.from_counts(triples).native
-                moments, triples, _, _ = mesh.viterbi_statistics(
-                    gaussians.native, patches, tiled=True, refine=False
-                )
+                model = MeshPrior.from_counts(triples).model(gaussians)
+                moments, triples, _ = model.e_step(training_set, tiled=True, refine=False)
                 gaussians = gaussians.updated(moments, floor)
     return patches, Parameters(gaussians, MeshPrior.from_counts(triples))
 

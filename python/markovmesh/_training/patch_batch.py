@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from .._base.points import present_rows
-from .._base.types import Array, Floats, Labels, Mask, Sites
+from .._base.types import Array, Mask, Sites
 
 
 class PatchBatch:
@@ -65,27 +65,3 @@ class PatchBatch:
         if self.size == len(self.values):
             return False
         return 2 * sum(len(earlier) for earlier, _ in self.neighbours) < self.size
-
-    @cached_property
-    def _bridges(self) -> list[tuple[Array, Array, Array]]:
-        """For each axis, sites that are present, the next along their line, and the distance."""
-        numbers, bridges = self.split(np.arange(len(self.values))), []
-        for axis in range(3):
-            found = []
-            for part in numbers:
-                lines = np.moveaxis(part, axis, -1).reshape(-1, part.shape[axis])
-                line, place = np.nonzero(self.present[lines])
-                sites, same = lines[line, place], line[1:] == line[:-1]
-                found.append(np.stack([sites[:-1], sites[1:], np.diff(place)])[:, same])
-            earlier, later, distances = np.concatenate(found, axis=1)
-            bridges.append((earlier, later, distances))
-        return bridges
-
-    def bridged_pairs(self, labels: Labels, states: int) -> Floats:
-        """Counts [axis, earlier, later], as if each gap took the labels at its two ends."""
-        pairs = np.zeros((3, states, states))
-        for counts, (earlier, later, distances) in zip(pairs, self._bridges, strict=True):
-            np.add.at(counts, (labels[earlier], labels[later]), 1)
-            for ends in (labels[earlier], labels[later]):
-                np.add.at(counts, (ends, ends), (distances - 1) / 2)
-        return pairs

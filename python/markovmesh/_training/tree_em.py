@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from .. import _native
 from .._base import progress
 from .._base.types import Array, Floats, Labels, Sites
 from .._features.preprocessor import Preprocessor, Sample
-from .._models.emissions import Emissions, Gaussians
+from .._models.emissions import Gaussians
 from .._models.parameters import Parameters
-from .._models.tree_prior import Expectation, TreeParameters, TreePrior
+from .._models.tree_prior import TreeParameters, TreePrior, tree_following
 from .._tiling.sampling import SAMPLE_SITES
 from .bias_field import BiasFieldFitter
 from .kmeans_init import KMeansStarts
@@ -22,25 +23,6 @@ from .starts import emissions_from_labels, noise_share
 _MAX_TOLERANCE_FACTOR = 16
 #: With this share of its deviation in noise, an image is worth more iterations.
 _NOISY = 0.25
-
-
-def e_step(
-    prior: TreePrior,
-    batch: PatchBatch,
-    patches: list[Sites],
-    emissions: Emissions | None = None,
-    *,
-    posteriors: bool = False,
-    **inference: Any,
-) -> Expectation:
-    """`TreePrior.e_step` on a batch. Where sites seldom touch, pairs are counted across gaps."""
-    found = prior.e_step(
-        patches, emissions, posteriors=posteriors or batch.is_scattered, **inference
-    )
-    if not batch.is_scattered:
-        return found
-    labels = batch.join(found.posteriors).argmax(axis=1)
-    return found._replace(pairs=batch.bridged_pairs(labels, len(prior.shares)))
 
 
 class EmTrainer:
@@ -55,6 +37,22 @@ class EmTrainer:
         self.is_noisy = noise_share(batch.points) > _NOISY
 
     @cached_property
+    def _set(self) -> _native.TrainingSet:
+        batch, fitter = self.batch, self.fitter.native if self.fitter else None
+        return _native.TrainingSet(
+            batch.patches, self.floor, fitter, bridge_gaps=batch.is_scattered
+        )
+
+    def _model(
+        self, parameters: TreeParameters, *, trees: int | None = None, quadratic: bool = False
+    ) -> _native.TreeHmm:
+        emissions = parameters.emissions
+        model = parameters.prior.model(emissions, trees=trees or self._trees, seed=self.seed)
+        if emissions.bias_field:
+            return model.with_bias_fields(emissions.bias_field.coefficients, quadratic)
+        return model
+
+    @cached_property
     def starts(self) -> KMeansStarts:
         return KMeansStarts(self.batch.patches, self.is_noisy, self.seed)
 
@@ -62,8 +60,8 @@ class EmTrainer:
     def levelled(self) -> tuple[Floats, Floats, KMeansStarts]:
         """Fields that follow the commonest class, their loadings, and starts with them removed."""
         assert self.fitter is not None
-        fields, loadings = self.fitter.background()
-        level = self.batch.values - self.fitter.at_sites(fields)[:, None] * loadings.astype(
+        fields, loadings = self.fitter.native.background()
+        level = self.batch.values - self.fitter.native.at_sites(fields)[:, None] * loadings.astype(
             np.float32
         )
         return fields, loadings, KMeansStarts(self.batch.split(level), self.is_noisy, self.seed)
@@ -76,32 +74,25 @@ class EmTrainer:
 
     def estimate_bias_field(self, parameters: TreeParameters) -> Floats:
         """The field of the batch's one image, with the rest of the model held fixed."""
-        fitter, emissions = self.fitter, parameters.emissions
-        assert fitter and isinstance(emissions, Gaussians) and emissions.bias_field
+        emissions = parameters.emissions
+        assert self.fitter and isinstance(emissions, Gaussians) and emissions.bias_field
+        fitter = self.fitter.native
         trained, emissions = emissions.bias_field, replace(emissions, log_biases=None)
-        prior = replace(parameters.prior, emission_weight=1.0, edges=None)
+        prior = replace(parameters.prior, emission_weight=1.0)
+        model = prior.model(emissions, trees=self._trees, seed=self.seed)
 
         def refine(
             fields: Floats, iterations: int, quadratic: bool = False
         ) -> tuple[float, Floats]:
             for _ in range(iterations):
-                found = prior.e_step(
-                    fitter.patches(fields),
-                    emissions,
-                    trees=self._trees,
-                    seed=self.seed,
-                    posteriors=True,
+                log_likelihood, posteriors = model.with_bias_fields(fields, quadratic).expectation(
+                    self._set, posteriors=True
                 )
-                old, posteriors = fields, self.batch.join(found.posteriors)
-                fields = fitter.refit(
-                    emissions, trained.loadings, old, posteriors, quadratic=quadratic
-                )
+                old, fields = fields, fitter.refit(emissions.native, fields, posteriors, quadratic)
                 if fitter.mean_square(fields - old) < 1e-3:
                     break
             # Where a brighter state and more light explain the image alike, take less light.
-            return found.log_likelihood / self.batch.size - 0.01 * fitter.mean_square(
-                fields
-            ), fields
+            return log_likelihood / self.batch.size - 0.01 * fitter.mean_square(fields), fields
 
         starts = [np.mean(trained.coefficients, axis=0, keepdims=True)]
         if (
@@ -139,33 +130,11 @@ class EmTrainer:
         return Parameters(emissions, self.transitions_of(labels, len(centres)))
 
     def transitions_of(self, labels: list[Labels], states: int) -> TreePrior:
-        counted = TreePrior.of_labels(labels, states)
-        if not self.batch.is_scattered:
-            return counted
-        pairs = self.batch.bridged_pairs(self.batch.join(labels), states)
-        return TreePrior.counted(pairs, counted.shares * self.batch.size)
+        return TreePrior.of_labels(labels, states, bridge_gaps=self.batch.is_scattered)
 
-    def step(self, old: TreeParameters, *, quadratic: bool = False) -> tuple[TreeParameters, float]:
-        """One iteration of EM. The trees stay the same, so the likelihood rises."""
-        bias_field = old.emissions.bias_field
-        found = e_step(
-            old.prior,
-            self.batch,
-            self.patches(old),
-            old.emissions,
-            trees=self._trees,
-            seed=self.seed,
-            posteriors=bool(bias_field),
-        )
-        emissions = old.emissions.updated(found.moments, self.floor)
-        if bias_field and self.fitter and isinstance(emissions, Gaussians):
-            posteriors = self.batch.join(found.posteriors)
-            emissions = self.fitter.m_step(
-                emissions, bias_field, found.moments, posteriors, quadratic=quadratic
-            )
-        sizes = old.emissions.sizes(found.moments)
-        prior = TreePrior.counted(found.pairs, sizes, old.prior.emission_weight)
-        return Parameters(emissions, prior), found.log_likelihood / self.batch.size
+    def step(self, old: TreeParameters) -> TreeParameters:
+        """One iteration of EM."""
+        return tree_following(old, self._model(old).em_step(self._set)[0])
 
     def run_viterbi(
         self, start: TreeParameters, max_iter: int, tol: float
@@ -174,7 +143,7 @@ class EmTrainer:
 
         def decode(old: TreeParameters, iteration: int) -> Alignment[TreePrior]:
             patches, seed = self.batch.patches, (self.seed + iteration + 1) % 2**63
-            decodings = old.prior.tree().decode(old.emissions.native, patches, seed)
+            decodings = old.prior.model(old.emissions, seed=seed).decode(patches)
             labels = [labels for labels, _, _ in decodings]
             return Alignment(
                 old.emissions.native.moments(patches, labels),
@@ -203,30 +172,26 @@ class EmTrainer:
             min_gain = tol / 8 * min(max(SAMPLE_SITES / self.batch.size, 1), _MAX_TOLERANCE_FACTOR)
         # The search makes many short runs, and reports its own progress.
         with progress.reporting(None):
-            return iterate(
-                start,
-                lambda old, _: self.step(old, quadratic=quadratic),
+            result = iterate(
+                self._model(start, quadratic=quadratic),
+                lambda old, _: old.em_step(self._set),
                 max_iter=max_iter,
                 tol=tol,
                 min_gain=min_gain,
                 patience=1,
                 threshold=threshold,
             )
+        return FitResult(tree_following(start, result.parameters), result.history, result.converged)
 
     def score(self, parameters: TreeParameters, weight: float) -> float:
         """The log-likelihood per site, with a further `weight` on the emissions."""
         prior = replace(parameters.prior, emission_weight=parameters.prior.emission_weight * weight)
-        found = prior.e_step(
-            self.patches(parameters), parameters.emissions, trees=self._trees, seed=self.seed
-        )
-        return found.log_likelihood / self.batch.size
+        model = self._model(replace(parameters, prior=prior))
+        return model.expectation(self._set)[0] / self.batch.size
 
     def posteriors(self, parameters: TreeParameters) -> Sites:
         """(sites, states), under one tree."""
-        found = parameters.prior.e_step(
-            self.patches(parameters), parameters.emissions, trees=1, seed=self.seed, posteriors=True
-        )
-        return self.batch.join(found.posteriors)
+        return self._model(parameters, trees=1).expectation(self._set, posteriors=True)[1]
 
     def label(self, parameters: TreeParameters, trees: int = 4) -> Labels:
         """(sites,): the most probable state under several trees, by the tables alone."""
@@ -242,7 +207,7 @@ class EmTrainer:
             labels, axis=0
         )
         if (bias_field := parameters.emissions.bias_field) and self.fitter:
-            field = self.fitter.at_sites(bias_field.coefficients)
+            field = self.fitter.native.at_sites(bias_field.coefficients)
             residuals -= (
                 bias_field.loadings[:, 0].astype(np.float32).take(labels, axis=0) * field[:, None]
             )

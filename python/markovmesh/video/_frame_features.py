@@ -102,6 +102,6 @@ def _loss(own: Sites, other: Sites) -> float:
     # States no narrower than this forgive flicker and the encoder's noise.
     floor = 1.0 + 0.02 * points.var(axis=0, dtype=np.float64)
     emissions = emissions_from_labels("diagonal", 1, centres, [own], labels, floor)
-    mesh = MeshPrior.counted(labels, len(centres)).native
-    (_, own_score, _), (_, other_score, _) = mesh.decode(emissions.native, [own, other])
+    mesh = MeshPrior.counted(labels, len(centres)).model(emissions)
+    (_, own_score, _), (_, other_score, _) = mesh.decode([own, other])
     return own_score - other_score

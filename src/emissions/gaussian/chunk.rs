@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use fearless_simd::prelude::*;
 
-use super::Gaussians;
 use super::whitening::Whitening;
+use super::{Gaussians, by_component};
 use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
 use crate::{Result, Runtime};
 
@@ -48,14 +48,14 @@ impl Chunk {
 impl Gaussians {
     fn whitening_for(&self, present: &[bool]) -> Result<Arc<Whitening>> {
         let mut cache = self.partial.lock().expect("no holder panics");
-        if cache.len() * self.covariances.len() > CACHE_LIMIT {
+        if cache.len() * self.complete.factors.len() > CACHE_LIMIT {
             cache.clear();
         }
         if let Some(known) = cache.get(present) {
             return Ok(known.clone());
         }
         let whitening =
-            Arc::new(Whitening::new(&Runtime::default(), self.covariances.view(), present)?);
+            Arc::new(Whitening::new(&Runtime::default(), by_component(&self.parameters), present)?);
         cache.insert(present.to_vec(), whitening.clone());
         Ok(whitening)
     }

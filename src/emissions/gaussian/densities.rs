@@ -55,10 +55,10 @@ impl Gaussians {
     pub(super) fn evaluate<S: Simd>(&self, simd: S, component: usize, chunk: &mut Chunk) {
         self.deviate(simd, component, chunk);
         // Constant sizes let the loops over channels unroll for grey and colour.
-        match self.covariances.dim() {
-            (_, 1, 1) => self.densities(simd, component, chunk, [1, 1]),
-            (_, 3, 3) => self.densities(simd, component, chunk, [3, 3]),
-            (_, channels, width) => self.densities(simd, component, chunk, [channels, width]),
+        match (self.channels, self.width) {
+            (1, 1) => self.densities(simd, component, chunk, [1, 1]),
+            (3, 3) => self.densities(simd, component, chunk, [3, 3]),
+            (channels, width) => self.densities(simd, component, chunk, [channels, width]),
         }
     }
 

@@ -3,42 +3,26 @@
 mod chunk;
 mod densities;
 mod diagonal;
-mod estimate;
 mod moments;
+mod parameters;
 mod whitening;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use ndarray::{Array3, ArrayView2, ArrayView3};
+use ndarray::{Array3, ArrayView3};
 
 pub(crate) use diagonal::Diagonal;
-pub use estimate::GaussianEstimate;
+pub use parameters::GaussianParameters;
 use whitening::Whitening;
 
-use crate::base::error::{check_finite, check_positive, check_shape};
+use crate::base::error::check_finite;
 use crate::{Result, Runtime};
 
 /// The sums kept for each channel, ahead of the cross products.
 const SUMS: usize = 6;
 /// Keeps squared distances finite, however wild a value is.
 const MAX_DISTANCE: f32 = 1e30;
-
-/// The arguments of [`Gaussians::new`]. Components are numbered state by state.
-#[derive(Debug, Clone, Copy)]
-pub struct GaussianParameters<'a> {
-    /// `[state, component]`
-    pub log_weights: ArrayView2<'a, f64>,
-    /// `[component, channel]`
-    pub means: ArrayView2<'a, f64>,
-    /// `[component, channel, 1]` of variances, or `[component, channel, channel]`.
-    pub covariances: ArrayView3<'a, f64>,
-    /// `[component, channel]`: how far a mean moves per unit of the bias field.
-    pub loadings: Option<ArrayView2<'a, f64>>,
-    /// Heavy tails: a state that trails a site's best by `x` nats is given a lag of no more than
-    /// about `ln(1 + 2x) - outlier_level`. They leave the moments as they are.
-    pub outlier_level: Option<f64>,
-}
 
 /// A mixture of Gaussians per state. Missing channels are marginalised.
 ///
@@ -47,6 +31,7 @@ pub struct GaussianParameters<'a> {
 /// full covariances then of `r` times each earlier channel's `r`.
 #[derive(Debug)]
 pub struct Gaussians {
+    parameters: GaussianParameters,
     pub(super) states: usize,
     pub(super) channels: usize,
     components: usize,
@@ -54,49 +39,52 @@ pub struct Gaussians {
     means: Vec<f32>,
     loadings: Option<Vec<f32>>,
     outlier_level: Option<f32>,
-    covariances: Array3<f64>,
+    /// The columns of a covariance: 1 if it is diagonal.
+    width: usize,
     complete: Whitening,
     partial: Mutex<HashMap<Vec<bool>, Arc<Whitening>>>,
     pub(super) diagonal: Option<Box<Diagonal>>,
 }
 
 impl Gaussians {
-    /// Checks the parameters and factorises the covariances.
-    pub fn new(parameters: GaussianParameters) -> Result<Self> {
-        Self::with_runtime(&Runtime::default(), parameters)
-    }
-
-    /// The same, and `runtime` can stop it: thousands of channels take seconds to factorise.
-    pub fn with_runtime(runtime: &Runtime, parameters: GaussianParameters) -> Result<Self> {
-        let GaussianParameters { log_weights, means, covariances, loadings, outlier_level } =
-            parameters;
-        let ((states, components), channels) = (log_weights.dim(), means.ncols());
-        check_positive("the size of means", means.len())?;
-        check_shape("means", means.shape(), &[states * components, channels])?;
-        let width = if covariances.dim().2 == 1 { 1 } else { channels };
-        check_shape("covariances", covariances.shape(), &[states * components, channels, width])?;
-        let narrow = |name, values: ArrayView2<f64>| -> Result<Vec<f32>> {
-            let values: Vec<f32> = values.iter().map(|&value| value as f32).collect();
-            check_finite(name, values.iter().map(|&value| value.into()))?;
-            Ok(values)
+    /// Checks the parameters and factorises the covariances, which for thousands of channels takes
+    /// seconds.
+    pub fn new(runtime: &Runtime, mut parameters: GaussianParameters) -> Result<Self> {
+        parameters.check()?;
+        if !parameters.covariances.is_standard_layout() {
+            parameters.covariances = parameters.covariances.as_standard_layout().into_owned();
+        }
+        let (states, components, channels, width) = parameters.covariances.dim();
+        let checked = |name, values: Vec<f32>| {
+            check_finite(name, values.iter().map(|&value| value.into())).map(|()| values)
         };
-        check_shape("loadings", loadings.unwrap_or(means).shape(), means.shape())?;
-        check_finite("outlier_level", outlier_level)?;
+        let narrow =
+            |name, values: &Array3<f64>| checked(name, values.iter().map(|&x| x as f32).collect());
+        let log_weights = parameters.weights.indexed_iter().map(|((state, _), weight)| {
+            let bias = parameters.log_biases.as_ref().map_or(0.0, |biases| biases[state]);
+            (weight.max(1e-30).ln() + bias) as f32
+        });
         let mut gaussians = Self {
             states,
             channels,
             components,
-            log_weights: narrow("a log-weight", log_weights)?,
-            means: narrow("a mean", means)?,
-            loadings: loadings.map(|loadings| narrow("a loading", loadings)).transpose()?,
-            outlier_level: outlier_level.map(|level| level as f32),
-            complete: Whitening::new(runtime, covariances, &vec![true; channels])?,
-            covariances: covariances.to_owned(),
+            width,
+            log_weights: checked("a log-weight", log_weights.collect())?,
+            means: narrow("a mean", &parameters.means)?,
+            loadings: parameters.loadings.as_ref().map(|it| narrow("a loading", it)).transpose()?,
+            outlier_level: parameters.outlier_level.map(|level| level as f32),
+            complete: Whitening::new(runtime, by_component(&parameters), &vec![true; channels])?,
             partial: Mutex::default(),
             diagonal: None,
+            parameters,
         };
         gaussians.diagonal = gaussians.as_diagonal().map(Box::new);
         Ok(gaussians)
+    }
+
+    /// What they were made from.
+    pub fn parameters(&self) -> &GaussianParameters {
+        &self.parameters
     }
 
     fn as_diagonal(&self) -> Option<Diagonal> {
@@ -111,7 +99,7 @@ impl Gaussians {
     }
 
     fn is_full(&self) -> bool {
-        self.covariances.dim().2 > 1
+        self.width > 1
     }
 
     fn columns(&self) -> usize {
@@ -122,4 +110,11 @@ impl Gaussians {
         let cross = if self.is_full() { self.channels } else { 0 };
         [self.states * self.components, self.channels, SUMS + cross]
     }
+}
+
+/// The covariances, with the components numbered state by state.
+fn by_component(parameters: &GaussianParameters) -> ArrayView3<'_, f64> {
+    let (states, components, channels, width) = parameters.covariances.dim();
+    let shape = [states * components, channels, width];
+    parameters.covariances.view().into_shape_with_order(shape).expect("standard layout")
 }

@@ -97,6 +97,11 @@ impl Sizes {
         self.variances.view()
     }
 
+    /// The share of regions whose size is geometric.
+    pub fn outlier_fraction(&self) -> f64 {
+        self.outlier_fraction
+    }
+
     /// The log of the probability to grow by one site, at sizes 1, 2, 3 and so on (eq. 14).
     pub fn log_stay(&self, state: usize, axis: usize) -> impl Iterator<Item = f64> + use<> {
         let (mean, outlier_fraction) = (self.means[[state, axis]], self.outlier_fraction);
