@@ -56,7 +56,9 @@ class Scaling:
                 f"the image holds values as large as {size:.3g}, whose squares overflow; scale it "
                 "down, or if they stand for no data, replace them with NaN"
             )
-        _check_for_fill(values)
+        if size >= _LEAST_FILL:
+            # NumPy reduces slowly along the first axis of short rows.
+            _check_for_fill(np.asfortranarray(values))
         scaling = cls(*_native.find_units(values, neighbours))
         if (step := scaling.step.min()) < _FINEST_STEP:
             raise ValueError(
