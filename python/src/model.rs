@@ -75,6 +75,10 @@ impl TreeHmm {
         Ok(Self(model.with_trees(trees, Random::new(seed))))
     }
 
+    fn local(&self) -> Self {
+        Self(self.0.clone().local())
+    }
+
     fn with_crf(&self, weights: PyReadonlyArray1<f32>, is_volume: bool) -> PyResult<Self> {
         let crf = MeanFieldCrf::new(&weights.as_array().to_vec(), is_volume).map_err(raise)?;
         Ok(Self(self.0.clone().with_crf(crf)))

@@ -148,6 +148,13 @@ impl Window {
         }
     }
 
+    pub(crate) fn shrink(self, margin: Shape) -> Self {
+        Self {
+            start: std::array::from_fn(|axis| self.start[axis] + margin[axis] as isize),
+            shape: std::array::from_fn(|axis| self.shape[axis] - 2 * margin[axis]),
+        }
+    }
+
     pub(crate) fn clip(self, bounds: Self) -> Self {
         let start: [isize; 3] = std::array::from_fn(|a| self.start[a].max(bounds.start[a]));
         let extent = |a: usize| (self.end(a).min(bounds.end(a)) - start[a]).max(0) as usize;

@@ -7,6 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x8, i32x8, prelude::*};
 
 pub(crate) const LANES: usize = 8;
+/// Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
+const ROUND: f32 = 12_582_912.0;
 
 /// One vector in memory, aligned so that a load never spans two cache lines.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -48,6 +50,18 @@ pub(crate) fn splat<S: Simd>(simd: S, value: f32) -> f32x8<S> {
     f32x8::splat(simd, value)
 }
 
+/// Swaps the rows and columns of eight vectors.
+#[inline(always)]
+pub(crate) fn transpose<S: Simd>(mut rows: [f32x8<S>; LANES]) -> [f32x8<S>; LANES] {
+    for _ in 0..LANES.ilog2() {
+        let old = rows;
+        for k in 0..LANES / 2 {
+            (rows[2 * k], rows[2 * k + 1]) = old[k].interleave(old[k + LANES / 2]);
+        }
+    }
+    rows
+}
+
 /// `x`, with zero in place of NaN.
 #[inline(always)]
 pub(crate) fn or_zero<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
@@ -84,8 +98,6 @@ pub(crate) fn arg_max<S: Simd>(simd: S, values: &[Lanes]) -> (f32, usize) {
 /// `e^x` to a relative 3e-7 for `x` up to 88, and exactly 0 below `cutoff` (at least -87).
 #[inline(always)]
 pub(crate) fn exp_above<S: Simd>(simd: S, x: f32x8<S>, cutoff: f32) -> f32x8<S> {
-    // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
-    const ROUND: f32 = 12_582_912.0;
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
     let clamped = x.max(cutoff);
@@ -103,6 +115,19 @@ pub(crate) fn exp_above<S: Simd>(simd: S, x: f32x8<S>, cutoff: f32) -> f32x8<S> 
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
     exp_above(simd, x, -80.0)
+}
+
+/// `2^x` to a relative 3e-6 for `x` up to 127, and exactly 0 below `cutoff` (at least -125).
+#[inline(always)]
+pub(crate) fn exp2_above<S: Simd>(simd: S, x: f32x8<S>, cutoff: f32) -> f32x8<S> {
+    let shifted = x + ROUND;
+    let rest = x - (shifted - ROUND);
+    let mut series = splat(simd, 0.009_582_854);
+    for coefficient in [0.055_906_43, 0.240_240_99, 0.693_124_2, 1.0] {
+        series = series.mul_add(rest, coefficient);
+    }
+    let power = series.bitcast::<i32x8<S>>() + (shifted.bitcast::<i32x8<S>>() << 23);
+    x.simd_ge(cutoff).select(power.bitcast(), splat(simd, 0.0))
 }
 
 /// The natural logarithm of positive, normal `x`, to about 2e-7.
@@ -139,6 +164,9 @@ mod tests {
             let (power, log) = dispatch!(Level::new(), simd =>
                 (exp(simd, splat(simd, x))[0], ln(simd, splat(simd, x.exp()))[0]));
             assert!((power / x.exp() - 1.0).abs() < 5e-7, "exp({x})");
+            let binary =
+                dispatch!(Level::new(), simd => exp2_above(simd, splat(simd, x), -80.0)[0]);
+            assert!((binary / x.exp2() - 1.0).abs() < 3.2e-6, "exp2({x})");
             assert!((log - x).abs() < 3e-7 * x.abs().max(1.0), "ln(exp({x}))");
         }
         let zero = dispatch!(Level::new(), simd => exp(simd, splat(simd, f32::NEG_INFINITY))[0]);

@@ -134,6 +134,12 @@ impl TreeHmm {
         Self { ensemble: self.ensemble.with_crf(crf), ..self }
     }
 
+    /// The same model, for evidence so strong that a state depends on the nearest sites alone. It
+    /// then predicts in small tiles with narrow margins, which is quicker. EM drops this too.
+    pub fn local(self) -> Self {
+        Self { ensemble: self.ensemble.local(), ..self }
+    }
+
     /// For Gaussians with loadings: the bias fields `[image, term]` of the training set. While they
     /// are held `quadratic`, they cannot bend to wrong labels.
     pub fn with_bias_fields(self, fields: Array2<f64>, quadratic: bool) -> Self {

@@ -75,7 +75,7 @@ impl TreeSet {
 
     /// Lists the sites of one tree: the root first, and parents before their children. Successive
     /// trees are rooted at each corner in turn.
-    pub fn draw(&self, tree: usize, links: &mut Vec<Link>) -> Result<()> {
+    fn draw(&self, tree: usize, links: &mut Vec<Link>) -> Result<()> {
         let Self { shape, margin, period, .. } = *self;
         let flipped: [bool; 3] = std::array::from_fn(|axis| tree >> (2 - axis) & 1 == 1);
         let (strides, random) = (strides(shape), self.random.branch(tree));
@@ -105,6 +105,52 @@ impl TreeSet {
                 }
             }
         }
+        skew(links, shape);
         Ok(())
+    }
+}
+
+/// Reorders a few rows at a time by their diagonals. A site then seldom follows its parent, so the
+/// processor can work on several at once, and memory is still read in a few straight runs.
+fn skew(links: &mut [Link], [_, rows, cols]: Shape) {
+    const ROWS: usize = 4;
+    let mut raster = Vec::new();
+    for strip in links.chunks_mut(rows * cols).flat_map(|slice| slice.chunks_mut(ROWS * cols)) {
+        strip.clone_into(&mut raster);
+        let (height, mut next) = (strip.len() / cols, 0);
+        for diagonal in 0..cols + height {
+            for row in (diagonal + 1).saturating_sub(cols)..height.min(diagonal + 1) {
+                strip[next] = raster[row * cols + diagonal - row];
+                next += 1;
+            }
+        }
+    }
+}
+
+/// The trees that one thread drew last. Tiles share theirs, and so do the iterations of EM.
+#[derive(Default)]
+pub(super) struct DrawnTrees(Vec<(TreeSet, Vec<Link>)>);
+
+impl DrawnTrees {
+    const MOST_TREES: usize = 64;
+    const MOST_BYTES: usize = 1 << 24;
+
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|(_, links)| links.capacity() * size_of::<Link>()).sum()
+    }
+
+    /// One tree of a set.
+    pub fn links(&mut self, trees: TreeSet, tree: usize) -> Result<&[Link]> {
+        let one = TreeSet { first: tree, count: 1, ..trees };
+        if let Some(place) = self.0.iter().position(|(known, _)| *known == one) {
+            return Ok(&self.0[place].1);
+        }
+        if self.0.len() >= Self::MOST_TREES || self.bytes() > Self::MOST_BYTES {
+            self.0.clear();
+        }
+        let mut links = Vec::new();
+        one.draw(tree, &mut links)?;
+        self.0.push((one, links));
+        Ok(&self.0[self.0.len() - 1].1)
     }
 }

@@ -152,6 +152,8 @@ class TreePrior:
         model = self.model(emissions, trees=trees, seed=seed)
         if self.crf:
             model = model.with_crf(self.crf.weights, self.crf.is_volume)
+        if self.is_local:
+            model = model.local()
         cuts = self._cuts(guides or sites)
         return model.predict(sites, windows, cuts=cuts, probabilities=probabilities)
 

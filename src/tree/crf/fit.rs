@@ -4,7 +4,7 @@ use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 use ndarray::{Array1, Array2};
 
-use super::{CUT_TERM, CrfInputs, EVIDENCE_TERM, MeanFieldCrf, TERMS, offsets};
+use super::{CUT_TERM, CrfInputs, EVIDENCE_TERM, MeanFieldCrf, TERMS, log_evidence, offsets};
 use crate::Result;
 use crate::base::grid::volume;
 use crate::base::linalg::solve;
@@ -53,7 +53,7 @@ impl MeanFieldCrf {
     pub(in crate::tree) fn examples<S: Simd>(
         &self,
         simd: S,
-        around: CrfInputs,
+        (around, evidence): (CrfInputs, &[Lanes]),
         beliefs: &[Lanes],
         truth: &[Lanes],
         quota: usize,
@@ -82,19 +82,19 @@ impl MeanFieldCrf {
             terms.iter_mut().for_each(|terms| terms[CUT_TERM] = Lanes::ZERO);
             around.across_cuts(
                 simd,
-                beliefs,
                 at,
                 site,
                 #[inline(always)]
-                |other, cut| {
-                    for (terms, probability) in terms.iter_mut().zip(other) {
+                |place, cut| {
+                    for (terms, probability) in terms.iter_mut().zip(&beliefs[place..]) {
                         terms[CUT_TERM]
                             .store(probability.load(simd).mul_add(cut, terms[CUT_TERM].load(simd)));
                     }
                 },
             );
             for (state, terms) in terms.iter_mut().enumerate() {
-                terms[EVIDENCE_TERM].store(around.log_evidence(simd, site * n + state).max(-20.0));
+                let own = log_evidence(simd, evidence[site * n + state].load(simd));
+                terms[EVIDENCE_TERM].store(own.max(-20.0));
                 let mut sum = splat(simd, 0.0);
                 for (term, &weight) in terms.iter().zip(&self.weights) {
                     sum = term.load(simd).mul_add(weight, sum);

@@ -44,12 +44,11 @@ pub struct MeanFieldCrf {
     weights: [f32; TERMS],
 }
 
-/// The arrays of eight windows that the CRF reads, `[site, state]`.
+/// What the CRF knows of eight windows, beside their evidence and beliefs.
 #[derive(Clone, Copy)]
 pub(super) struct CrfInputs<'a> {
     pub shape: Shape,
     pub states: usize,
-    pub evidence: &'a [Lanes],
     /// `[site]`
     pub present: &'a [Lanes],
     pub cuts: Option<Cuts<'a>>,
@@ -63,16 +62,14 @@ impl CrfInputs<'_> {
         ((along(0) * self.shape[1] + along(1)) * self.shape[2] + along(2)) * self.states
     }
 
-    /// Hands `take` the probabilities at each nearest neighbour, and the probability of a cut to
-    /// it.
+    /// Hands `take` the place of each nearest neighbour, and the probability of a cut to it.
     #[inline(always)]
     fn across_cuts<S: Simd>(
         &self,
         simd: S,
-        beliefs: &[Lanes],
         at: Shape,
         site: usize,
-        mut take: impl FnMut(&[Lanes], f32x8<S>),
+        mut take: impl FnMut(usize, f32x8<S>),
     ) {
         let Some(cuts) = self.cuts else { return };
         for (column, axis) in (3 - cuts.axes..3).enumerate() {
@@ -83,16 +80,16 @@ impl CrfInputs<'_> {
             ] {
                 if exists {
                     let cut = cuts.probabilities[site.max(other) * cuts.axes + column].load(simd);
-                    take(&beliefs[other * self.states..][..self.states], cut);
+                    take(other * self.states, cut);
                 }
             }
         }
     }
+}
 
-    #[inline(always)]
-    fn log_evidence<S: Simd>(&self, simd: S, place: usize) -> f32x8<S> {
-        ln(simd, self.evidence[place].load(simd).max(1e-36))
-    }
+#[inline(always)]
+fn log_evidence<S: Simd>(simd: S, evidence: f32x8<S>) -> f32x8<S> {
+    ln(simd, evidence.max(1e-36))
 }
 
 impl MeanFieldCrf {

@@ -2,22 +2,25 @@
 
 use std::cell::Cell;
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, i32x8, prelude::*};
 use fearless_simd_macros::simd;
 
+use super::packing::{LaneSources, Unpacked};
 use super::sweep::{Sweep, SweepSums};
 use super::{EnsembleInput, TreeEnsemble};
 use crate::base::grid::volume;
-use crate::base::runtime::{filled, resize};
-use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
+use crate::base::runtime::resize;
+use crate::base::simd::{Lanes, or_zero, presence, splat};
 use crate::emissions::Emissions;
 use crate::tree::crf::{CrfInputs, MeanFieldCrf};
-use crate::tree::parents::{Link, TreeSet};
+use crate::tree::parents::{DrawnTrees, TreeSet};
 use crate::tree::transitions::Cuts;
-use crate::{MISSING, Random, Result, Runtime, Shape, Window};
+use crate::{Label, MISSING, Random, Result, Runtime, Shape, Window};
 
 /// The most bytes of each buffer that a thread keeps from one pass to the next.
-const KEPT_BYTES: usize = 1 << 22;
+const KEPT_BYTES: usize = 6 << 20;
+/// About this many vectors of evidence are made at a time, so that they stay in the fastest cache.
+const BAND: usize = 512;
 
 /// Up to eight windows of one shape, one to a lane, and one thread's buffers for them.
 #[derive(Default)]
@@ -29,9 +32,8 @@ pub(super) struct WindowBatch {
     /// The posteriors, averaged over trees.
     pub mean: Vec<Lanes>,
     spare: Vec<Lanes>,
-    /// The links of the last trees, which the next batch usually shares.
-    links: Vec<Vec<Link>>,
-    drawn: Option<TreeSet>,
+    trees: DrawnTrees,
+    unpacked: Unpacked,
 }
 
 impl TreeSet {
@@ -49,46 +51,52 @@ impl WindowBatch {
         thread_local!(static KEPT: Cell<WindowBatch> = Cell::default());
         let mut batch = KEPT.take();
         let result = work(&mut batch);
-        if batch.evidence.capacity().max(batch.sites.capacity()) * size_of::<Lanes>() <= KEPT_BYTES
-        {
+        let largest = batch.evidence.capacity().max(batch.sites.capacity()) * size_of::<Lanes>();
+        if largest.max(batch.trees.bytes()) <= KEPT_BYTES {
             KEPT.set(batch);
         }
         result
     }
 
     /// Packs and scores the windows. Returns the log of the factor taken out of the evidence.
+    /// Afterwards `sites` holds the windows only with `keep_sites`.
     #[simd]
-    pub fn load<'a, S: Simd>(
+    pub fn load<S: Simd>(
         &mut self,
         simd: S,
-        ensemble: &TreeEnsemble,
-        emissions: &Emissions,
+        (ensemble, emissions): (&TreeEnsemble, &Emissions),
         shape: Shape,
-        windows: impl Iterator<Item = (&'a EnsembleInput<'a>, [isize; 3])>,
+        windows: &[(&EnsembleInput, [isize; 3])],
+        keep_sites: bool,
     ) -> Result<f64> {
-        let mut windows = windows.peekable();
-        let (len, columns) = (volume(shape), emissions.columns());
-        let cut_axes = windows.peek().map_or(0, |(input, _)| input.cut_axes());
-        self.sites.clear();
-        self.cuts.clear();
-        resize(&mut self.sites, Lanes::NAN, len * columns)?;
-        resize(&mut self.cuts, Lanes::ZERO, len * cut_axes)?;
-        for (lane, (input, start)) in windows.enumerate() {
-            input.sites.fill_lane(Window { start, shape }, lane, &mut self.sites);
-            if let Some(cuts) = input.cuts {
-                cuts.fill_lane(Window { start, shape }, lane, &mut self.cuts);
+        let (len, columns, n) = (volume(shape), emissions.columns(), ensemble.states);
+        resize(&mut self.cuts, Lanes::ZERO, len * windows[0].0.cut_axes())?;
+        if !self.cuts.is_empty() {
+            let windows = windows.iter().filter_map(|(input, start)| Some((input.cuts?, *start)));
+            LaneSources { shape, windows: windows.collect() }.pack(simd, 0, &mut self.cuts);
+            for cut in &mut self.cuts {
+                cut.store(or_zero(simd, cut.load(simd)).max(0.0).min(1.0));
             }
         }
-        for cut in &mut self.cuts {
-            cut.store(or_zero(simd, cut.load(simd)).max(0.0).min(1.0));
-        }
+        let windows = windows.iter().map(|(input, start)| (input.sites, *start)).collect();
+        let sources = LaneSources { shape, windows };
+        let band = (BAND / n).max(128).next_multiple_of(shape[2]).min(len);
+        resize(&mut self.sites, Lanes::ZERO, if keep_sites { len } else { band } * columns)?;
         resize(&mut self.present, Lanes::ZERO, len)?;
-        for (present, site) in self.present.iter_mut().zip(self.sites.chunks_exact(columns)) {
-            present.store(presence(simd, &site[..emissions.channels()]));
+        resize(&mut self.evidence, Lanes::ZERO, len * n)?;
+        let bands = self.present.chunks_mut(band).zip(self.evidence.chunks_mut(band * n));
+        let (mut shift, channels) = (0.0, emissions.channels());
+        for (first, (present, evidence)) in (0..).step_by(band).zip(bands) {
+            let sites = &mut self.sites[if keep_sites { first * columns } else { 0 }..];
+            let sites = &mut sites[..present.len() * columns];
+            sources.pack(simd, first / shape[2], sites);
+            for (present, site) in present.iter_mut().zip(sites.chunks_exact(columns)) {
+                present.store(presence(simd, &site[..channels]));
+            }
+            emissions.score(simd, sites, evidence)?;
+            shift += ensemble.evidence(simd, evidence);
         }
-        resize(&mut self.evidence, Lanes::ZERO, len * ensemble.states)?;
-        emissions.score(simd, &self.sites, &mut self.evidence)?;
-        Ok(ensemble.evidence(simd, &mut self.evidence))
+        Ok(shift)
     }
 
     /// Fills `mean`. With `pairs`, also adds up pairs there and returns the summed log-likelihoods.
@@ -100,18 +108,14 @@ impl WindowBatch {
         trees: TreeSet,
         pairs: Option<&mut [Lanes]>,
     ) -> Result<f64> {
-        let cuts = crf_inputs(trees.shape, &self.evidence, &self.present, &self.cuts).cuts;
+        let cuts = crf_inputs(trees.shape, ensemble.states, &self.present, &self.cuts).cuts;
         let mut sums =
             pairs.map(|pairs| SweepSums { present: &self.present, pairs, log_likelihood: 0.0 });
-        let is_kept = trees.count * volume(trees.shape) * size_of::<Link>() <= KEPT_BYTES;
-        let is_drawn = self.drawn.take() == Some(trees);
-        self.links.resize_with(if is_kept { trees.count } else { 1 }, Vec::new);
+        // A local ensemble has few trees, so its second is rooted opposite the first.
+        let step = if ensemble.is_local { 7 } else { 1 };
         for done in 0..trees.count {
             runtime.check()?;
-            let links = &mut self.links[if is_kept { done } else { 0 }];
-            if !is_drawn {
-                trees.draw(trees.first + done, links)?;
-            }
+            let links = self.trees.links(trees, trees.first + step * done)?;
             let (beliefs, mean) = match done {
                 0 => (&mut self.mean, None),
                 _ => (&mut self.spare, Some((&mut self.mean[..], 1.0 / (done + 1) as f32))),
@@ -120,67 +124,74 @@ impl WindowBatch {
             Sweep { ensemble, links, is_volume, evidence, cuts, sums: sums.as_mut(), mean }
                 .run(simd, beliefs)?;
         }
-        self.drawn = is_kept.then_some(trees);
         Ok(sums.map_or(0.0, |sums| sums.log_likelihood))
     }
 
-    pub fn crf_inputs(&self, shape: Shape) -> CrfInputs<'_> {
-        crf_inputs(shape, &self.evidence, &self.present, &self.cuts)
+    /// What the CRF reads beside `mean`, and the evidence.
+    pub fn crf_inputs(&self, shape: Shape) -> (CrfInputs<'_>, &[Lanes]) {
+        let states = self.evidence.len() / self.present.len();
+        (crf_inputs(shape, states, &self.present, &self.cuts), &self.evidence)
     }
 
-    /// Applies the CRF to `mean`.
+    /// Applies the CRF to `mean`, which uses up the evidence.
     pub fn apply_crf<S: Simd>(
         &mut self,
         simd: S,
         crf: &MeanFieldCrf,
         trees: TreeSet,
     ) -> Result<()> {
-        let around = crf_inputs(trees.shape, &self.evidence, &self.present, &self.cuts);
-        crf.apply(simd, around, trees.margin, &mut self.mean, &mut self.spare)
+        let states = self.evidence.len() / self.present.len();
+        let around = crf_inputs(trees.shape, states, &self.present, &self.cuts);
+        crf.apply(simd, around, trees.margin, &mut self.evidence, &mut self.mean, &mut self.spare)
     }
 
-    /// The most probable state at each site, or -1.
-    #[simd]
-    pub fn labels<S: Simd>(&self, simd: S, states: usize) -> Result<Vec<Lanes>> {
-        let mut labels = filled(Lanes::ZERO, self.present.len())?;
-        for ((label, site), present) in
-            labels.iter_mut().zip(self.mean.chunks_exact(states)).zip(&self.present)
-        {
-            let (mut top, mut best) = (splat(simd, -1.0), splat(simd, 0.0));
-            for (state, probability) in site.iter().enumerate() {
-                best = probability.load(simd).simd_gt(top).select(splat(simd, state as f32), best);
-                top = top.max(probability.load(simd));
-            }
-            label.store(present.load(simd).simd_gt(0.0).select(best, splat(simd, MISSING.into())));
-        }
-        Ok(labels)
+    /// The probabilities inside the windows' margins.
+    pub fn probabilities<S: Simd>(&mut self, simd: S, trees: TreeSet) -> Result<&Unpacked> {
+        self.unpacked.fill(simd, &self.mean, trees.shape, trees.margin)?;
+        Ok(&self.unpacked)
     }
+
+    /// The most probable state at each site inside the margins, to be read by [`as_label`].
+    #[simd]
+    pub fn labels<S: Simd>(&mut self, simd: S, trees: TreeSet) -> Result<&Unpacked> {
+        let (frame, n) =
+            (Window { start: [0; 3], shape: trees.shape }, self.mean.len() / self.present.len());
+        let core = frame.shrink(trees.margin);
+        if self.spare.len() < volume(core.shape) {
+            resize(&mut self.spare, Lanes::ZERO, volume(core.shape))?;
+        }
+        let labels = &mut self.spare[..volume(core.shape)];
+        for run in core.runs_in(frame, core) {
+            let sites = self.mean[run.from * n..].chunks_exact(n).zip(&self.present[run.from..]);
+            for (label, (site, present)) in labels[run.to..][..run.len].iter_mut().zip(sites) {
+                let (mut top, mut best) = (splat(simd, -1.0), i32x8::splat(simd, 0));
+                for (state, probability) in site.iter().enumerate() {
+                    let state = i32x8::splat(simd, state as i32);
+                    best = probability.load(simd).simd_gt(top).select(state, best);
+                    top = top.max(probability.load(simd));
+                }
+                let missing = i32x8::splat(simd, i32::from(MISSING));
+                let best = present.load(simd).simd_gt(0.0).select(best, missing);
+                label.store(best.bitcast::<f32x8<S>>());
+            }
+        }
+        self.unpacked.fill(simd, labels, core.shape, [0; 3])?;
+        Ok(&self.unpacked)
+    }
+}
+
+/// Labels travel in the bits of floats.
+pub(super) fn as_label(lane: f32) -> Label {
+    lane.to_bits() as Label
 }
 
 fn crf_inputs<'a>(
     shape: Shape,
-    evidence: &'a [Lanes],
+    states: usize,
     present: &'a [Lanes],
     cuts: &'a [Lanes],
 ) -> CrfInputs<'a> {
     let cuts = (!cuts.is_empty())
         .then_some(Cuts { probabilities: cuts, axes: cuts.len() / present.len() });
-    CrfInputs { shape, states: evidence.len() / present.len(), evidence, present, cuts }
-}
-
-/// Copies `part` of one lane, which holds `frame`, into `out`, which holds `target`.
-pub(super) fn copy_lane<T>(
-    packed: &[Lanes],
-    lane: usize,
-    [part, frame, target]: [Window; 3],
-    out: &mut [T],
-    convert: impl Fn(f32) -> T,
-) {
-    let width = packed.len() / volume(frame.shape);
-    for run in part.runs_in(frame, target) {
-        let out = &mut out[run.to * width..][..run.len * width];
-        for (out, vector) in out.iter_mut().zip(&packed[run.from * width..]) {
-            *out = convert(vector.0[lane % LANES]);
-        }
-    }
+    CrfInputs { shape, states, present, cuts }
 }

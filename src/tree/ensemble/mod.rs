@@ -1,21 +1,25 @@
 //! An ensemble of random trees, whose posteriors are averaged.
 
 mod batch;
+mod packing;
 mod passes;
 mod sweep;
+mod tables;
+
+use std::f32::consts::LOG2_E;
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
-use ndarray::{Array2, ArrayView1, ArrayView2, ArrayView3, Axis};
+use ndarray::{Array2, ArrayView1, ArrayView3, Axis};
 
 pub use passes::{EnsembleInput, Expectation, Prediction, SufficientStats, TREE_MARGIN, TREE_TILE};
 
-use self::sweep::BLOCK;
+use self::tables::Tables;
 use super::MeanFieldCrf;
 use super::transitions::check_tables;
 use crate::Result;
 use crate::base::error::check_values;
-use crate::base::simd::{Lanes, exp_above, splat};
+use crate::base::simd::{Lanes, exp2_above, splat};
 
 /// The least probability of any transition. Three children's messages then cannot underflow.
 /// Part of the model format: it bounds how firm a saved table can be.
@@ -27,25 +31,13 @@ const CUTOFF: f32 = -45.0;
 #[derive(Debug, Clone)]
 pub struct TreeEnsemble {
     states: usize,
-    /// `[table, parent, state]` in padded rows: the three axes forwards, then backwards.
-    tables: Vec<f32>,
-    /// `[table, state, parent]`, likewise.
-    transposed: Vec<f32>,
+    /// For the three axes forwards, then backwards.
+    tables: Tables,
     start: Vec<f32>,
     /// Multiplies the log-emissions.
     weight: f32,
     crf: Option<MeanFieldCrf>,
-}
-
-fn padded<'a>(tables: impl Iterator<Item = ArrayView2<'a, f64>>) -> Vec<f32> {
-    let mut values = Vec::new();
-    for table in tables {
-        for row in table.rows() {
-            values.extend(row.iter().map(|&probability| probability as f32));
-            values.resize(values.len().next_multiple_of(BLOCK), 0.0);
-        }
-    }
-    values
+    is_local: bool,
 }
 
 impl TreeEnsemble {
@@ -78,11 +70,11 @@ impl TreeEnsemble {
         tables.extend(backwards);
         Ok(Self {
             states,
-            tables: padded(tables.iter().map(|table| table.view())),
-            transposed: padded(tables.iter().map(|table| table.t())),
+            tables: Tables::new(&tables),
             start: start.iter().map(|&probability| probability as f32).collect(),
             weight: weight as f32,
             crf: None,
+            is_local: false,
         })
     }
 
@@ -91,14 +83,30 @@ impl TreeEnsemble {
         Self { crf: Some(crf), ..self }
     }
 
+    /// The same ensemble, for evidence so strong that a state depends on the nearest sites alone.
+    /// It labels in small tiles with narrow margins.
+    pub fn local(self) -> Self {
+        Self { is_local: true, ..self }
+    }
+
     /// Turns log-emissions into weighted likelihoods whose best is 1. Returns the log of the
     /// factor that was taken out.
-    #[simd]
     fn evidence<S: Simd>(&self, simd: S, scores: &mut [Lanes]) -> f64 {
-        let mut total = 0.0;
-        for sites in scores.chunks_mut(32 * self.states) {
+        match self.states {
+            2 => self.sized_evidence::<S, 2>(simd, scores),
+            3 => self.sized_evidence::<S, 3>(simd, scores),
+            _ => self.sized_evidence::<S, 0>(simd, scores),
+        }
+    }
+
+    /// `N` is the number of states, or 0 if that is only known at run time.
+    #[simd]
+    fn sized_evidence<S: Simd, const N: usize>(&self, simd: S, scores: &mut [Lanes]) -> f64 {
+        let n = if N == 0 { self.states } else { N };
+        let (mut total, weight) = (0.0, self.weight * LOG2_E);
+        for sites in scores.chunks_mut(32 * n) {
             let mut shift = splat(simd, 0.0);
-            for site in sites.chunks_exact_mut(self.states) {
+            for site in sites.chunks_exact_mut(n) {
                 let mut top = splat(simd, f32::MIN);
                 for score in site.iter_mut() {
                     // A site at which nothing is possible is treated as one with no evidence.
@@ -106,29 +114,13 @@ impl TreeEnsemble {
                     top = top.max(score.load(simd));
                 }
                 for score in site {
-                    score.store(exp_above(simd, (score.load(simd) - top) * self.weight, CUTOFF));
+                    let bits = (score.load(simd) - top) * weight;
+                    score.store(exp2_above(simd, bits, CUTOFF * LOG2_E));
                 }
                 shift += top;
             }
             total += f64::from(shift.reduce_sum());
         }
         total * f64::from(self.weight)
-    }
-
-    /// One table as `[parent, state]`, in rows of [`Self::width`].
-    #[inline(always)]
-    fn by_parent(&self, table: u32) -> &[f32] {
-        &self.tables[table as usize * self.states * self.width()..]
-    }
-
-    /// The same as `[state, parent]`.
-    #[inline(always)]
-    fn by_state(&self, table: u32) -> &[f32] {
-        &self.transposed[table as usize * self.states * self.width()..]
-    }
-
-    #[inline(always)]
-    fn width(&self) -> usize {
-        self.states.next_multiple_of(BLOCK)
     }
 }

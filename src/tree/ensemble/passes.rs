@@ -7,7 +7,7 @@ use ndarray::{Array3, Array4};
 use rayon::prelude::*;
 
 use super::TreeEnsemble;
-use super::batch::{WindowBatch, copy_lane};
+use super::batch::{WindowBatch, as_label};
 use crate::base::error::{check_positive, check_shape};
 use crate::base::grid::{features, shaped, volume};
 use crate::base::runtime::{filled, reserve, sum_in_order};
@@ -16,7 +16,7 @@ use crate::emissions::Emissions;
 use crate::tree::MeanFieldCrf;
 use crate::tree::parents::TreeSet;
 
-use crate::{Label, Labels, MISSING, Random, Result, Runtime, Shape, Sites, Window};
+use crate::{Labels, MISSING, Random, Result, Runtime, Shape, Sites, Window};
 
 /// The most sites on which the CRF's few weights are fitted.
 const EXAMPLES: usize = 6000;
@@ -30,12 +30,18 @@ pub const TREE_TILE: (usize, usize) = (64, 32);
 /// The halo that is solved with a tile and then dropped, in a flat image and in a volume.
 pub const TREE_MARGIN: (usize, usize) = (12, 5);
 
+/// The side and the margin of a local ensemble's tiles, likewise.
+const LOCAL_TILES: [(usize, usize); 2] = [(32, 3), (16, 2)];
+
 /// The tile and the margin around it in which an image is labelled.
-fn tile_shape(input: &EnsembleInput, states: usize) -> (Shape, Shape) {
+fn tile_shape(input: &EnsembleInput, ensemble: &TreeEnsemble) -> (Shape, Shape) {
     let shape = input.sites.shape;
-    let volume_side = if states > 48 { TREE_TILE.1 / 2 } else { TREE_TILE.1 };
-    let (side, margin) =
-        if shape[0] > 1 { (volume_side, TREE_MARGIN.1) } else { (TREE_TILE.0, TREE_MARGIN.0) };
+    let (side, margin) = match shape[0] > 1 {
+        is_volume if ensemble.is_local => LOCAL_TILES[usize::from(is_volume)],
+        false => (TREE_TILE.0, TREE_MARGIN.0),
+        true if ensemble.states > 48 => (TREE_TILE.1 / 2, TREE_MARGIN.1),
+        true => (TREE_TILE.1, TREE_MARGIN.1),
+    };
     // The last sliver of a large image gets the same tiles as the rest.
     let is_split: [bool; 3] =
         std::array::from_fn(|a| shape[a] > side + 2 * margin || input.window.shape[a] < shape[a]);
@@ -139,28 +145,32 @@ impl TreeEnsemble {
             for &(index, patches) in batches {
                 let tree_set = TreeSet::over(patches, index, trees, random);
                 let shape = tree_set.shape;
-                let windows = patches.iter().map(|patch| (patch, patch.window.start));
+                let windows: Vec<_> =
+                    patches.iter().map(|patch| (patch, patch.window.start)).collect();
                 let mut pairs = filled(Lanes::ZERO, 6 * n * n)?;
                 let moments = statistics.moments.as_slice_mut().expect("standard layout");
                 statistics.log_likelihood += dispatch!(runtime.level, simd => {
-                    let shift = batch.load(simd, self, emissions, shape, windows)?;
+                    let shift = batch.load(simd, (self, emissions), shape, &windows, true)?;
                     let rest = batch.average(simd, runtime, self, tree_set, Some(&mut pairs))?;
                     emissions.accumulate(simd, &batch.sites, &batch.mean, moments)?;
                     Ok(shift + rest / tree_set.count as f64)
                 })?;
                 for (at, sum) in pairs.iter().enumerate() {
                     let (table, state, parent) = (at / (n * n), at / n % n, at % n);
-                    let probability = self.by_state(table as u32)[state * self.width() + parent];
+                    let probability = self.tables.probability(n, [table, parent, state]);
                     let count = sum.sum() * f64::from(probability);
                     let at =
                         if table < 3 { [table, parent, state] } else { [table - 3, state, parent] };
                     statistics.pairs[at] += count / tree_set.count as f64;
                 }
-                for (lane, patch) in patches.iter().enumerate().filter(|_| keep_posteriors) {
-                    let (window, frame) = (patch.window, Window { shape, ..patch.window });
-                    let mut values = filled(0.0, volume(window.shape) * n)?;
-                    copy_lane(&batch.mean, lane, [window, frame, window], &mut values, |p| p);
-                    posteriors.push(features(window.shape, n, values));
+                if keep_posteriors {
+                    let all =
+                        dispatch!(runtime.level, simd => batch.probabilities(simd, tree_set))?;
+                    for (lane, &EnsembleInput { window, .. }) in patches.iter().enumerate() {
+                        let mut values = filled(0.0, volume(window.shape) * n)?;
+                        all.copy_to(lane, window.start, (window, &mut values), |p| p);
+                        posteriors.push(features(window.shape, n, values));
+                    }
                 }
             }
             Ok(Expectation { statistics, posteriors })
@@ -198,10 +208,10 @@ impl TreeEnsemble {
             for (lane, (target, patch)) in targets.iter().zip(patches).enumerate() {
                 target.fill_lane(Window { shape, ..patch.window }, lane, &mut truth);
             }
-            let windows = patches.iter().map(|patch| (patch, patch.window.start));
+            let windows: Vec<_> = patches.iter().map(|patch| (patch, patch.window.start)).collect();
             WindowBatch::lend(|batch| {
                 dispatch!(runtime.level, simd => {
-                    batch.load(simd, self, emissions, shape, windows)?;
+                    batch.load(simd, (self, emissions), shape, &windows, false)?;
                     batch.average(simd, runtime, self, tree_set, None)?;
                     Ok(prior.examples(simd, batch.crf_inputs(shape), &batch.mean, &truth, quota))
                 })
@@ -229,7 +239,7 @@ impl TreeEnsemble {
         let (mut tiles, mut outputs) = (Vec::new(), Vec::new());
         for (index, input) in inputs.iter().enumerate() {
             input.check(self, emissions, &inputs[0])?;
-            let (tile, margin) = tile_shape(input, n);
+            let (tile, margin) = tile_shape(input, self);
             let own = input.window.tiles(tile).map(|tile| (index, tile, margin));
             let room = (tiles.len() + own.size_hint().0).next_power_of_two();
             reserve(&mut tiles, room)?;
@@ -247,31 +257,33 @@ impl TreeEnsemble {
             let (_, first, margin) = tiles[0];
             let shape = first.grow(margin).shape;
             let tree_set = TreeSet::new(shape, margin, first.shape, 0..trees, random);
-            let windows =
-                tiles.iter().map(|(index, tile, _)| (&inputs[*index], tile.grow(margin).start));
+            let windows = tiles.iter().map(|(at, tile, _)| (&inputs[*at], tile.grow(margin).start));
+            let windows: Vec<_> = windows.collect();
             let best = dispatch!(runtime.level, simd => {
-                batch.load(simd, self, emissions, shape, windows)?;
+                batch.load(simd, (self, emissions), shape, &windows, false)?;
                 batch.average(simd, runtime, self, tree_set, None)?;
                 if let Some(crf) = &self.crf {
                     batch.apply_crf(simd, crf, tree_set)?;
                 }
-                batch.labels(simd, n)
+                batch.labels(simd, tree_set)
             })?;
+            let output = |index: usize| outputs[index].lock().expect("no holder panics");
             for (lane, &(index, tile, _)) in tiles.iter().enumerate() {
-                let target = inputs[index].window;
-                let windows = [tile.clip(target), tile.grow(margin), target];
-                let (labels, probabilities) =
-                    &mut *outputs[index].lock().expect("no holder panics");
-                copy_lane(&best, lane, windows, labels, |label| label as Label);
-                if keep_probabilities {
-                    copy_lane(&batch.mean, lane, windows, probabilities, |p| p);
+                let target = (inputs[index].window, &mut output(index).0[..]);
+                best.copy_to(lane, tile.start, target, as_label);
+            }
+            if keep_probabilities {
+                let all = dispatch!(runtime.level, simd => batch.probabilities(simd, tree_set))?;
+                for (lane, &(index, tile, _)) in tiles.iter().enumerate() {
+                    let target = (inputs[index].window, &mut output(index).1[..]);
+                    all.copy_to(lane, tile.start, target, |p| p);
                 }
             }
             Ok(())
         };
         // Each worker keeps one set of buffers, and takes the next batch until none is left.
         let largest = tiles.iter().map(|(_, tile, margin)| volume(tile.grow(*margin).shape)).max();
-        let bytes = largest.unwrap_or(1) * (3 * n + emissions.columns() + 4) * size_of::<Lanes>();
+        let bytes = largest.unwrap_or(1) * (4 * n + 4) * size_of::<Lanes>();
         let workers = (TILE_BYTES / bytes).clamp(1, rayon::current_num_threads());
         let queue = Mutex::new(batches.into_iter());
         let next = || queue.lock().expect("no holder panics").next();

@@ -8,18 +8,18 @@
 //! the way to the root, and its posterior on the way back. The likelihood of its subtree is the
 //! product of its evidence and its children's messages, and is formed again when it is needed.
 
-use fearless_simd::{f32x8, prelude::*};
+use std::f64::consts::LN_2;
+
+use fearless_simd::{f32x8, i32x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::TreeEnsemble;
+use super::tables::dot;
 use crate::Result;
 use crate::base::runtime::resize;
 use crate::base::simd::{LANES, Lanes, ln, splat};
 use crate::tree::parents::Link;
 use crate::tree::transitions::Cuts;
-
-/// A table's rows are padded to a multiple of this many states.
-pub(super) const BLOCK: usize = 4;
 
 /// What a training sweep adds up.
 pub(super) struct SweepSums<'a> {
@@ -129,7 +129,8 @@ impl Sweep<'_, '_> {
     ) {
         let n = own.len();
         for links in links.rchunks(64) {
-            let mut log_scale = splat(simd, 0.0);
+            // The product of the totals, with its exponent apart so that it cannot underflow.
+            let (mut scale, mut exponent) = (splat(simd, 1.0), i32x8::splat(simd, 0));
             for link in links.iter().rev() {
                 let total = self.subtree(simd, link, beliefs, own);
                 let (mut kept, mut fresh) = (splat(simd, 1.0) / total, splat(simd, 0.0));
@@ -138,19 +139,22 @@ impl Sweep<'_, '_> {
                     (kept, fresh) = (kept - cut, cut * dot(simd, &self.ensemble.start, own));
                 }
                 let message = &mut beliefs[link.site as usize * n..][..n];
-                multiply::<S, N>(
+                self.ensemble.tables.to_parents::<S, N>(
                     simd,
-                    self.ensemble.by_state(link.table),
+                    link.table,
                     own,
                     #[inline(always)]
                     |parent, sum| message[parent].store(sum.mul_add(kept, fresh)),
                 );
                 if self.sums.is_some() {
-                    log_scale += ln(simd, total);
+                    let bits: i32x8<S> = (scale * total).bitcast();
+                    let shift = (bits >> 23) - 127;
+                    (scale, exponent) = ((bits - (shift << 23)).bitcast(), exponent + shift);
                 }
             }
             if let Some(sums) = &mut self.sums {
-                sums.log_likelihood += f64::from(log_scale.reduce_sum());
+                let powers = f64::from(exponent.to_float::<f32x8<S>>().reduce_sum());
+                sums.log_likelihood += f64::from(ln(simd, scale).reduce_sum()) + powers * LN_2;
             }
         }
     }
@@ -194,9 +198,9 @@ impl Sweep<'_, '_> {
                 }
             }
             let posterior = &mut beliefs[site * n..][..n];
-            multiply::<S, N>(
+            self.ensemble.tables.to_states::<S, N>(
                 simd,
-                self.ensemble.by_parent(link.table),
+                link.table,
                 ratios,
                 #[inline(always)]
                 |state, sum| {
@@ -219,61 +223,4 @@ impl Sweep<'_, '_> {
             }
         }
     }
-}
-
-/// Hands each element of the row vector `x` times `matrix` to `take`.
-#[inline(always)]
-fn multiply<S: Simd, const N: usize>(
-    simd: S,
-    matrix: &[f32],
-    x: &[Lanes],
-    mut take: impl FnMut(usize, f32x8<S>),
-) {
-    if N > 0 {
-        return columns::<S, N>(simd, matrix, x, 0, &mut take);
-    }
-    // It takes eight sums at a time to keep the processor's multipliers busy.
-    let mut first = 0;
-    while first + 3 * BLOCK < x.len() {
-        columns::<S, { 2 * BLOCK }>(simd, matrix, x, first, &mut take);
-        first += 2 * BLOCK;
-    }
-    match (x.len() - first).div_ceil(BLOCK) {
-        1 => columns::<S, BLOCK>(simd, matrix, x, first, &mut take),
-        2 => columns::<S, { 2 * BLOCK }>(simd, matrix, x, first, &mut take),
-        _ => columns::<S, { 3 * BLOCK }>(simd, matrix, x, first, &mut take),
-    }
-}
-
-/// The part of that product from `first` on, up to `COUNT` elements.
-#[inline(always)]
-fn columns<S: Simd, const COUNT: usize>(
-    simd: S,
-    matrix: &[f32],
-    x: &[Lanes],
-    first: usize,
-    take: &mut impl FnMut(usize, f32x8<S>),
-) {
-    let (n, width) = (x.len(), x.len().next_multiple_of(BLOCK));
-    let (matrix, mut sums) = (&matrix[..n * width], [splat(simd, 0.0); COUNT]);
-    for row in 0..n {
-        let factors = &matrix[row * width + first..][..COUNT];
-        for k in 0..COUNT {
-            sums[k] = x[row].load(simd).mul_add(factors[k], sums[k]);
-        }
-    }
-    for k in 0..COUNT {
-        if first + k < n {
-            take(first + k, sums[k]);
-        }
-    }
-}
-
-#[inline(always)]
-fn dot<S: Simd>(simd: S, weights: &[f32], x: &[Lanes]) -> f32x8<S> {
-    let mut sum = splat(simd, 0.0);
-    for (&weight, x) in weights[..x.len()].iter().zip(x) {
-        sum = x.load(simd).mul_add(weight, sum);
-    }
-    sum
 }
