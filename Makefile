@@ -10,6 +10,8 @@ export PYO3_PYTHON := $(abspath $(BIN)/python)
 export UV_SYSTEM_CERTS := true
 # Cargo would look for make's job server, and warn that it is closed.
 unexport MAKEFLAGS MFLAGS
+# uv compiles no bytecode, so each process would compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Everything runs on the installed wheel, as users do, and not on the checkout.
 INSTALL = $(UV) pip install -q --python
@@ -52,7 +54,7 @@ test-newest: $(VENV)/wheel
 	if command -v micromamba; then micromamba create -qy -p ./.venv-newest -c conda-forge python; \
 	else $(UV) venv -q --managed-python --python "$$($(UV) python list cpython --managed-python \
 		| grep -Eom1 '^cpython-[0-9.]+-[^ ]+')" .venv-newest; fi
-	$(INSTALL) .venv-newest $(EXTRAS) --group test --upgrade $(WHEEL)
+	$(INSTALL) .venv-newest $(EXTRAS) --group test --upgrade --only-binary :all: $(WHEEL)
 	$(call PYTEST,.venv-newest)
 
 lint: lint-rust lint-python

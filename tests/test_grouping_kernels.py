@@ -32,7 +32,7 @@ def plain_score(values, clusters, lags, potts, classes):
                 if second[axis] < own.shape[axis] and min(own[first], own[second]) >= 0:
                     ends = np.eye(count)[[classes[own[first]], classes[own[second]]]]
                     rows.append(root * (ends[1] - ends[0]))
-                    found.append(root * np.float64(sites[second] - sites[first]))
+                    found.append(root * (sites[second] - sites[first]).astype(float))
                     pairs += root**2
         most = most or pairs
         size = np.sqrt(np.square(found).sum() / min(pairs, most / 2))

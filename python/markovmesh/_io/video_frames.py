@@ -1,6 +1,7 @@
 """Decoded video frames as upright RGB arrays."""
 
-from typing import TYPE_CHECKING
+import struct
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,8 +25,8 @@ class FrameConverter:
     def __init__(self, first: "VideoFrame", name: object) -> None:
         self._reformatter, self._name = pyav().video.reformatter.VideoReformatter(), name
         # The display matrix takes (col, row) to (a col + c row, b col + d row).
-        matrix = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
+        matrix: Any = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = struct.unpack_from("5i", matrix) if matrix else (1, 0, 0, 0, 1)
         self.is_turned: bool = abs(b) > abs(a)
         down, across = (b, c) if self.is_turned else (d, a)
         self._steps = (

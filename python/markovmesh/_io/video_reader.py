@@ -68,7 +68,7 @@ def decode(
         total = stream.frames or round(length / clock.period)
         count, reached = 0, 0.0
         for packet in container.demux():
-            if length and packet.pts is not None:
+            if length and packet.stream is not None and packet.pts is not None:
                 end = (packet.pts + (packet.duration or 0)) * float(packet.stream.time_base or 0)
                 reached = max(reached, end)
             if packet.stream is not stream:
