@@ -382,3 +382,13 @@ def test_the_command_and_the_library_agree_on_another_scale(segment, gain, share
     assert Path("wide_labels.png").exists() == shares
     with nullcontext() if shares else pytest.raises(ValueError, match="same scale"):
         mm.segment(["a.png", "b.png", "wide.tif"], 3)
+
+
+def test_binary_is_the_darkest_label_in_black():
+    save("page.png", noisy())
+    assert (
+        main(["segment", "page.png", "-n", "3", "--binary", "out/", "--save-model", "m.npz"]) == 0
+    )
+    assert main(["predict", "m.npz", "page.png", "--binary", "again.png"]) == 0
+    for name in "out/page_binary.png", "again.png":
+        assert_array_equal(np.asarray(Image.open(name)), 255 * (TRUTH > 0))

@@ -16,6 +16,27 @@ from numpy.testing import assert_allclose, assert_array_equal
 pytestmark = pytest.mark.usefixtures("in_folder")
 
 
+def test_bands_in_separate_files_are_one_image(scene, capsys):
+    files = [scene(FILM[:1] * gain, f"band{gain}.tif") for gain in (2, 1)]
+    image = mm.open_image(files, stack=True)
+    assert_array_equal(image.values, np.dstack([2 * FILM[0], FILM[0]]))
+    model = mm.TreeHMM(2).fit(image)
+    mm.write_labels("labels.tif", model.predict(image), like=image)
+    assert agrees(mm.read_labels("labels.tif"), TRUTH[0])
+    assert mm.open_image("labels.tif").georeference == image.georeference
+    model.save("m.npz")
+    assert run("predict m.npz band2.tif band1.tif") == 1
+    assert "separate files, use --stack" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="stack=True for bands"):
+        mm.open_image(files)
+    with pytest.raises(ValueError, match="empty"):
+        mm.open_image([], stack=True)
+    with pytest.raises(ValueError, match="needs a list"):
+        mm.open_image(files[0], stack=True)
+    with pytest.raises(ValueError, match="different grids"):
+        mm.open_image([*files, scene(FILM[:1], west=0)], stack=True)
+
+
 def test_a_slide_is_its_full_level():
     scan = np.random.default_rng(0).integers(0, 255, (128, 160, 3), np.uint8)
     maker, plain = "Aperio Image Library v12\r\n", {"photometric": "rgb", "metadata": None}
@@ -119,7 +140,8 @@ def test_a_dicom_series(series, nibabel):
     assert b"Secret" not in written
 
     # Another converter's mask, with its rows the other way up.
-    flipped = nibabel.Nifti1Image(np.asarray(out.dataobj), out.affine).slicer[:, ::-1]
+    flipped = nibabel.Nifti1Image(np.asarray(out.dataobj), out.affine)
+    flipped = flipped.as_reoriented([[0, 1], [1, -1], [2, 1]])
     flipped.dataobj[:, :20] = 0
     flipped.to_filename("mask.nii")
     inside = mm.segment("ct", 1, mask="mask.nii") == 0

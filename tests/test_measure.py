@@ -97,6 +97,15 @@ def test_a_file_gives_its_pixel_size(tmp_path):
     np.testing.assert_equal(mm.measure(tmp_path / "labels.png", path), expected)
 
 
+def test_fractions_give_sizes_only_where_a_pixel_has_one(nibabel, tmp_path):
+    labels = np.arange(24, dtype=np.int16).reshape(2, 3, 4) // 20
+    assert "volume" not in mm.label_fractions(labels)
+    assert mm.label_fractions(labels[1], spacing=(2, 3))["area"].tolist() == [48, 24]
+    nibabel.Nifti1Image(labels, np.diag([1, 2, 4, 1])).to_filename(tmp_path / "a.nii")
+    for given in (labels, tmp_path / "a.nii"), (tmp_path / "a.nii",):
+        assert mm.label_fractions(*given)["volume"].tolist() == [160, 32]
+
+
 def test_fractions_count_what_is_not_missing():
     labels = np.tile([[200, 200, 7, -1]], (30, 10))
     found = mm.label_fractions(labels)

@@ -3,6 +3,7 @@
 import csv
 import json
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import markovmesh as mm
@@ -185,6 +186,33 @@ def test_time_in_nifti_and_geotiff(nibabel, scene, rasterio):
         assert agrees(out.read()) and out.crs == "EPSG:32617"
 
 
+@pytest.mark.parametrize("interleave", ["band", "pixel"])
+@pytest.mark.parametrize("scales", [[1] * 6, [0.5] * 6, [1, 2, 3, 4, 5, 6]])
+def test_bands_as_time_keep_their_scales_and_gaps(scene, rasterio, interleave, scales):
+    film = np.where(np.arange(6)[:, None, None] == ROWS, 0, FILM)
+    with rasterio.open(scene(film, "years.tif", nodata=0, interleave=interleave), "r+") as file:
+        file.scales = scales
+    image = mm.open_image("years.tif", axes="TYX")
+    for time, scale in enumerate(scales):
+        values = image.at(time).values
+        assert_array_equal(values.filled(0), film[time] * scale)
+        assert_array_equal(values.mask, film[time] == 0)
+
+
+def test_pictures_of_a_time_lapse_on_a_map_and_in_nifti(scene, rasterio, nibabel):
+    scene(np.where(ROWS < 3, 0, FILM), "years.tif", nodata=0)
+    assert run("segment years.tif -n 2 --axes TYX --binary b.tif --probabilities p.tif") == 0
+    with rasterio.open("b.tif") as binary, rasterio.open("p.tif") as chances:
+        assert agrees(binary.read() // 255)
+        assert_array_equal(binary.read_masks(6) > 0, ROWS >= 3)
+        assert agrees(chances.read()[1::2] > 0.5)
+    save("a.tif", FILM)
+    assert run("segment a.tif -n 2 -o l.nii --binary b.nii.gz --probabilities p.nii") == 0
+    for name, scale in ("l.nii", 1), ("b.nii.gz", 255):
+        assert agrees(nibabel.load(name).get_fdata()[:, :, 0].transpose(2, 0, 1) / scale)
+    assert agrees(nibabel.load("p.nii").get_fdata()[:, :, 0, :, 1].transpose(2, 0, 1) > 0.5)
+
+
 def test_a_saved_model_remembers_its_channel(capsys):
     save("a.ome.tif", TWO, "TCYX", Channel={"Name": ["DAPI", "GFP"]})
     save("b.ome.tif", TWO[:, ::-1], "TCYX", Channel={"Name": ["GFP", "DAPI"]})
@@ -215,14 +243,21 @@ def test_smooth_keeps_the_axes():
     assert agrees(result.argmax(axis=1))
 
 
-def test_memory_does_not_grow_with_the_length():
-    save("one.tif", FILM)
-    assert run("segment one.tif -n 2 --save-model m.npz -q") == 0
+@pytest.mark.parametrize("kind", ["TIFF", "NIfTI", "GeoTIFF"])
+def test_memory_does_not_grow_with_the_length(kind, request):
+    write, options = lambda film, name: save(name, film), ""
+    if kind == "NIfTI":
+        request.getfixturevalue("nibabel")
+        options = "-o t.nii"
+    elif kind == "GeoTIFF":
+        write, options = partial(request.getfixturevalue("scene"), interleave="band"), "--axes TYX"
+    write(FILM, "one.tif")
+    assert run(f"segment one.tif -n 2 --save-model m.npz -q {options}") == 0
     peaks = []
     for count in 5, 30:
-        save("t.tif", np.tile(FILM[:1], (count, 8, 8)))
+        write(np.tile(FILM[:1], (count, 8, 8)), "t.tif")
         tracemalloc.start()
-        assert run("predict m.npz t.tif -q -j 1") == 0
+        assert run(f"predict m.npz t.tif -q -j 1 {options}") == 0
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + 4 * 64 * FILM[0].nbytes
@@ -238,6 +273,8 @@ def test_a_folder_of_planes():
     planes(range(8, 14))
     assert_array_equal(mm.read_image("planes", slices=True), FILM)
     assert agrees(mm.segment(mm.open_image("planes", slices=True, axes="TYX"), 2))
+    listed = mm.open_image(list(Path("planes").iterdir()), slices=True)
+    assert_array_equal(listed.values, FILM)
     assert run("segment planes --slices -n 2") == 0
     assert mm.open_image("planes_labels.tif").axes.startswith("ZYX")
     assert run("segment planes --slices --axes TYX -n 2") == 0

@@ -31,12 +31,14 @@ def overlay(
     ax: Any = None,
 ) -> Any:
     """A flat image tinted by its labels, with each region outlined."""
+    if np.ndim(labels) > 2:
+        raise ValueError(f"labels has shape {np.shape(labels)}; take one slice of a volume")
     opened = as_image(image, None, ReadOptions(channel_axis, axes))
     numbers = np.ma.filled(np.ma.asarray(along_image(labels, opened.raster), np.int64), -1)
-    if numbers.ndim != 2 or numbers.shape != opened.user_shape:
+    if numbers.shape != opened.user_shape:
         raise ValueError(
             f"labels has shape {numbers.shape} and the image {opened.user_shape}; "
-            "both must be the same rows and columns, so take one slice of a volume"
+            "both must be the same rows and columns"
         )
     values, valid = opened.read()
     hidden = np.broadcast_to(False if valid is None else ~valid[0, ..., None], values[0].shape)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .types import Floats, Sites
+from .types import Array, Floats
 
 
 def normalised(counts: Floats) -> Floats:
@@ -10,7 +10,7 @@ def normalised(counts: Floats) -> Floats:
     return np.asarray(counts / counts.sum(axis=-1, keepdims=True))
 
 
-def softmax(logits: Sites) -> Sites:
+def softmax(logits: Array) -> Array:
     """Probabilities along the last axis."""
     # NumPy reduces slowly along a short last axis.
     columns = np.moveaxis(logits, -1, 0).copy()

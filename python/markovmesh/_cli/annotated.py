@@ -1,21 +1,23 @@
 """What `train`, `predict` and `evaluate` share: images with their masks, and the model file."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-import markovmesh
-
-from .. import SemanticSegmenter
 from .._input.annotations import is_vector
 from .._input.files import FileOptions, ImageFiles
 from .._input.pairing import image_files, pair_files
 from .._io import is_one_image
 from . import inputs, options
 from .report import Report
+
+if TYPE_CHECKING:
+    from .. import SemanticSegmenter
 
 model_file = click.argument("model", type=options.INPUT_PATH)
 masks = click.argument("masks", type=options.INPUT_PATH)
@@ -74,9 +76,9 @@ def as_in_training(reading: FileOptions, model: Any) -> FileOptions:
 
 
 def load(path: Path, jobs: int | None) -> SemanticSegmenter:
-    model = markovmesh.load(path)
-    if not isinstance(model, SemanticSegmenter):
-        raise ValueError(f"{path} holds a {type(model).__name__}; give a model that `train` wrote")
+    model: SemanticSegmenter = inputs.load_model(
+        path, ["SemanticSegmenter"], "a model that `train` wrote"
+    )
     return model.set_params(n_jobs=jobs)
 
 

@@ -4,9 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import markovmesh
-
 from .. import ImageIndex, _io
+from .inputs import load_model
 from .report import Report
 
 #: What an index is called when it lies in its folder.
@@ -15,9 +14,7 @@ NAME = "markovmesh-index.npz"
 
 def load_index(path: Path) -> ImageIndex:
     """Images that were moved or copied together with the index are found in their new place."""
-    index = markovmesh.load(path)
-    if not isinstance(index, ImageIndex):
-        raise ValueError(f"{path} holds a {type(index).__name__}, not an index")
+    index: ImageIndex = load_model(path, ["ImageIndex"], "an index")
     return index.relocate(path.resolve().parent)
 
 

@@ -3,6 +3,9 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import markovmesh
 
 from .. import _io
 from .._input.files import FileOptions, ImageFiles
@@ -16,6 +19,18 @@ def identity(path: Path) -> tuple[int, int] | str:
     except OSError:
         return os.path.realpath(path)
     return status.st_dev, status.st_ino
+
+
+def load_model(path: Path, kinds: Sequence[str], remedy: str) -> Any:
+    """A saved model, which must be of one of the classes with these names."""
+    model = markovmesh.load(path)
+    if (kind := type(model).__name__) not in kinds:
+        raise ValueError(f"{path} holds {'an' if kind[0] == 'I' else 'a'} {kind}; give {remedy}")
+    return model
+
+
+def load_hmm(path: Path) -> Any:
+    return load_model(path, ["MeshHMM", "TreeHMM"], "a MeshHMM or a TreeHMM")
 
 
 def find_images(

@@ -155,9 +155,8 @@ class ObjectRequest:
 def _all_but_background(labels: Array, count: int) -> list[int]:
     """The background is what most of the frame lies in. Label 0 has the benefit of the doubt."""
     frame = np.concatenate([labels.take([0, -1], axis).ravel() for axis in (-2, -1)])
-    votes = np.bincount((frame if frame.max() >= 0 else labels.ravel()) + 1, minlength=count + 1)[
-        1:
-    ]
+    voters = frame if frame.max() >= 0 else labels.ravel()
+    votes = np.bincount(voters + 1, minlength=count + 1)[1:]
     votes[0] *= 2
     return [place for place in range(count) if place != votes.argmax()]
 

@@ -75,6 +75,19 @@ label_table = click.option(
     metavar="FILE",
     help="Also write each label's size and mean, as CSV.",
 )
+binary = click.option(
+    "--binary",
+    type=FILE_OR_FOLDER,
+    help="Also write the darkest label in black, and the others in white.",
+)
+overlay = click.option(
+    "--overlay", type=FILE_OR_FOLDER, help="Also write the labels drawn over the image."
+)
+probabilities = click.option(
+    "--probabilities",
+    type=FILE_OR_FOLDER,
+    help="Also write each label's probability, as a channel.",
+)
 corrected = click.option(
     "--corrected",
     type=FILE_OR_FOLDER,

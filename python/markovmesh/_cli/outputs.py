@@ -54,6 +54,11 @@ def is_folder(given: str, option: str, images: int) -> bool:
     return images > 1
 
 
+def model_path(given: str, option: str) -> Path:
+    """The file for one model, from its own name or its folder's."""
+    return Path(given, "model.npz") if is_folder(given, option, images=1) else Path(given)
+
+
 def prepare(outputs: Sequence[Path], inputs: Iterable[Path], *, overwrite: bool) -> None:
     """Refuse outputs that would destroy something, and make the folders for the rest."""
     protected = {identity(path): path for path in inputs}

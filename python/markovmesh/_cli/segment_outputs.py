@@ -26,6 +26,7 @@ class OutputKind(StrEnum):
     """Something that is written for each image."""
 
     LABELS = "labels"
+    BINARY = "binary"
     MEAN_COLOUR = "mean_colour"
     OVERLAY = "overlay"
     AMBIGUITY = "ambiguity"
@@ -51,6 +52,7 @@ _OF_FLOATS = (Format.TIFF, Format.NIFTI, Format.NUMPY, Format.ZARR, Format.NETCD
 _FORMATS = {
     OutputKind.LABELS: _io.LABEL_FORMATS,
     OutputKind.OBJECTS: _io.LABEL_FORMATS,
+    OutputKind.BINARY: _io.IMAGE_FORMATS,
     OutputKind.MEAN_COLOUR: _io.IMAGE_FORMATS,
     OutputKind.OVERLAY: _io.IMAGE_FORMATS,
     OutputKind.AMBIGUITY: _io.IMAGE_FORMATS,
@@ -123,6 +125,8 @@ def write_pictures(
     """Write those of the pictures and probabilities that were asked for."""
     raster = replace(image.grid, values=_io.in_memory(image.grid.values))
     valid = _io.masked_where(labels < 0, raster.planes)
+    if path := destinations.get(OutputKind.BINARY):
+        write_picture(path, _io.masked_where(labels < 0, labels > 0), raster)
     if path := destinations.get(OutputKind.MEAN_COLOUR):
         means = _mean_colours(model, labels)
         if not _io.can_hold(_io.format_of(path), means.shape[-1], means.dtype):

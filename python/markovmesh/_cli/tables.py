@@ -1,5 +1,6 @@
 """The commands' tables, as CSV that a spreadsheet opens correctly, and as JSON."""
 
+import codecs
 import csv
 import io
 import json
@@ -15,7 +16,7 @@ from .._io import atomic_write
 from .report import Report, counted
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
-
+_ROWS_AT_A_TIME = 4096
 
 BOUNDARY_COLUMNS = (
     "kind",
@@ -41,15 +42,15 @@ _HEADERS = re.compile(
 Columns = dict[str, Array]
 
 
+def _cells(column: Array) -> list[Any]:
+    """Plain values, with None for what is not finite, since JSON has no NaN."""
+    if column.dtype.kind == "f":
+        column = np.where(np.isfinite(column), column, np.array(None))
+    return list(column.tolist())
+
+
 def rows_of(columns: Columns) -> Iterator[dict[str, Any]]:
-    """Rows of plain values, with None for what is not finite, since JSON has no NaN."""
-    plain = (
-        np.where(np.isfinite(column), column, np.array(None))
-        if column.dtype.kind == "f"
-        else column
-        for column in columns.values()
-    )
-    for row in zip(*(column.tolist() for column in plain), strict=True):
+    for row in zip(*map(_cells, columns.values()), strict=True):
         yield dict(zip(columns, row, strict=True))
 
 
@@ -66,11 +67,19 @@ class ObjectTable:
     def write(self, report: Report) -> None:
         """Write it, unless every image failed."""
         if self._parts:
-            rows = (row for part in self._parts for row in rows_of(part))
-            write_csv(self._path, rows, _header(self._parts))
+            header = _header(self._parts)
+            _write(self._path, header, self._rows(header))
             report.record["object_table"] = str(self._path)
             total = sum(len(part["label"]) for part in self._parts)
             report.say(f"{counted(total, 'object')} -> {self._path}")
+
+    def _rows(self, header: list[str]) -> Iterator[Sequence[object]]:
+        for part in self._parts:
+            absent = np.full(len(part["label"]), None)
+            for start in range(0, len(absent), _ROWS_AT_A_TIME):
+                own = (part.get(name, absent)[start : start + _ROWS_AT_A_TIME] for name in header)
+                cells = (map(_as_text, one) if one.dtype == object else _cells(one) for one in own)
+                yield from zip(*cells, strict=True)
 
 
 def _header(rows: Iterable[Mapping[str, object]]) -> list[str]:
@@ -78,18 +87,24 @@ def _header(rows: Iterable[Mapping[str, object]]) -> list[str]:
 
 
 def write_csv(
-    path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] = ()
+    path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()
 ) -> None:
     """Write UTF-8 with a header of `columns`, or else all the rows' keys. None is empty."""
-    columns = columns or _header(rows := list(rows))
+    columns = columns or _header(rows)
+    _write(path, columns, ([_as_text(row.get(column)) for column in columns] for row in rows))
+
+
+def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = io.TextIOWrapper(encoded := io.BytesIO(), "utf-8", "backslashreplace", newline="")
     # Quoting all text keeps it in one cell where spreadsheets split at semicolons.
-    writer = csv.writer(text := io.StringIO(newline=""), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_as_text, columns))
-    writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
-    # Without a byte-order mark, Excel reads the local code page and garbles µm.
-    encoding = "utf-8" if text.getvalue().isascii() else "utf-8-sig"
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(text.getvalue().encode(encoding, "backslashreplace"))
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_as_text, header))
+    writer.writerows(rows)
+    text.flush()
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
+        # Without a byte-order mark, Excel reads the local code page and garbles µm.
+        file.write(b"" if encoded.getvalue().isascii() else codecs.BOM_UTF8)
+        file.write(encoded.getvalue())
 
 
 def write_boundaries(path: Path, rows: Sequence[Mapping[str, object]]) -> None:

@@ -32,15 +32,15 @@ class Annotations:
         self.are_shapes = all(map(is_vector, labels))
         classes = {value for shapes in self._shapes.values() for value in shapes.classes}
         self.names = tuple(known)
-        if any(isinstance(value, str) for value in classes):
+        #: Whether the shapes give their classes by name.
+        self.are_named = any(isinstance(value, str) for value in classes)
+        if self.are_named:
             if not self.are_shapes:
                 raise ValueError("classes with names cannot be mixed with masks; use numbers")
             self.names += tuple(sorted(set(map(str, classes)) - set(known)))
             self._codes = {value: self.names.index(str(value)) + 1 for value in classes}
         else:
             self._codes = {value: value for value in classes}
-        #: Whether the shapes give their classes by name.
-        self.are_named = any(isinstance(value, str) for value in classes)
         self._labels: list[tuple[Any, str, bool]] = []
         for index, (own, (_, lapse)) in enumerate(zip(labels, images.groups, strict=True)):
             name = str(own) if is_path(own) else f"mask {index}"

@@ -286,7 +286,7 @@ def _find_channel_axis(
             return None
         if len(shape) == known.ndim + 1 and shape[-1] == known.channels:
             return len(shape) - 1
-    if len(shape) == 3 and shape[-1] <= 4:
+    if _io.looks_like_channels(shape):
         return 2
     choices = "channel_axis=0 if the channels come first, channel_axis=-1 if they come last"
     volume = ", or channel_axis=None for a volume" if len(shape) == 3 else ""

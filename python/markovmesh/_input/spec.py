@@ -40,14 +40,17 @@ class InputSpec:
         """Refuse an image with other axes, or of another type on a plainly different scale."""
         if len(image.user_shape) != self.ndim:
             kinds = {2: "a flat image", 3: "a volume"}
+            hint = " (axes=TYX labels the slices one by one)" if self.ndim == 2 else ""
             raise ValueError(
                 f"{image.name} is {kinds[len(image.user_shape)]} but the model is for "
-                f"{kinds[self.ndim]}; check channel_axis, or fit another model"
+                f"{kinds[self.ndim]}; check channel_axis, or fit another model{hint}"
             )
         is_promoted = grey_is_colour and {image.channels, self.channels} == {1, 3}
         if image.channels != self.channels and not is_promoted:
             is_mixed = {image.channels, self.channels} == {1, 3}
             hint = " (features='lab' takes grey beside colour)" if is_mixed else ""
+            if image.channels == 1 and image.raster is not None:
+                hint += "; for bands in separate files, use open_image(files, stack=True)"
             raise ValueError(
                 f"{image.name} has {image.channels} channel(s) but the model is for "
                 f"{self.channels}; convert it, or fit another model{hint}"

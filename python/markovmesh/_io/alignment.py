@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.types import Floats
-from . import georeference
+from . import georeference, nifti
 from .formats import split_name
 from .limits import describe_shape
 from .raster import Raster, ScaleOffset, masked_where
@@ -34,7 +34,7 @@ def check_aligned(raster: Raster, reference: Raster) -> None:
         if ours is not None and source and target and source != target:
             # One system can be spelled in many ways, so the corners decide.
             ours, cause = georeference.reprojected(ours, source, target), "coordinate systems"
-    elif _is_placed_nifti(raster) and _is_placed_nifti(reference):
+    elif nifti.is_placed(raster) and nifti.is_placed(reference):
         ours, theirs = (_to_scanner(one.nifti_header, corners) for one in (raster, reference))
     if ours is None or theirs is None:
         return
@@ -47,11 +47,6 @@ def check_aligned(raster: Raster, reference: Raster) -> None:
         )
 
 
-def _is_placed_nifti(raster: Raster) -> bool:
-    header = raster.nifti_header
-    return header is not None and bool(header["sform_code"] or header["qform_code"])
-
-
 def _to_scanner(header: Any, indices: NDArray[Any]) -> Floats:
     affine = header.get_best_affine()[:3]
     return np.asarray(indices @ affine[:, : indices.shape[1]].T + affine[:, 3])
@@ -59,7 +54,7 @@ def _to_scanner(header: Any, indices: NDArray[Any]) -> Floats:
 
 def stack(bands: Sequence[Raster]) -> Raster:
     """One image whose channels are those of all `bands`, placed by the first that has a place."""
-    placed = next((one for one in bands if one.georeference or _is_placed_nifti(one)), bands[0])
+    placed = next((one for one in bands if one.georeference or nifti.is_placed(one)), bands[0])
     for band in bands:
         check_aligned(band, placed)
     values = pointwise(_joined, len(placed.shape), *(band.planes for band in bands))

@@ -26,7 +26,7 @@ _NAMES = {
 def checked_axes(axes: object) -> str:
     """The user's letters, in upper case."""
     letters = axes.upper() if isinstance(axes, str) else ""
-    if not set("YX") <= set(letters) <= set(ORDER) or len(set(letters)) < len(letters):
+    if not is_complete(letters):
         raise ValueError(
             f"axes={axes} is not a letter from TCZYX for each axis, with Y and X among them and "
             "none twice"

@@ -1,6 +1,7 @@
 """Colours for labels, and conversions of the ways that files store colour."""
 
 import colorsys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,14 @@ _SATURATION_AND_VALUE = ((0.70, 0.62), (0.55, 0.95), (0.80, 0.80))
 
 def label_colours(count: int) -> NDArray[np.uint8]:
     """RGB for labels 0 to `count - 1`. Close labels get distant hues, and none is black."""
-    colours = [
-        colorsys.hsv_to_rgb((0.61 + label * _GOLDEN_TURN) % 1, *_SATURATION_AND_VALUE[label % 3])
-        for label in range(count)
-    ]
-    return np.array(np.rint(255 * np.array(colours)), dtype=np.uint8)
+    return np.array([*map(_colour, range(count))], np.uint8)
+
+
+@cache
+def _colour(label: int) -> tuple[int, ...]:
+    hue = (0.61 + label * _GOLDEN_TURN) % 1
+    rgb = colorsys.hsv_to_rgb(hue, *_SATURATION_AND_VALUE[label % 3])
+    return tuple(round(255 * part) for part in rgb)
 
 
 def full_scale(dtype: np.dtype[Any]) -> int:

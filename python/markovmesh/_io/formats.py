@@ -26,11 +26,14 @@ class Format(Enum):
     OTHER_PICTURE = (".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".pnm")
 
 
+SUFFIXES = {suffix: kind for kind in Format for suffix in kind.value}
+
+
 def split_name(path: Path) -> tuple[str, str]:
     """A file's stem and its lower-case extension, of which `.nii.gz` is one."""
-    known = (suffix for kind in Format for suffix in kind.value)
-    matches = [suffix for suffix in known if path.name.lower().endswith(suffix)]
-    suffix = max(matches, key=len, default=path.suffix.lower())
+    parts = path.name.lower().split(".")
+    endings = ("." + ".".join(parts[-count:]) for count in (2, 1) if len(parts) > count)
+    suffix = next((one for one in endings if one in SUFFIXES), path.suffix.lower())
     return path.name[: len(path.name) - len(suffix)], suffix
 
 
@@ -40,4 +43,4 @@ def format_of(path: Path) -> Format | None:
     # Labels that lie in their image's store have no extension.
     if path.parent.name == "labels" and any(p.suffix.lower() == ".zarr" for p in path.parents):
         return Format.ZARR
-    return next((kind for kind in Format if suffix in kind.value), None)
+    return SUFFIXES.get(suffix)

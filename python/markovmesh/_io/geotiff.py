@@ -22,7 +22,7 @@ from .bands import is_opacity, no_data
 from .formats import SIGNATURE
 from .georeference import import_rasterio
 from .limits import check_size, is_left_on_disk
-from .raster import Raster, ScaleOffset, masked_where
+from .raster import Raster, ScaleOffset, filled, masked_where
 from .stored import Stored
 from .windowed import Windowed, in_memory, windows_of
 
@@ -53,13 +53,19 @@ def _ignoring(category: type[Warning]) -> Iterator[None]:
         yield
 
 
-def decode(path: Path, *, defer: bool, is_picture: bool) -> Stored:
-    """Read all bands but alpha, masked by no-data, by alpha and by the internal mask."""
+def decode(path: Path, *, defer: bool, is_picture: bool, by_band: bool) -> Stored:
+    """Read all bands but alpha, masked by no-data, by alpha and by the internal mask.
+
+    `by_band` says that the bands are time points, and so will be asked for one at a time.
+    """
     with _opened(path, "r") as dataset:
         roles = dict(zip(dataset.indexes, dataset.colorinterp, strict=True))
         dtype, block = np.dtype(dataset.dtypes[0]), dataset.block_shapes[0]
         pixel = dataset.count * dtype.itemsize
-        defer = defer and is_left_on_disk(dataset.shape, pixel, is_tiled=block[1] < dataset.width)
+        is_planar = by_band and dataset.profile.get("interleave") == "band"
+        # One band of interleaved pixels costs as much as all, as one window of strips does.
+        is_tiled = block[1] < dataset.width and not by_band
+        defer = defer and (is_left_on_disk(dataset.shape, pixel, is_tiled=is_tiled) or is_planar)
         if defer:
             check_size(block, pixel, "save it with smaller tiles")
         else:
@@ -70,11 +76,9 @@ def decode(path: Path, *, defer: bool, is_picture: bool) -> Stored:
             if role.name != "alpha"
             or (is_picture and not is_opacity(partial(_read_band, dataset, band), dataset.shape))
         ]
-        channels, read = (
-            (len(bands),) * (len(bands) > 1),
-            partial(_read_window, path.absolute(), bands),
-        )
-        values = Windowed(dataset.shape + channels, dtype, read, block + channels)
+        channels = (len(bands),) * (len(bands) > 1)
+        shape, read = dataset.shape + channels, partial(_read_window, path.absolute(), bands)
+        values = Windowed(shape, dtype, read, block + channels, len(shape) if is_planar else 2)
         stored = Stored(Raster(values if defer else in_memory(values), len(bands) > 1))
         # The colour table of 16-bit data is only for display.
         if len(bands) == 1 and roles[1].name == "palette" and dtype.itemsize == 1:
@@ -111,6 +115,8 @@ def _described(stored: Stored, dataset: Any, path: Path, bands: list[int]) -> St
     offsets = tuple(dataset.offsets[band - 1] for band in bands)
     if set(scales) == {1} and not any(offsets):
         return replace(stored, raster=raster)
+    if len(set(scales)) == len(set(offsets)) == 1:
+        scales, offsets = scales[:1], offsets[:1]
     calibration = ScaleOffset(raster.values.dtype, scales, offsets)
     return Stored(replace(raster, calibration=calibration), calibrate=calibration.apply)
 
@@ -119,7 +125,9 @@ def _read_band(dataset: Any, band: int, box: Box) -> NDArray[Any]:
     return np.asarray(dataset.read(band, window=_as_window(box)))
 
 
-def _read_window(path: Path, bands: list[int], box: Box) -> NDArray[Any]:
+def _read_window(path: Path, all_bands: list[int], box: Box) -> NDArray[Any]:
+    """A third span of the box chooses among the bands."""
+    box, bands = box[:2], all_bands[box[2]] if len(box) > 2 else all_bands
     # Opening the file each time empties GDAL's cache, and suits any thread or process.
     with _opened(path, "r") as dataset:
         window = _as_window(box)
@@ -139,9 +147,9 @@ def _read_window(path: Path, bands: list[int], box: Box) -> NDArray[Any]:
                     matches = np.moveaxis(dataset.read_masks(bands, window=window), 0, -1) == 0
             is_rgb = {"red", "green", "blue"} == {role.name for role in dataset.colorinterp[:3]}
             values = masked_where(no_data(matches, plain.dtype, is_rgb=is_rgb), values)
-        for alpha in set(dataset.indexes) - set(bands):
+        for alpha in set(dataset.indexes) - set(all_bands):
             values = masked_where(_read_band(dataset, alpha, box) == 0, values)
-    return values if len(bands) > 1 else values[..., 0]
+    return values if len(all_bands) > 1 else values[..., 0]
 
 
 def _as_window(box: Box) -> Any:
@@ -157,11 +165,10 @@ def write(
 ) -> None:
     """Write a tiled, compressed GeoTIFF. Masked values become NaN, or an internal mask."""
     planes = raster.planes
-    if raster.has_time:
-        # A band for each time point, or for each of its channels.
-        planes = np.moveaxis(in_memory(planes), 0, 2).reshape(*raster.shape[1:], -1)
-        palette = None
-    rows, cols, count = planes.shape
+    rows, cols, channels = planes.shape[-3:]
+    # A band for each time point, or for each of its channels.
+    count = channels * (planes.shape[0] if raster.has_time else 1)
+    palette = None if raster.has_time else palette
     is_float = planes.dtype.kind == "f"
     is_rgb = count == 3 and planes.dtype == np.uint8 and not raster.has_time
     profile = {
@@ -173,40 +180,54 @@ def write(
         # Left to itself, GDAL declares the last of four 8-bit bands to be alpha.
         "photometric": "palette" if palette is not None else "rgb" if is_rgb else "minisblack",
         "compress": "deflate",
+        "interleave": "band" if raster.has_time else "pixel",
         "tiled": True,
         "bigtiff": "if_safer",
     }
-    valid: Any = (
-        ~np.ma.getmaskarray(planes).all(axis=-1)
-        if np.ma.is_masked(planes) and not is_float
-        else None
-    )
-    checksums, io_error = [], import_rasterio().errors.RasterioIOError
+    checksums: list[tuple[list[int], Box, int]] = []
+    # Which pixels have any value, if some have none. It is made when the first is met.
+    valid: NDArray[np.bool_] | None = None
     try:
         with _opened(path, "w", **profile, **(raster.georeference or {})) as dataset:
             dataset.update_tags(TIFFTAG_SOFTWARE=SIGNATURE)
             if palette is not None:
                 dataset.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
-            for box in windows_of(planes, 2):
-                values = np.ma.filled(planes[box], np.nan if is_float else 0)
-                values = np.ascontiguousarray(np.moveaxis(values, -1, 0))
-                dataset.write(values, window=_as_window(box))
-                checksums.append((box, zlib.crc32(values.data)))
+            for time, box, part in _windows(raster):
+                bands = [*range(time * channels + 1, (time + 1) * channels + 1)]
+                values = np.ascontiguousarray(np.moveaxis(filled(part), -1, 0))
+                dataset.write(values, bands, window=_as_window(box))
+                checksums.append((bands, box, zlib.crc32(values.data)))
+                if valid is None and time == 0 and np.ma.is_masked(part) and not is_float:
+                    valid = np.ones((rows, cols), bool)
+                if valid is not None:
+                    is_present = ~np.ma.getmaskarray(part).all(axis=-1)
+                    valid[box] = is_present | valid[box] if time else is_present
             if valid is not None:
                 dataset.write_mask(valid)
         is_whole = _reads_back(path, checksums, valid)
-    except io_error:
+    except import_rasterio().errors.RasterioIOError:
         is_whole = False
     if not is_whole:
         raise OSError(errno.EIO, "It could not be written in full; the disk may be full")
 
 
-def _reads_back(path: Path, checksums: list[tuple[Box, int]], valid: NDArray[Any] | None) -> bool:
+def _windows(raster: Raster) -> Iterator[tuple[int, Box, NDArray[Any]]]:
+    """Each window's time point, its rows and columns, and its planes."""
+    planes = raster.planes
+    if not raster.has_time:
+        return ((0, box, planes[box]) for box in windows_of(planes, 2))
+    windows = windows_of(planes, 3, has_time=True)
+    return ((box[0].start, box[1:], planes[box][0]) for box in windows)
+
+
+def _reads_back(
+    path: Path, checksums: list[tuple[list[int], Box, int]], valid: NDArray[Any] | None
+) -> bool:
     """GDAL writes its last tiles as the file closes, where rasterio raises no error."""
-    for box, checksum in checksums:
+    for bands, box, checksum in checksums:
         with _opened(path, "r") as dataset:
             window = _as_window(box)
-            if zlib.crc32(dataset.read(window=window)) != checksum:
+            if zlib.crc32(dataset.read(bands, window=window)) != checksum:
                 return False
             if dataset.tags().get("TIFFTAG_SOFTWARE") != SIGNATURE:
                 return False

@@ -11,7 +11,7 @@ from . import pillow
 from .limits import check_size
 from .orientation import ORIENTATION_STEPS, ORIENTATION_TAG
 from .raster import StrPath
-from .reading import _errors_naming
+from .reading import errors_naming
 
 SIDE = 8
 _START_OF_SCAN = 0xDA
@@ -34,7 +34,7 @@ def read_coefficients(path: StrPath, luma: int, chroma: int) -> Coefficients:
     jpeglib = import_extra("jpeglib", extra="jpeg", purpose="features='jpeg'")
     path = Path(path)
     path.open("rb").close()
-    with _errors_naming(path):
+    with errors_naming(path):
         orientation = _checked_orientation(path)
         jpeg = jpeglib.read_dct(str(path))
         space = jpeg.jpeg_color_space.name.removeprefix("JCS_")

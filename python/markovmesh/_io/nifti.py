@@ -12,8 +12,9 @@ from .._base.extras import import_extra
 from .axes import in_order
 from .formats import SIGNATURE
 from .limits import check_size, describe_shape
-from .raster import Raster, masked_where
+from .raster import Raster, filled, masked_where
 from .stored import Stored
+from .windowed import in_memory, time_points
 
 #: By the lowest three bits of `xyzt_units`. The others are the unit of time.
 _UNIT_SYMBOLS = {1: "m", 2: "mm", 3: "µm"}
@@ -76,6 +77,12 @@ def header_of_slices(affine: Any, shape: tuple[int, ...]) -> Any:
     return header
 
 
+def is_placed(raster: Raster) -> bool:
+    """Whether it has an affine into a scanner's or a template's space."""
+    header = raster.nifti_header
+    return header is not None and bool(header["sform_code"] or header["qform_code"])
+
+
 def _is_of_slices(raster: Raster) -> bool:
     return raster.nifti_header is not None and raster.nifti_header["intent_name"] == _SLICES
 
@@ -92,12 +99,11 @@ def turned_like(raster: Raster, like: Raster) -> Raster:
 
     Each converter has its own order and directions for a series' axes.
     """
-    headers = raster.nifti_header, like.nifti_header
-    is_placed = all(h is not None and (h["sform_code"] or h["qform_code"]) for h in headers)
-    if not (is_placed and len(raster.shape) == 3 and any(map(_is_of_slices, (raster, like)))):
+    both = raster, like
+    if not (all(map(is_placed, both)) and len(raster.shape) == 3 and any(map(_is_of_slices, both))):
         return raster
     ornt = _nibabel().orientations
-    own, wanted = (header.get_best_affine() for header in headers)
+    own, wanted = (one.nifti_header.get_best_affine() for one in both)
     turn = ornt.ornt_transform(ornt.io_orientation(own), ornt.io_orientation(wanted))
     values = ornt.apply_orientation(np.ma.getdata(raster.values), turn)
     values = masked_where(ornt.apply_orientation(np.ma.getmaskarray(raster.values), turn), values)
@@ -120,12 +126,22 @@ def _voxel_size(header: Any, axes: int) -> tuple[tuple[float, ...] | None, str |
 def write(path: Path, raster: Raster, *, is_labels: bool = False) -> None:
     """Write a volume in the source's space. Masked values become NaN, or 0."""
     nibabel = _nibabel()
-    raster = _reversed(raster) if _is_of_slices(raster) else raster
-    values = np.ma.filled(raster.values, np.nan if raster.values.dtype.kind == "f" else 0)
-    if raster.has_time or raster.has_channels:
-        values = in_order(values, raster.axes, "ZYX" if "Z" in raster.axes else "YXZ")
-    if raster.has_channels and values.shape[-1] == 3 and values.dtype == np.uint8:
-        values = np.ascontiguousarray(values).view(_RGB)[..., 0]
+    space = "ZYX" if "Z" in raster.axes else "YXZ"
+    if raster.has_time and not raster.has_channels:
+        # Time is then the slowest axis of the file, so one volume follows another.
+        parts = (
+            in_order(filled(one), raster.axes[1:], space) for one in time_points(raster.values)
+        )
+        shape = (*(*raster.shape[1:], 1)[:3], raster.shape[0])
+        values = np.broadcast_to(np.zeros((), raster.values.dtype), shape)
+    else:
+        raster = replace(raster, values=in_memory(raster.values))
+        raster = _reversed(raster) if _is_of_slices(raster) else raster
+        values = filled(raster.values)
+        values = in_order(values, raster.axes, space) if raster.has_channels else values
+        if raster.has_channels and values.shape[-1] == 3 and values.dtype == np.uint8:
+            values = np.ascontiguousarray(values).view(_RGB)[..., 0]
+        parts = (values[..., at] for at in range(values.shape[-1]))
     is_long = max(values.shape) > _LONGEST_NIFTI1_AXIS
     kind = nibabel.Nifti2Image if is_long else nibabel.Nifti1Image
     # A new header, since the source's scaling, display range and notes describe other values.
@@ -153,4 +169,8 @@ def write(path: Path, raster: Raster, *, is_labels: bool = False) -> None:
     if _is_of_slices(raster):
         image.header["intent_name"] = _SLICES
     image.header["descrip"] = SIGNATURE
-    image.to_filename(path)
+    image.header.set_slope_inter(1, 0)
+    with nibabel.openers.ImageOpener(path, "wb") as file:
+        image.header.write_to(file)
+        for part in parts:
+            file.write(part.tobytes("F"))

@@ -3,14 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .._base.boxes import boxes
 from .axes import in_order
 from .colours import label_colours
 from .formats import SIGNATURE
 from .ome_zarr import import_zarr, is_store, ome_attributes, opened
-from .raster import Raster
+from .raster import Raster, filled
 from .units import SYMBOLS
 from .windowed import windows_of
 
@@ -54,8 +52,7 @@ def write(
 
     levels = [new_level(0)]
     for box in windows_of(raster.values, len(raster.shape)):
-        spans, part = dict(zip(raster.axes, box, strict=False)), raster.values[box]
-        part = np.ma.filled(part, np.nan if part.dtype.kind == "f" else 0)
+        spans, part = dict(zip(raster.axes, box, strict=False)), filled(raster.values[box])
         key = tuple(spans.get(axis, slice(None)) for axis in axes)
         levels[0][key] = in_order(part, raster.axes, axes)
     while max(levels[-1].shape[-2:]) > _SIDE:

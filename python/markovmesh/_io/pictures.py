@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import label_colours
+from .colours import label_colours
 
 _STRETCH_PERCENTILES = (1, 99)
 _STRETCH_SAMPLE = 10**6
@@ -43,20 +43,22 @@ def _range(values: NDArray[Any]) -> tuple[float, float]:
 def coloured(labels: NDArray[Any]) -> NDArray[np.uint8]:
     """The colours of a label file, black where a label is missing."""
     colours = label_colours(max(0, int(labels.max())) + 1)
-    return np.asarray(np.vstack([colours, np.zeros(3, np.uint8)])[labels], dtype=np.uint8)
+    return np.asarray(np.vstack([colours, np.zeros(3, np.uint8)]).take(labels, axis=0))
 
 
 def overlay(planes: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.uint8]:
     """The image tinted by its labels, with each region outlined in its own colour."""
     picture, colours = for_display(planes), coloured(labels)
-    is_labelled = (labels >= 0)[..., np.newaxis]
-    np.copyto(picture, picture - picture // 3 + colours // 3, where=is_labelled)
+    # Products, since a masked copy along three channels takes several times as long.
+    picture -= picture // 3 * (labels >= 0)[..., np.newaxis].repeat(3, axis=-1)
+    picture += colours // 3
     # In a volume, outlines across slices would cover whole regions.
     if labels.ndim == 2:
         is_edge = np.zeros(labels.shape, bool)
         is_edge[1:] |= labels[1:] != labels[:-1]
         is_edge[:, 1:] |= labels[:, 1:] != labels[:, :-1]
-        np.copyto(picture, colours, where=is_edge[..., np.newaxis] & is_labelled)
+        edges = np.nonzero(is_edge & (labels >= 0))
+        picture[edges] = colours[edges]
     return picture
 
 

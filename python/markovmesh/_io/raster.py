@@ -115,6 +115,11 @@ def looks_like_channels(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[-1] <= MAX_COLOUR_CHANNELS
 
 
+def filled(values: NDArray[Any]) -> NDArray[Any]:
+    """Masked values as NaN, or as 0 among whole numbers."""
+    return np.ma.filled(values, np.nan if values.dtype.kind == "f" else 0)
+
+
 def masked_where(missing: NDArray[np.bool_], values: NDArray[Any]) -> NDArray[Any]:
     """`values`, masked also where `missing`, which may lack the channel axis.
 

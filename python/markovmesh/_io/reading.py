@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.types import Shape
-from . import dicom, microscope, netcdf, nifti, npy, ome_zarr, slices
-from .alignment import check_aligned
+from . import alignment, dicom, microscope, netcdf, nifti, npy, ome_zarr, slices
 from .axes import checked_axes, with_axes
 from .choices import Channels, Scene, scene_index, with_channels
 from .formats import SIGNATURE, Format, format_of
@@ -50,7 +49,12 @@ def read(
 
 
 def open_image(
-    path: StrPath, *, axes: str | None = None, scene: Scene = None, slices: bool = False
+    path: StrPath | Sequence[StrPath],
+    *,
+    axes: str | None = None,
+    scene: Scene = None,
+    slices: bool = False,
+    stack: bool = False,
 ) -> Raster:
     """Open an image that needs more than its path, to pass wherever a path is taken.
 
@@ -58,15 +62,30 @@ def open_image(
 
     Parameters
     ----------
+    path
+        A file or a folder, or with `slices` or `stack` a list of files.
     axes
         A letter from TCZYX for each stored axis, if the file names none or the wrong ones.
     scene
         The name or the number, from 0, of one of several scenes, positions or DICOM series.
     slices
-        Whether `path` is a folder of planes. They are a volume, or time points if `axes` starts
-        with T.
+        Whether the files are planes, in the order of their names. They are a volume, or time
+        points if `axes` starts with T.
+    stack
+        Whether the files are bands, in the order given. They must lie on one grid.
     """
-    return read(path, defer=True, axes=axes, scene=scene, slices=slices)
+    one = partial(read, defer=True, axes=axes, scene=scene, slices=slices)
+    if not isinstance(path, list | tuple):
+        if stack:
+            raise ValueError(f"stack=True needs a list of the bands' files, but got {path}")
+        return one(path)  # type: ignore[arg-type]
+    if not path:
+        raise ValueError("the list of files is empty; check the folder and the pattern")
+    if stack:
+        return alignment.stack([*map(one, path)])
+    if slices:
+        return read_planes([*map(Path, path)], axes and checked_axes(axes))
+    raise ValueError("say what the files are: pass stack=True for bands, or slices=True for planes")
 
 
 def is_one_image(folder: Path) -> bool:
@@ -85,7 +104,7 @@ def is_one_image(folder: Path) -> bool:
 
 def has_time(path: Path, scene: Scene = None) -> bool:
     """Whether a file has a time axis of its own. A bad one is left for `read` to report."""
-    with suppress(ValueError, OSError, ImportError), _errors_naming(path):
+    with suppress(ValueError, OSError, ImportError), errors_naming(path):
         kind = _format_to_read(path)
         if kind in (Format.TIFF, Format.SLIDE):
             from . import tiff
@@ -229,7 +248,9 @@ def read_mask(
     if raster.has_channels is None and raster.values.shape == shape:
         raster = replace(raster, has_channels=False)
     if like is not None:
-        check_aligned(raster, like.at(0) if like.has_time and not raster.has_time else like)
+        alignment.check_aligned(
+            raster, like.at(0) if like.has_time and not raster.has_time else like
+        )
     planes, axes = raster.planes, len(raster.shape)
     if stored.palette is not None:
         # Programs that shrink a black and white picture order its palette as they please.
@@ -256,7 +277,7 @@ def _is_not_zero(planes: NDArray[Any]) -> NDArray[np.bool_]:
 def is_own_output(path: Path) -> bool:
     """Whether the file records that this package wrote it."""
     try:
-        with _errors_naming(path):
+        with errors_naming(path):
             return path.exists() and _software(path) == SIGNATURE
     except (ValueError, ImportError):
         return False
@@ -301,7 +322,7 @@ def _decode(
             return Stored(read_planes(_planes_in(path), None, are_labels=True))
         # Each library has its own words for a file that is absent or forbidden; these are Python's.
         path.open("rb").close()
-    with _errors_naming(path):
+    with errors_naming(path):
         stored = _decode_file(path, content, defer, axes, scene)
         raster, values = stored.raster, stored.raster.values
         most = 4 + (raster.has_time or raster.has_channels is None)
@@ -313,7 +334,7 @@ def _decode(
         values = raster.loaded(defer=defer).values
     if isinstance(values, Windowed):
         # Damage may lie in any window.
-        values = replace(values, read=_errors_naming(path)(values.read))
+        values = replace(values, read=errors_naming(path)(values.read))
     return replace(stored, raster=replace(raster, values=values, name=str(path)))
 
 
@@ -360,7 +381,7 @@ def _decode_file(
 
 
 @contextmanager
-def _errors_naming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Put the file's name on whatever a decoder raises, which for damaged data is any type."""
     try:
         yield

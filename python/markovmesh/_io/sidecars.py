@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from .formats import Format
+from .formats import SUFFIXES
 
 #: These follow the raster's whole name, so they belong to it alone.
 _OWN = (".aux.xml", ".ovr", ".ovr.aux.xml", ".msk", ".msk.ovr", ".vat.dbf", ".vat.cpg")
@@ -63,8 +63,7 @@ def of_old_raster(path: Path) -> set[Path]:
     """The sidecars that would misdescribe a new raster at `path`, and that no other one needs."""
     shared = set(_by_stem(path)) if path.exists() else set()
     if shared:
-        suffixes = (suffix for kind in Format for suffix in kind.value)
-        for other in _existing(_stem(path), *suffixes):
+        for other in _existing(_stem(path), *SUFFIXES):
             if not other.samefile(path):
                 shared -= set(_by_stem(other))
     return shared | set(_existing(str(path), *_OWN))

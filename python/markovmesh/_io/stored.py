@@ -32,8 +32,9 @@ class Stored:
         """With the user's names for its axes."""
         if axes is None:
             return self
-        # A scale may be for each band, and so is applied while they are still channels.
-        stored = self if self.calibrate is None else Stored(self.picture())
+        # A scale for each band is applied while they are still channels.
+        line = self.raster.calibration
+        stored = Stored(self.picture()) if line and len(line.scales) > 1 else self
         return replace(stored, raster=with_axes(stored.raster, axes))
 
     def picture(self) -> Raster:

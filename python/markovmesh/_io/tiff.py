@@ -79,7 +79,8 @@ def decode(path: Path, *, defer: bool, is_picture: bool, axes: str | None, scene
                 raise ValueError(
                     f"it is a GeoTIFF of several pages (axes {long}); save them as its bands"
                 )
-            found = geotiff.decode(path, defer=defer, is_picture=is_picture)
+            by_band = "T" in (axes or "")
+            found = geotiff.decode(path, defer=defer, is_picture=is_picture, by_band=by_band)
             return replace(found, black=_black(page)).with_axes(axes)
         own = "".join(_LETTERS.get(axis, axis) for axis in stored)
         if stored == "QYX" and shape[0] > 1 and looks_like_channels(shape) and axes is None:

@@ -8,12 +8,11 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from .._base import progress
 from .._base.boxes import boxes
 from .colours import full_scale
 from .formats import NODATA_TAG, SIGNATURE
-from .raster import Raster
-from .windowed import TILE, Windowed, bands_of, first_axis_at, in_memory
+from .raster import Raster, filled
+from .windowed import TILE, Windowed, bands_of, in_memory, time_points
 
 _IMAGEJ_DTYPES = (np.uint8, np.uint16, np.int16, np.float32)
 # Classic TIFF ends at 4 GiB, and compression is not certain to shrink the data.
@@ -75,14 +74,13 @@ def write(
         extras = ["unspecified"] * bands + ["unassalpha"] * has_alpha
         options |= {"planarconfig": "contig", "extrasamples": extras or None}
     options["metadata"]["axes"] = axes
+    # Measurements hardly shrink more at the default level, and take several times as long.
+    options["compressionargs"] = {"level": 1} if nodata is None else {}
     tifffile.imwrite(path, values, compression="zlib", software=SIGNATURE, **options)
 
 
 def _pages(planes: Windowed, is_rgb: bool) -> Iterator[NDArray[Any]]:
-    for time in progress.each(range(planes.shape[0]), planes.stage):
-        with progress.reporting(None):
-            part = in_memory(first_axis_at(planes, time))
-        part = np.ma.filled(part, np.nan if part.dtype.kind == "f" else 0)
+    for part in map(filled, time_points(planes)):
         part = part if is_rgb else np.moveaxis(part, -1, -3)
         yield from part.reshape(-1, *part.shape[-3 if is_rgb else -2 :])
 

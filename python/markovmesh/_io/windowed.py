@@ -107,11 +107,11 @@ def in_memory(values: Array | Windowed) -> Array:
     return np.asarray(values) if isinstance(values, np.memmap) else values
 
 
-def windows_of(values: Array | Windowed, axes: int) -> Iterator[Box]:
+def windows_of(values: Array | Windowed, axes: int, *, has_time: bool = False) -> Iterator[Box]:
     """Boxes that cover the first `axes` axes in raster order, with a report of the progress."""
     shape = values.shape[:axes]
     size = window_shape(shape, math.prod(values.shape[axes:]))
-    if getattr(values, "has_time", False):
+    if has_time or getattr(values, "has_time", False):
         size = (1, *window_shape(shape[1:], math.prod(values.shape[axes:])))
     windows = boxes(shape, size)
     return progress.each(windows, values.stage) if isinstance(values, Windowed) else iter(windows)
@@ -163,6 +163,14 @@ def first_axis_at(values: Any, index: int) -> Any:
         return part
 
     return Windowed(values.shape[1:], values.dtype, read, values.chunks[1:], values.axes - 1)
+
+
+def time_points(values: Array | Windowed) -> Iterator[Array]:
+    """Each part along the first axis, in memory, with a report of the progress."""
+    for time in progress.each(range(values.shape[0]), getattr(values, "stage", "writing")):
+        with progress.reporting(None):
+            part = in_memory(first_axis_at(values, time))
+        yield part
 
 
 def bands_of(values: Windowed) -> Iterator[Array]:

@@ -15,14 +15,13 @@ from .axes import arranged, checked_axes, in_order, is_complete, with_axes
 from .colours import label_colours
 from .formats import Format, format_of, split_name
 from .limits import MAX_PIXELS, describe_shape, is_left_on_disk
-from .raster import Raster, StrPath, looks_like_channels
+from .raster import Raster, StrPath, filled, looks_like_channels
 from .reading import read
 from .windowed import Windowed, in_memory, pointwise, windows_of
 
 LABEL_FORMATS = (Format.PNG, Format.TIFF, Format.NIFTI, Format.NUMPY, Format.ZARR, Format.NETCDF)
 IMAGE_FORMATS = (*LABEL_FORMATS, Format.JPEG)
 _PICTURE_DTYPES = {Format.PNG: ("uint8", "uint16"), Format.JPEG: ("uint8",)}
-_WRITTEN_WHOLE = (Format.PNG, Format.NIFTI)
 _LARGEST_LABEL = 2**31 - 1
 
 
@@ -111,7 +110,7 @@ def write_checked_labels(
     values = pointwise(as_stored, labels.ndim, labels, defer=True)
     has_time = like is not None and like.has_time and labels.shape == like.shape
     values = replace(values, has_time=has_time)
-    if kind in _WRITTEN_WHOLE or not (has_time or is_left_on_disk(labels.shape, 1)):
+    if kind is Format.PNG or not (has_time or is_left_on_disk(labels.shape, 1)):
         values = in_memory(values)
     palette = _palette(first_label) if dtype == np.uint8 else None
     raster = _placed(path, kind, Raster(values, has_channels=False), like)
@@ -150,7 +149,7 @@ def write_image(
     if values.dtype.kind not in "biuf" or not 2 <= values.ndim <= 5 or not values.size:
         raise ValueError(f"{values.dtype} values of shape {values.shape} are not an image")
     values = pointwise(_storable, getattr(values, "axes", 2), values)
-    if kind not in (Format.TIFF, Format.ZARR, Format.NETCDF):
+    if kind in (Format.PNG, Format.JPEG, Format.NUMPY):
         values = in_memory(values)
     source = _source(like)
     has_channels = values.ndim == 4 or looks_like_channels(values.shape)
@@ -169,8 +168,7 @@ def write_image(
         elif kind is Format.NETCDF:
             netcdf.write(temporary, raster)
         elif kind is Format.NUMPY:
-            fill = np.nan if values.dtype.kind == "f" else 0
-            npy.write(temporary, np.ma.filled(_as_given(raster), fill))
+            npy.write(temporary, filled(_as_given(raster)))
         else:
             from . import pillow
 
@@ -224,16 +222,18 @@ def can_hold(kind: Format | None, channels: int, dtype: np.dtype[Any]) -> bool:
 
 def check_holds_shape(path: Path, shape: tuple[int, ...], has_time: bool = False) -> None:
     """Refuse a volume for a format that holds one plane, and a size that it cannot be given."""
-    is_streamed = format_of(path) in (Format.NUMPY, Format.ZARR, Format.NETCDF) or (
-        format_of(path) is Format.TIFF
-        and (math.prod(shape[1:]) <= MAX_PIXELS if has_time else len(shape) == 2)
-    )
+    kind = format_of(path)
+    if has_time and kind in (Format.TIFF, Format.NIFTI):
+        is_streamed = math.prod(shape[1:]) <= MAX_PIXELS
+    else:
+        is_flat_tiff = kind is Format.TIFF and len(shape) == 2
+        is_streamed = is_flat_tiff or kind in (Format.NUMPY, Format.ZARR, Format.NETCDF)
     if math.prod(shape) > MAX_PIXELS and not is_streamed:
         raise ValueError(
             f"{path}: {describe_shape(shape)} pixels are past the limit of {MAX_PIXELS:,} for "
             f"this format; end the name in {'.tif or ' * (len(shape) == 2)}.npy or .ome.zarr"
         )
-    if len(shape) > 2 and format_of(path) in _PICTURE_DTYPES:
+    if len(shape) > 2 and kind in _PICTURE_DTYPES:
         raise ValueError(
             f"{path}: this format cannot hold a {'time-lapse' if has_time else 'volume'} "
             f"({describe_shape(shape)}); end the name in .tif or .nii.gz"

@@ -26,7 +26,7 @@ class Labelled:
     labels: Image
     image: Image | None
     spacing: Floats  #: along each axis; ones if it is unknown
-    pixel_measure: float  #: a pixel's area or volume
+    pixel_measure: float | None  #: a pixel's area or volume, if it is known
 
     @classmethod
     def open(
@@ -40,7 +40,7 @@ class Labelled:
             return cls(labels, opened, sides, math.prod(sides.tolist()))
         if size := _io.pixel_size([one.grid for one in (opened, labels) if one]):
             return cls(labels, opened, np.array(size.sides), size.measure)
-        return cls(labels, opened, np.ones(axes), 1.0)
+        return cls(labels, opened, np.ones(axes), None)
 
     @property
     def shape(self) -> tuple[int, ...]:

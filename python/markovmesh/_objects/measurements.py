@@ -65,7 +65,7 @@ def measure(
 
 def _geometry(sums: Sums, given: Labelled) -> dict[str, Array]:
     axes, pixels = len(given.shape), sums.pixels
-    area, centre = pixels * given.pixel_measure, sums.first / pixels[:, None]
+    area, centre = pixels * (given.pixel_measure or 1.0), sums.first / pixels[:, None]
     counts = pixels[:, None, None].astype(np.float64)
     covariance = (sums.second * counts - sums.first[:, :, None] * sums.first[:, None]) / counts**2
     covariance *= np.outer(given.spacing, given.spacing)

@@ -78,8 +78,7 @@ class ImageClassifier(Estimator[_RidgeModel]):
     channel_axis
         Where one image's channels are.
     axes
-        A letter from TCZYX for each axis, in place of `channel_axis`. Time points share the model,
-        and results keep the axes.
+        A letter from TCZYX for each axis, in place of `channel_axis`. Each time point is an image.
     channel
         The channels to use, by name or by number from 0: one, or a list. None is all of them.
     n_jobs

@@ -7,6 +7,7 @@ from .._base import parallel, progress
 from .._input.image import ImageLike, is_path
 from .._input.options import Reading, ReadOptions, as_options
 from .._input.source import ImageInput, ImageSource, inputs_of, one_each
+from .._io import looks_like_channels
 from . import remote
 from .remote import RemoteImage
 
@@ -34,7 +35,7 @@ def _is_one(images: Any, options: ReadOptions) -> bool:
     if options.axes is not None:
         return len(shape) <= len(options.axes)
     if len(shape) == 3 and channel_axis is not None:
-        return channel_axis != "auto" or shape[-1] <= 4
+        return channel_axis != "auto" or looks_like_channels(shape)
     return len(shape) in (0, 2)
 
 

@@ -133,7 +133,7 @@ def _every_channel(preprocessor: Preprocessor, sample: Sample) -> tuple[Preproce
 
 
 def _common_units(preprocessor: Preprocessor, sample: Sample) -> tuple[Preprocessor, Sample]:
-    """A `AppearanceFeatures`'s sites as they are, so that no image needs scaling to be scored."""
+    """Appearance features as they are, so that no image needs scaling to be scored."""
     ones = np.ones(len(preprocessor.scaling.floor))
     scaling = replace(Scaling.around(0 * ones, ones), floor=FLOOR * ones)
     sites = [patch.features.values for patch in sample.patches]

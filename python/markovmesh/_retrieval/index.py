@@ -80,8 +80,7 @@ class ImageIndex(Estimator[FisherEncoder]):
     channel_axis
         Where an array's channels are.
     axes
-        A letter from TCZYX for each axis, in place of `channel_axis`. Time points share the model,
-        and results keep the axes.
+        A letter from TCZYX for each axis, in place of `channel_axis`. Each time point is an image.
     channel
         The channels to use, by name or by number from 0: one, or a list. None is all of them.
     n_jobs

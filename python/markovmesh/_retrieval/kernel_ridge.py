@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._base.probability import normalised
+from .._base.probability import softmax
 from .._base.types import Array, Floats
 
 #: The kernel between two typical images is `exp(-_GAMMA)`. Part of the model format.
@@ -28,10 +28,6 @@ def _kernel(squares: Floats) -> Floats:
 
 def _targets(labels: Array, classes: int) -> Floats:
     return np.asarray((labels[:, None] == np.arange(classes)) - 1 / classes)
-
-
-def _softmax(scores: Floats) -> Floats:
-    return normalised(np.exp(scores - scores.max(axis=1, keepdims=True)))
 
 
 class LooResult(NamedTuple):
@@ -59,7 +55,7 @@ def leave_one_out(squares: Floats, labels: Array, classes: int) -> LooResult:
         inverse = vectors / (np.maximum(values, 0) + ridge)
         scores = targets - inverse @ projected / (inverse * vectors).sum(axis=1, keepdims=True)
         for logit_scale in _LOGIT_SCALES.tolist():
-            logs = np.log(_softmax(logit_scale * scores[scored]) + 1e-300)
+            logs = np.log(softmax(logit_scale * scores[scored]) + 1e-300)
             results.append(
                 LooResult(-float((wanted * logs).sum(axis=1).mean()), ridge, logit_scale)
             )
@@ -94,4 +90,4 @@ class KernelRidge:
             part = vectors[start : start + _CHUNK]
             kernel = _kernel(squared_distances(np.concatenate(part), self.landmarks))
             scores[start : start + _CHUNK] = (kernel @ self.weights).reshape(*part.shape[:2], -1)
-        return _softmax(scores.mean(axis=1))
+        return softmax(scores.mean(axis=1))

@@ -12,7 +12,7 @@ from .._base.types import Array, Mask, Sites
 from .._input.image import ImageLike, Pixels, as_image, is_path
 from .._input.options import ReadOptions
 from .._input.time_lapse import as_film
-from .._io import video_reader
+from .._io import looks_like_channels, video_reader
 from .._io.video_frames import FrameConverter
 
 #: The path of a video file, or an iterable of images.
@@ -52,7 +52,7 @@ def read(
             raise ValueError("frame_rate is for an iterable of frames; a file has its own times")
         return _from_file(video, size_for, mask)
     shape = getattr(video, "shape", None)
-    if shape is not None and (len(shape) < 3 or (len(shape) == 3 and shape[-1] <= 4)):
+    if shape is not None and (len(shape) < 3 or looks_like_channels(shape)):
         raise ValueError(f"a video has shape (frames, rows, cols[, channels]), but this is {shape}")
     if not isinstance(video, Iterable):
         raise TypeError(f"a video is a path or an iterable of frames, not {type(video).__name__}")

@@ -91,12 +91,7 @@ def command(
 
 
 def _subject(path: Path) -> Any:
-    if path.suffix.lower() != ".npz":
-        return path
-    model = markovmesh.load(path)
-    if not isinstance(model, markovmesh.MeshHMM | markovmesh.TreeHMM):
-        raise ValueError(f"{path} holds a {type(model).__name__}; give a MeshHMM or a TreeHMM")
-    return model
+    return inputs.load_hmm(path) if path.suffix.lower() == ".npz" else path
 
 
 def _every_pair(

@@ -52,10 +52,10 @@ def command(
     jobs: int | None,
     report: Report,
 ) -> None:
-    """Score a model that `train` wrote, on images and masks that are given as to `train`.
+    """Report the accuracy of a model that `train` wrote.
 
-    Prints the pixel accuracy, each class's producer's and user's accuracy, F1 and intersection over
-    union, and the confusion matrix.
+    IMAGES and MASKS are given as to `train`. Prints the pixel accuracy, each class's producer's and
+    user's accuracy, F1 and intersection over union, and the confusion matrix.
 
     \b
       markovmesh evaluate model.npz val/photos/ val/masks/ --table accuracy.csv

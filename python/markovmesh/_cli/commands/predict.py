@@ -7,8 +7,6 @@ from typing import Any
 
 import click
 
-import markovmesh
-
 from ..._base import threads
 from ..._input.files import FileOptions
 from .. import annotated, batch, inputs, options, outputs, segment_outputs
@@ -18,18 +16,22 @@ from ..objects import ObjectRequest, object_options
 from ..report import Report
 from ..segment_outputs import OutputKind
 
+#: The options that each kind of model lacks.
+_UNSUITED = {
+    "SemanticSegmenter": ("--first-label", "--binary", "--corrected"),
+    "TreeHMM": ("--no-spatial",),
+    "MeshHMM": ("--no-spatial", "--probabilities", "--corrected"),
+}
+
 
 @click.command("predict")
 @annotated.model_file
 @options.images
 @options.label_output
 @options.label_format
-@click.option(
-    "--overlay", type=options.FILE_OR_FOLDER, help="Also write the labels drawn over the image."
-)
-@click.option(
-    "--probabilities", type=options.FILE_OR_FOLDER, help="Also write a channel for each label."
-)
+@options.binary
+@options.overlay
+@options.probabilities
 @options.corrected
 @options.label_table
 @object_options
@@ -57,19 +59,20 @@ def command(
     report: Report,
     **extras: Any,
 ) -> None:
-    """Label images with a model that `train` or `segment --save-model` wrote.
+    """Label images with a saved model.
 
-    After `train`, the labels have the values or the colours of the training masks. IMAGES are
-    files or folders. Each PATH is a file for one image, or a folder for any number.
+    MODEL is from `train` or `segment --save-model`. After `train`, the labels have the values or
+    the colours of the training masks. IMAGES are files or folders. Each PATH is a file for one
+    image, or a folder for any number.
 
-    --no-spatial is for a model from `train`, and --first-label and --corrected for one from
-    `segment`. A mesh has neither --probabilities nor --corrected.
+    --no-spatial is for a model from `train`, and --first-label, --binary and --corrected for one
+    from `segment`. A mesh has neither --probabilities nor --corrected.
 
     \b
       markovmesh predict model.npz photos/ --output results/
     """
     objects = ObjectRequest.taken_from(extras)
-    loaded = markovmesh.load(model)
+    loaded = inputs.load_model(model, [*_UNSUITED], "a model that `train` or `segment` wrote")
     asked = {OutputKind(name): given for name, given in extras.items() if given is not None}
     given = {"--first-label": first_label, "--no-spatial": not spatial}
     _check_options(loaded, model, given | {kind.option: True for kind in asked})
@@ -106,12 +109,5 @@ def command(
 
 def _check_options(model: Any, path: Path, given: Mapping[str, object]) -> None:
     kind = type(model).__name__
-    unsuited = {
-        "SemanticSegmenter": ("--first-label", "--corrected"),
-        "TreeHMM": ("--no-spatial",),
-        "MeshHMM": ("--no-spatial", "--probabilities", "--corrected"),
-    }
-    if kind not in unsuited:
-        raise ValueError(f"{path} holds an {kind}; give a model that `train` or `segment` wrote")
-    for option in filter(given.get, unsuited[kind]):
+    for option in filter(given.get, _UNSUITED[kind]):
         raise ValueError(f"{path} holds a {kind}, which has no {option}; leave that out")

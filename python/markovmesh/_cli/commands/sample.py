@@ -10,7 +10,7 @@ import markovmesh
 
 from ... import _io
 from ..._io import pictures
-from .. import options, outputs
+from .. import inputs, options, outputs
 from ..report import Report
 
 
@@ -58,12 +58,9 @@ def command(
       markovmesh segment rock.png --region-sizes --states 4 --save-model rock.npz
       markovmesh sample rock.npz --size 512x768 --output new_rock.png
     """
-    model = markovmesh.load(model_path)
-    kind = type(model).__name__
-    if not isinstance(model, markovmesh.MeshHMM | markovmesh.TreeHMM):
-        raise ValueError(f"{model_path} holds a {kind}; give a MeshHMM or a TreeHMM")
+    model = inputs.load_hmm(model_path)
     if published and not isinstance(model, markovmesh.MeshHMM):
-        raise ValueError(f"--published needs a MeshHMM, but {model_path} holds a {kind}")
+        raise ValueError(f"--published needs a MeshHMM, but {model_path} holds a TreeHMM")
     written = {"image": output}
     _io.checked_format(output, _io.IMAGE_FORMATS, "--output")
     if labels is not None:

@@ -43,6 +43,7 @@ class _Request:
     mask: Path | None
     reading: FileOptions
     first_label: int
+    binary: str | None
     mean_colour: str | None
     overlay: str | None
     ambiguity: str | None
@@ -75,6 +76,7 @@ class _Request:
     def output_kinds(self) -> dict[OutputKind, str | None]:
         """What to write for each image, and where."""
         optional = {
+            OutputKind.BINARY: self.binary,
             OutputKind.MEAN_COLOUR: self.mean_colour,
             OutputKind.OVERLAY: self.overlay,
             OutputKind.AMBIGUITY: self.ambiguity,
@@ -86,10 +88,8 @@ class _Request:
         return {OutputKind.LABELS: self.output, **asked}
 
     def shared_model_path(self) -> Path | None:
-        if self.save_model is None or self.each:
-            return None
-        is_folder = outputs.is_folder(self.save_model, "--save-model", images=1)
-        return Path(self.save_model, "model.npz") if is_folder else Path(self.save_model)
+        is_shared = self.save_model is not None and not self.each
+        return outputs.model_path(str(self.save_model), "--save-model") if is_shared else None
 
 
 @click.command("segment")
@@ -142,25 +142,20 @@ class _Request:
 @options.mask
 @options.reading
 @options.first_label
+@options.binary
 @click.option(
     "--mean-colour",
     "--mean-color",
     type=options.FILE_OR_FOLDER,
     help="Also write each label in its mean colour.",
 )
-@click.option(
-    "--overlay", type=options.FILE_OR_FOLDER, help="Also write the labels drawn over the image."
-)
+@options.overlay
 @click.option(
     "--ambiguity",
     type=options.FILE_OR_FOLDER,
     help="Also write a picture with the doubtful pixels in grey.",
 )
-@click.option(
-    "--probabilities",
-    type=options.FILE_OR_FOLDER,
-    help="Also write each label's probability, as a channel.",
-)
+@options.probabilities
 @options.corrected
 @options.label_table
 @object_options
@@ -180,6 +175,7 @@ def command(context: click.Context, /, report: Report, **arguments: Any) -> None
       markovmesh segment peppers.png --states 10 --output labels.png
       markovmesh segment scans/ --output results/ --table sizes.csv
       markovmesh segment nuclei/ -n 2 -o results/ --objects nuclei.csv --overlay results/
+      markovmesh segment pages/ -n 2 --each -o results/ --binary results/
       markovmesh segment band*.tif --stack --output cover.tif
     """
     if arguments["region_sizes"]:

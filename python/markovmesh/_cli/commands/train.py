@@ -9,7 +9,7 @@ import click
 from ... import SemanticSegmenter
 from ..._input.files import FileOptions
 from .. import annotated, options, outputs
-from ..report import Report
+from ..report import Report, counted
 
 
 def _numbers(text: str) -> int | list[int]:
@@ -91,8 +91,7 @@ def command(
       markovmesh train scene.tif fields.gpkg --class-field crop
     """
     found = annotated.find(images, masks, stack, reading, report)
-    is_folder = outputs.is_folder(output, "--output", images=1)
-    path = Path(output, "model.npz") if is_folder else Path(output)
+    path = outputs.model_path(output, "--output")
     if path.suffix.lower() != ".npz":
         raise ValueError(f"--output {output} is not a model's name; end it in .npz")
     outputs.prepare([path], found.files, overwrite=overwrite)
@@ -107,7 +106,7 @@ def command(
     count, ignored = len(found.masks), model.ignore_label_
     aside = "" if ignored is None else f", {annotated.class_name(ignored)} is unlabelled"
     report.result(
-        f"{count} image{'s' * (count != 1)}, {len(model.classes_)} classes{aside} -> {path}",
+        f"{counted(count, 'image')}, {len(model.classes_)} classes{aside} -> {path}",
         {
             "model": str(path),
             "images": count,
