@@ -384,6 +384,7 @@ def test_the_command_and_the_library_agree_on_another_scale(segment, gain, share
         mm.segment(["a.png", "b.png", "wide.tif"], 3)
 
 
+@pytest.mark.usefixtures("in_folder")
 def test_binary_is_the_darkest_label_in_black():
     save("page.png", noisy())
     assert (
