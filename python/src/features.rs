@@ -148,6 +148,26 @@ pub fn blur<'py>(
     map_images(py, &all_sites(&images)?, |_, &sites| features::blur(sites, passes))
 }
 
+/// For each reach, and whether it is a closing: the opening, smoothed over half its reach.
+#[pyfunction]
+pub fn smoothed_openings<'py>(
+    py: Python<'py>,
+    cells: SitesIn,
+    openings: Vec<(usize, bool)>,
+) -> PyResult<Vec<SitesOut<'py>>> {
+    let cells = sites(&cells)?;
+    map_images(py, &openings, |_, &(reach, is_closing)| {
+        let opened = features::opening(cells, reach, is_closing)?;
+        features::local_mean(Sites::new(opened.view())?, reach / 2)
+    })
+}
+
+#[pyfunction]
+pub fn local_mean<'py>(py: Python<'py>, cells: SitesIn, reach: usize) -> PyResult<SitesOut<'py>> {
+    let cells = sites(&cells)?;
+    Ok(run(py, |_| features::local_mean(cells, reach))?.into_pyarray(py))
+}
+
 /// `[offset, step, unit or floor, channel]`
 #[pyfunction]
 pub fn find_units<'py>(

@@ -26,8 +26,8 @@ mod _native {
     #[pymodule_export]
     use crate::features::{
         appearance, block_dct, block_means, blur, convert_colour, despeckle, edge_cuts, edge_steps,
-        find_spikes, find_units, gather, halve, interpolate, resize, scale, texture, tile_stats,
-        upsample_labels, upsample_probabilities,
+        find_spikes, find_units, gather, halve, interpolate, local_mean, resize, scale,
+        smoothed_openings, texture, tile_stats, upsample_labels, upsample_probabilities,
     };
     #[pymodule_export]
     use crate::mesh::{
@@ -38,7 +38,7 @@ mod _native {
     use crate::model::{MeshHmm, MeshPrior, TrainingSet, TreeHmm, estimate_tree_transitions};
     #[pymodule_export]
     use crate::train::{
-        IncrementSums, count_pairs, farthest, kmeans_assign, kmeans_fit, merge_regions,
+        Dendrogram, cluster_views, count_pairs, farthest, kmeans_assign, kmeans_fit, merge_regions,
         merge_states, residual_power,
     };
     #[pymodule_export]

@@ -1,8 +1,8 @@
 //! Initial labels, and the statistics of a labelling.
 
 use markovmesh::kernels::train::residuals::ResidualPower;
-use markovmesh::kernels::train::{self, kmeans, statistics};
-use markovmesh::ndarray::{Array2, ArrayView3};
+use markovmesh::kernels::train::{self, EdgeCriterion, Lags, View, kmeans, statistics};
+use markovmesh::ndarray::{ArrayView3, ArrayView4};
 use markovmesh::{Label, Random, Runtime, Sites};
 use numpy::{
     IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
@@ -10,7 +10,9 @@ use numpy::{
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use crate::base::{LabelsIn, LabelsOut, SitesIn, all_labels, all_sites, into_arrays, run, sites};
+use crate::base::{
+    LabelsIn, LabelsOut, SitesIn, all_labels, all_sites, into_arrays, raise, run, sites,
+};
 
 #[pyfunction]
 pub fn kmeans_fit<'py>(
@@ -26,14 +28,17 @@ pub fn kmeans_fit<'py>(
 }
 
 #[pyfunction]
+#[pyo3(signature = (images, centres, whitening=None))]
 pub fn kmeans_assign<'py>(
     py: Python<'py>,
     images: Vec<SitesIn>,
     centres: PyReadonlyArray2<f32>,
+    whitening: Option<PyReadonlyArray2<f32>>,
 ) -> PyResult<Vec<LabelsOut<'py>>> {
     let (images, centres) = (all_sites(&images)?, centres.as_array());
+    let whitening = whitening.as_ref().map(|matrix| matrix.as_array());
     let labels: Vec<_> = run(py, |runtime| {
-        images.par_iter().map(|&sites: &Sites| kmeans::assign(runtime, sites, centres)).collect()
+        images.par_iter().map(|&sites| kmeans::assign(runtime, sites, centres, whitening)).collect()
     })?;
     Ok(into_arrays(py, labels))
 }
@@ -102,38 +107,64 @@ pub fn residual_power(
     Ok(std::array::from_fn(|at| parts.iter().map(|part| field(part, at)).sum()))
 }
 
-/// The sums from which any grouping of clusters is scored.
 #[pyclass(frozen, module = "markovmesh._native")]
-pub struct IncrementSums {
-    sums: train::IncrementSums,
-    potts: Array2<f64>,
-}
+pub struct Dendrogram(train::Dendrogram);
 
 #[pymethods]
-impl IncrementSums {
-    /// `ridge` is the share of the total variance that is added to each channel's.
-    #[new]
-    fn new(
-        py: Python,
-        values: Vec<SitesIn>,
-        clusters: Vec<LabelsIn>,
-        weights: Vec<f64>,
-        lags: Vec<Vec<usize>>,
-        potts: PyReadonlyArray2<f64>,
-        ridge: f64,
-    ) -> PyResult<Self> {
-        let (values, clusters) = (all_sites(&values)?, all_labels(&clusters));
-        let potts = potts.as_array().to_owned();
-        let mut sums = run(py, |_| {
-            train::IncrementSums::of(&values, &clusters, &weights, potts.nrows(), &lags)
-        })?;
-        let floor = ridge * sums.scatter.diag().sum().max(1.0);
-        sums.scatter.diag_mut().mapv_inplace(|variance| variance + floor);
-        Ok(Self { sums, potts })
+impl Dendrogram {
+    fn group(&self, wanted: usize) -> PyResult<(Vec<usize>, f64)> {
+        self.0.group(wanted).map(|found| (found.classes, found.score)).map_err(raise)
     }
+}
 
-    fn group(&self, py: Python, wanted: usize) -> PyResult<(Vec<usize>, f64)> {
-        let found = run(py, |runtime| self.sums.group(runtime, self.potts.view(), wanted))?;
-        Ok((found.classes, found.score))
-    }
+type Matrix<'py> = Bound<'py, PyArray2<f32>>;
+type WindowIn<'py> = (SitesIn<'py>, [Option<SitesIn<'py>>; 3]);
+type ViewIn<'py> = (Vec<WindowIn<'py>>, Option<Vec<SitesIn<'py>>>);
+type ClusteringOut<'py> = (
+    Matrix<'py>,
+    Matrix<'py>,
+    Vec<LabelsOut<'py>>,
+    Bound<'py, PyArray3<f64>>,
+    Dendrogram,
+    Option<Dendrogram>,
+);
+
+fn window<'a>((own, next): &'a WindowIn) -> PyResult<(Sites<'a>, [Option<Sites<'a>>; 3])> {
+    let [depth, rows, cols] = next.each_ref().map(|it| it.as_ref().map(sites).transpose());
+    Ok((sites(own)?, [depth?, rows?, cols?]))
+}
+
+fn arrays<'a>(arrays: &'a [SitesIn]) -> Vec<ArrayView4<'a, f32>> {
+    arrays.iter().map(|array| array.as_array()).collect()
+}
+
+/// The fields of each view's [`train::Clustering`]. `lags` has distances and a weight.
+#[pyfunction]
+pub fn cluster_views<'py>(
+    py: Python<'py>,
+    views: Vec<ViewIn>,
+    heights: Vec<SitesIn>,
+    lags: Vec<(Vec<usize>, f64)>,
+    units: Vec<f32>,
+    clusters: usize,
+    potts_and_ridge: (f64, f64),
+) -> PyResult<Vec<ClusteringOut<'py>>> {
+    let (potts, ridge) = potts_and_ridge;
+    let lags = lags.into_iter().map(|(distances, weight)| Lags { distances, weight }).collect();
+    let criterion =
+        EdgeCriterion { heights: arrays(&heights), lags, units, clusters, potts, ridge };
+    let views = views.iter().map(|(values, levelled)| {
+        let values = values.iter().map(window).collect::<PyResult<_>>()?;
+        Ok(View { values, levelled: levelled.as_deref().map(arrays) })
+    });
+    let views: Vec<View> = views.collect::<PyResult<_>>()?;
+    let found: Vec<_> = run(py, |runtime| {
+        views.par_iter().with_max_len(1).map(|view| criterion.cluster(runtime, view)).collect()
+    })?;
+    let unpack = |it: train::Clustering| {
+        let (whitening, centres) = (it.whitening.into_pyarray(py), it.centres.into_pyarray(py));
+        let (clusters, adjacent) = (into_arrays(py, it.clusters), it.adjacent.into_pyarray(py));
+        (whitening, centres, clusters, adjacent, Dendrogram(it.plain), it.levelled.map(Dendrogram))
+    };
+    Ok(found.into_iter().map(unpack).collect())
 }

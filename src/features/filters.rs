@@ -4,19 +4,107 @@ use super::{Features, features};
 use crate::base::error::check_shape;
 use crate::base::grid::strides;
 use crate::base::runtime::filled;
-use crate::{Result, Sites};
+use crate::{Result, Shape, Sites};
 
 /// Values that are checked for spikes together.
 const RUN: usize = 64;
+const THIRD: f32 = 1.0 / 3.0;
 
-/// Calls `combine(place, neighbour)` on ranges of values, for both neighbours along `axis`.
-fn for_neighbours(sites: &Sites, axis: usize, mut combine: impl FnMut(usize, usize, usize)) {
-    let step = strides(sites.shape)[axis] * sites.channels;
-    let line = step * sites.shape[axis];
-    if line > step {
-        for start in (0..sites.values.len()).step_by(line) {
-            combine(start, start + step, line - step);
-            combine(start + step, start, line - step);
+/// One axis of an array in raster order.
+#[derive(Clone, Copy)]
+struct Lines {
+    stride: usize,
+    extent: usize,
+}
+
+impl Lines {
+    /// Those of the axes that are longer than one site.
+    fn of(shape: Shape, channels: usize) -> impl Iterator<Item = Self> {
+        let axes = strides(shape).into_iter().zip(shape).filter(|&(_, extent)| extent > 1);
+        axes.map(move |(stride, extent)| Self { stride: stride * channels, extent })
+    }
+
+    /// Sets `out` to `combine(before, own, after)` of values that are `step` sites apart. Past the
+    /// ends lies `outside`, or else the last value again.
+    #[inline(always)]
+    fn three_taps(
+        self,
+        values: &[f32],
+        out: &mut [f32],
+        step: usize,
+        outside: Option<f32>,
+        combine: impl Fn(f32, f32, f32) -> f32,
+    ) {
+        let Self { stride, extent } = self;
+        // One long run serves all lines, however short; their ends are then done again.
+        if let Some(after) = values.get(2 * step * stride..) {
+            let taps = values.iter().zip(&values[step * stride..]).zip(after);
+            for (out, ((&before, &own), &after)) in out[step * stride..].iter_mut().zip(taps) {
+                *out = combine(before, own, after);
+            }
+        }
+        let head = step.min(extent);
+        let lines = values.chunks_exact(stride * extent).zip(out.chunks_exact_mut(stride * extent));
+        for (line, out) in lines {
+            for at in (0..head).chain((extent - head).max(head)..extent) {
+                let [before, own, after] =
+                    [at.saturating_sub(step), at, (at + step).min(extent - 1)]
+                        .map(|place| &line[place * stride..][..stride]);
+                let (low, high) =
+                    (outside.filter(|_| at < step), outside.filter(|_| at + step >= extent));
+                for (i, out) in out[at * stride..][..stride].iter_mut().enumerate() {
+                    *out = combine(low.unwrap_or(before[i]), own[i], high.unwrap_or(after[i]));
+                }
+            }
+        }
+    }
+}
+
+/// An array that is filtered again and again.
+struct Filtered {
+    values: Vec<f32>,
+    spare: Vec<f32>,
+}
+
+impl Filtered {
+    fn new(values: &[f32], convert: impl Fn(f32) -> f32) -> Result<Self> {
+        let mut converted = filled(0.0, values.len())?;
+        converted.iter_mut().zip(values).for_each(|(out, &value)| *out = convert(value));
+        Ok(Self { values: converted, spare: filled(0.0, values.len())? })
+    }
+
+    /// The values with 0 for NaN, and 1 for each that is not NaN.
+    fn sums_and_counts(values: &[f32]) -> Result<[Self; 2]> {
+        let sums = Self::new(values, |value| if value.is_nan() { 0.0 } else { value })?;
+        Ok([sums, Self::new(values, |value| f32::from(!value.is_nan()))?])
+    }
+
+    fn apply(
+        &mut self,
+        lines: Lines,
+        step: usize,
+        outside: Option<f32>,
+        combine: impl Fn(f32, f32, f32) -> f32,
+    ) {
+        lines.three_taps(&self.values, &mut self.spare, step, outside, combine);
+        std::mem::swap(&mut self.values, &mut self.spare);
+    }
+
+    fn average(&mut self, lines: Lines, passes: usize) {
+        for _ in 0..passes {
+            self.apply(lines, 1, Some(0.0), |before, own, after| (own + after + before) * THIRD);
+        }
+    }
+
+    /// Combines all values within `reach`. Each pass nearly triples the window.
+    fn widen(&mut self, sites: &Sites, reach: usize, combine: impl Fn(f32, f32) -> f32) {
+        for lines in Lines::of(sites.shape, sites.channels) {
+            let mut done = 0;
+            while done < reach.min(lines.extent - 1) {
+                let step = (2 * done + 1).min(reach - done);
+                self.apply(lines, step, None, |a, own, b| combine(combine(a, b), own));
+                done += step;
+            }
         }
     }
 }
@@ -25,19 +113,16 @@ fn for_neighbours(sites: &Sites, axis: usize, mut combine: impl FnMut(usize, usi
 /// keeps lines and corners.
 pub fn despeckle(sites: Sites) -> Result<Features> {
     let values = sites.values;
-    let mut lows = filled(f32::INFINITY, values.len())?;
-    let mut highs = filled(f32::NEG_INFINITY, values.len())?;
-    for axis in 0..3 {
-        for_neighbours(&sites, axis, |to, from, len| {
-            let bounds = lows[to..to + len].iter_mut().zip(&mut highs[to..to + len]);
-            for ((low, high), &value) in bounds.zip(&values[from..]) {
-                *low = if value < *low { value } else { *low };
-                *high = if value > *high { value } else { *high };
-            }
-        });
+    let missing = || filled(f32::NAN, values.len());
+    let (mut lows, mut highs, mut pairs) = (missing()?, missing()?, missing()?);
+    for lines in Lines::of(sites.shape, sites.channels) {
+        lines.three_taps(values, &mut pairs, 1, Some(f32::NAN), |a, _, b| a.min(b));
+        lows.iter_mut().zip(&pairs).for_each(|(low, pair)| *low = low.min(*pair));
+        lines.three_taps(values, &mut pairs, 1, Some(f32::NAN), |a, _, b| a.max(b));
+        highs.iter_mut().zip(&pairs).for_each(|(high, pair)| *high = high.max(*pair));
     }
     for ((low, &high), &value) in lows.iter_mut().zip(&highs).zip(values) {
-        *low = if *low <= high { value.clamp(*low, high) } else { value };
+        *low = if value.is_nan() { value } else { value.max(*low).min(high) };
     }
     Ok(features(sites.shape, sites.channels, lows))
 }
@@ -45,26 +130,52 @@ pub fn despeckle(sites: Sites) -> Result<Features> {
 /// Averages each value with its two neighbours along every axis, `passes` times over. The blur's
 /// variance is two thirds of `passes`. Missing values stay missing.
 pub fn blur(sites: Sites, passes: usize) -> Result<Features> {
-    let len = sites.values.len();
-    let [mut sums, mut weights, mut spare] =
-        [filled(0.0, len)?, filled(0.0, len)?, filled(0.0, len)?];
-    for ((sum, weight), &value) in sums.iter_mut().zip(&mut weights).zip(sites.values) {
-        (*sum, *weight) = if value.is_nan() { (0.0, 0.0) } else { (value, 1.0) };
+    let axes = || Lines::of(sites.shape, sites.channels);
+    if sites.values.iter().fold(false, |found, value| found | value.is_nan()) {
+        let mut parts = Filtered::sums_and_counts(sites.values)?;
+        parts.iter_mut().for_each(|part| axes().for_each(|lines| part.average(lines, passes)));
+        let [mut sums, weights] = parts.map(|part| part.values);
+        for ((sum, weight), value) in sums.iter_mut().zip(weights).zip(sites.values) {
+            *sum = if value.is_nan() { f32::NAN } else { *sum / weight };
+        }
+        return Ok(features(sites.shape, sites.channels, sums));
     }
-    for axis in (0..3).filter(|&axis| sites.shape[axis] > 1) {
-        for _ in 0..passes {
-            for values in [&mut sums, &mut weights] {
-                spare.copy_from_slice(values);
-                for_neighbours(&sites, axis, |to, from, len| {
-                    values[to..to + len].iter_mut().zip(&spare[from..]).for_each(|(a, b)| *a += b);
-                });
-                values.iter_mut().for_each(|value| *value *= 1.0 / 3.0);
+    // With nothing missing, the weights are a product over the axes, and 1 but for the ends.
+    let mut sums = Filtered::new(sites.values, |value| value)?;
+    for lines in axes() {
+        sums.average(lines, passes);
+        let mut weights = Filtered::new(&filled(1.0, lines.extent)?, |one| one)?;
+        weights.average(Lines { stride: 1, ..lines }, passes);
+        for (at, weight) in weights.values.into_iter().enumerate().filter(|&(_, w)| w != 1.0) {
+            for line in sums.values.chunks_exact_mut(lines.stride * lines.extent) {
+                line[at * lines.stride..][..lines.stride].iter_mut().for_each(|x| *x /= weight);
             }
         }
     }
-    for ((sum, weight), value) in sums.iter_mut().zip(weights).zip(sites.values) {
-        *sum = if value.is_nan() { f32::NAN } else { *sum / weight };
+    Ok(features(sites.shape, sites.channels, sums.values))
+}
+
+/// The grey opening, or with `is_closing` the closing, by a cube that has this `reach`. The
+/// filter steps over missing values, and is NaN only where it finds no other.
+pub fn opening(sites: Sites, reach: usize, is_closing: bool) -> Result<Features> {
+    let mut opened = Filtered::new(sites.values, |value| value)?;
+    for is_max in [is_closing, !is_closing] {
+        if is_max {
+            opened.widen(&sites, reach, f32::max);
+        } else {
+            opened.widen(&sites, reach, f32::min);
+        }
     }
+    Ok(features(sites.shape, sites.channels, opened.values))
+}
+
+/// A mean of the values within `reach` that are present, or 0. Part of the model format: past a
+/// reach of 1, the windows of its passes overlap, so that the middle counts for more.
+pub fn local_mean(sites: Sites, reach: usize) -> Result<Features> {
+    let mut parts = Filtered::sums_and_counts(sites.values)?;
+    parts.iter_mut().for_each(|part| part.widen(&sites, reach, |a, b| a + b));
+    let [mut sums, counts] = parts.map(|part| part.values);
+    sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum /= count.max(1.0));
     Ok(features(sites.shape, sites.channels, sums))
 }
 

@@ -19,7 +19,7 @@ pub use appearance::appearance;
 pub use blocks::block_dct;
 pub use colour::{ColourSpace, convert_colour};
 pub use edges::{Upsampler, edge_cuts, edge_steps};
-pub use filters::{blur, despeckle, find_spikes};
+pub use filters::{blur, despeckle, find_spikes, local_mean, opening};
 pub use interpolate::interpolate;
 pub use pixels::{Pixel, Pixels};
 pub use projection::Projection;

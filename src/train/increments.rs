@@ -1,25 +1,32 @@
-//! Groups clusters of values into the classes that best explain an image's increments.
+//! The sums from which a labelling's account of an image's increments is scored.
 //!
 //! An increment is the difference between two sites some way apart. A labelling predicts it as the
-//! difference of two class means, and is scored by the Gaussian likelihood of what is left, less a
-//! Potts cost. Whatever varies slowly cancels in a short increment, so only boundaries that lie on
-//! the image's edges gain much. The score of any grouping follows from sums over pairs of
-//! clusters, so the search never returns to the sites.
+//! difference of two class means, and is scored by the Gaussian likelihood of what is left.
+//! Whatever varies slowly cancels in a short increment, so only boundaries that lie on the image's
+//! edges gain much. The score of any grouping of clusters follows from sums over pairs of them.
 
-use ndarray::{Array2, ArrayView2, ArrayView3, Axis, s};
+use fearless_simd::{dispatch, f32x8, prelude::*};
+use fearless_simd_macros::simd;
+use ndarray::{Array2, ArrayView4, ArrayViewMut2, Axis, s};
 
-use crate::base::error::{check_positive, check_shape};
-use crate::base::grid::{check_labels, strides};
-use crate::base::linalg::inverse;
-use crate::{Label, Result, Runtime, Sites};
+use crate::base::error::check_shape;
+use crate::base::grid::{strides, volume};
+use crate::base::runtime::filled;
+use crate::base::simd::{LANES, splat};
+use crate::{Label, Labels, Result, Runtime, Shape};
 
-/// Keeps the means of clusters that are in no pair at 0.
-const RIDGE: f64 = 1e-8;
-const MAX_SWEEPS: usize = 32;
+/// How the increments of one window of sites are taken.
+#[derive(Debug, Clone)]
+pub struct Lags {
+    /// For each scale, how many sites apart a pair is.
+    pub distances: Vec<usize>,
+    /// What each pair counts for.
+    pub weight: f64,
+}
 
 /// The normal equations of the regression of increments on clusters.
 #[derive(Debug, Clone)]
-pub struct IncrementSums {
+pub(super) struct IncrementSums {
     /// `[cluster, cluster]`: the Laplacian of the graph that has an edge for each pair of sites.
     pub laplacian: Array2<f64>,
     /// `[cluster, channel]`: the increments into each cluster, less those out of it.
@@ -28,216 +35,143 @@ pub struct IncrementSums {
     pub scatter: Array2<f64>,
 }
 
-/// The class of each cluster.
-#[derive(Debug, Clone)]
-pub struct Grouping {
-    /// Numbered from 0, in no particular order.
-    pub classes: Vec<usize>,
-    /// The gain in nats over a single class, less the Potts cost.
-    pub score: f64,
+/// Counts pairs of labels in `table[first + 1, second + 1]`, which so has room for missing ones.
+pub(super) fn tally(table: ArrayViewMut2<f64>, first: &[Label], second: &[Label], weight: f64) {
+    let width = table.ncols();
+    let table = table.into_slice().expect("standard layout");
+    for (&a, &b) in first.iter().zip(second) {
+        table[(a + 1) as usize * width + (b + 1) as usize] += weight;
+    }
 }
 
-impl IncrementSums {
-    /// Sums over the pairs that are `lags[scale][window]` apart along an axis, with a weight
-    /// for each window. The scales then count alike, except that one with under half the pairs of
-    /// the first counts only for those it has: a lag that barely fits sees two borders alone.
-    ///
-    /// A site whose cluster is negative is missing; no other may hold NaN.
-    pub fn of(
-        values: &[Sites],
-        clusters: &[ArrayView3<Label>],
-        weights: &[f64],
-        count: usize,
-        lags: &[Vec<usize>],
-    ) -> Result<Self> {
-        check_positive("the number of windows", values.len())?;
-        check_shape("the list of clusters", &[clusters.len()], &[values.len()])?;
-        check_shape("the list of weights", &[weights.len()], &[values.len()])?;
-        check_labels(clusters, count)?;
-        let channels = values[0].channels;
-        let (mut total, mut enough) = (Self::zero(count, channels), None);
-        for lags in lags {
-            check_shape("a list of lags", &[lags.len()], &[values.len()])?;
-            let mut sums = Self::zero(count, channels);
-            for (window, (sites, clusters)) in values.iter().zip(clusters).enumerate() {
-                check_shape("the clusters", clusters.shape(), &sites.shape)?;
-                check_shape("a window's channel axis", &[sites.channels], &[channels])?;
-                let clusters = clusters.as_standard_layout();
-                sums.add(
-                    sites,
-                    clusters.as_slice().expect("standard"),
-                    lags[window],
-                    weights[window],
-                );
+/// The runs of sites that have a partner `lag` further along an axis: start, length and offset.
+fn runs(shape: Shape, lag: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+    let axes = strides(shape).into_iter().zip(shape).filter(move |&(_, extent)| extent > lag);
+    axes.flat_map(move |(stride, extent)| {
+        let starts = (0..volume(shape)).step_by(stride * extent);
+        starts.map(move |start| (start, stride * (extent - lag), stride * lag))
+    })
+}
+
+#[inline(always)]
+fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f64 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut sum = splat(simd, 0.0);
+    for (a, b) in a.iter().zip(b) {
+        sum = f32x8::load_array_ref(simd, a).mul_add(f32x8::load_array_ref(simd, b), sum);
+    }
+    f64::from(sum.reduce_sum() + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>())
+}
+
+/// Adds one window's increments to `flows[channel, site]`, and returns their outer products.
+#[simd]
+fn add_increments<S: Simd>(
+    simd: S,
+    planes: &[f32],
+    clusters: &[Label],
+    shape: Shape,
+    lag: usize,
+    flows: &mut [f32],
+) -> Array2<f64> {
+    const PIECE: usize = 512;
+    let (sites, channels) = (clusters.len(), planes.len() / clusters.len());
+    let (mut steps, mut scatter) = (vec![0.0; channels * PIECE], vec![0.0; channels * channels]);
+    for (start, len, offset) in runs(shape, lag) {
+        for from in (start..start + len).step_by(PIECE) {
+            let (to, len) = (from + offset, PIECE.min(start + len - from));
+            let (first, second) = (&clusters[from..][..len], &clusters[to..][..len]);
+            for c in 0..channels {
+                let (plane, flows) = (&planes[c * sites..], &mut flows[c * sites..]);
+                let (low, high) = (&plane[from..][..len], &plane[to..][..len]);
+                let step = &mut steps[c * PIECE..][..len];
+                for i in 0..len {
+                    step[i] = if (first[i] | second[i]) >= 0 { high[i] - low[i] } else { 0.0 };
+                }
+                flows[from..].iter_mut().zip(&*step).for_each(|(flow, step)| *flow -= step);
+                flows[to..].iter_mut().zip(&*step).for_each(|(flow, step)| *flow += step);
+                for d in 0..=c {
+                    scatter[c * channels + d] +=
+                        dot(simd, &steps[c * PIECE..][..len], &steps[d * PIECE..][..len]);
+                }
             }
-            if let power @ 1e-30.. = sums.scatter.diag().sum() {
-                let pairs = sums.laplacian.sum();
+        }
+    }
+    Array2::from_shape_fn([channels; 2], |(c, d)| scatter[c.max(d) * channels + c.min(d)])
+}
+
+/// Windows of clustered sites, and how often each pair of clusters meets at each scale.
+pub(super) struct Pairs<'a> {
+    clusters: &'a [Labels],
+    lags: &'a [Lags],
+    /// For each scale, `[cluster, cluster]`, both ways round.
+    counts: Vec<Array2<f64>>,
+}
+
+impl<'a> Pairs<'a> {
+    /// A site whose cluster is negative is missing.
+    pub fn new(clusters: &'a [Labels], count: usize, lags: &'a [Lags]) -> Self {
+        let at_scale = |scale: usize| {
+            let mut table = Array2::zeros([count + 1; 2]);
+            for (labels, lags) in clusters.iter().zip(lags) {
+                let own = labels.as_slice().expect("standard layout");
+                for (start, len, offset) in runs(labels.dim().into(), lags.distances[scale]) {
+                    tally(
+                        table.view_mut(),
+                        &own[start..][..len],
+                        &own[start + offset..],
+                        lags.weight,
+                    );
+                }
+            }
+            let known = table.slice(s![1.., 1..]);
+            &known + &known.t()
+        };
+        Self { clusters, lags, counts: (0..lags[0].distances.len()).map(at_scale).collect() }
+    }
+
+    /// The sums for each window's `values[channel, depth, row, col]`. The scales count alike,
+    /// except that one with under half the pairs of the first counts only for those it has: a lag
+    /// that barely fits sees two borders alone.
+    pub fn sums(&self, runtime: &Runtime, values: &[ArrayView4<f32>]) -> Result<IncrementSums> {
+        check_shape("the list of heights", &[values.len()], &[self.clusters.len()])?;
+        let (count, channels) = (self.counts[0].nrows(), values[0].dim().0);
+        let mut total = IncrementSums {
+            laplacian: Array2::zeros([count; 2]),
+            flows: Array2::zeros([count, channels]),
+            scatter: Array2::zeros([channels; 2]),
+        };
+        let mut enough = None;
+        for (scale, counts) in self.counts.iter().enumerate() {
+            let (mut flows, mut scatter) =
+                (vec![0.0; (count + 1) * channels], Array2::zeros([channels; 2]));
+            for ((planes, labels), lags) in values.iter().zip(self.clusters).zip(self.lags) {
+                let shape @ [depth, rows, cols] = labels.dim().into();
+                check_shape("the heights", planes.shape(), &[channels, depth, rows, cols])?;
+                let planes = planes.as_standard_layout();
+                let (planes, own) = (planes.as_slice(), labels.as_slice());
+                let (planes, own) = planes.zip(own).expect("standard layout");
+                let (lag, mut at_sites) = (lags.distances[scale], filled(0.0, planes.len())?);
+                let products = dispatch!(runtime.level, simd =>
+                    add_increments(simd, planes, own, shape, lag, &mut at_sites));
+                scatter.scaled_add(lags.weight, &products);
+                for (sums, plane) in flows.chunks_mut(count + 1).zip(at_sites.chunks(own.len())) {
+                    for (&cluster, &flow) in own.iter().zip(plane) {
+                        sums[(cluster + 1) as usize] += lags.weight * f64::from(flow);
+                    }
+                }
+            }
+            if let power @ 1e-30.. = scatter.diag().sum() {
+                let pairs = counts.sum() / 2.0;
                 let weight = pairs.min(*enough.get_or_insert(pairs / 2.0)) / power;
-                total.laplacian.scaled_add(-weight, &(&sums.laplacian + &sums.laplacian.t()));
-                total.flows.scaled_add(weight, &sums.flows);
-                total.scatter.scaled_add(weight, &sums.scatter);
+                let flows = Array2::from_shape_vec([channels, count + 1], flows).expect("whole");
+                total.laplacian.scaled_add(-weight, counts);
+                total.flows.scaled_add(weight, &flows.slice(s![.., 1..]).t());
+                total.scatter.scaled_add(weight, &scatter);
             }
+            runtime.check()?;
         }
         let degrees = total.laplacian.sum_axis(Axis(1));
         total.laplacian.diag_mut().scaled_add(-1.0, &degrees);
         Ok(total)
     }
-
-    fn zero(count: usize, channels: usize) -> Self {
-        Self {
-            laplacian: Array2::zeros([count, count]),
-            flows: Array2::zeros([count, channels]),
-            scatter: Array2::zeros([channels, channels]),
-        }
-    }
-
-    /// Adds one window's pairs, which for now are only counted in `laplacian`.
-    fn add(&mut self, sites: &Sites, clusters: &[Label], lag: usize, weight: f64) {
-        let (count, channels) = self.flows.dim();
-        let [pairs, flows, scatter] = [&mut self.laplacian, &mut self.flows, &mut self.scatter]
-            .map(|sums| sums.as_slice_mut().expect("standard layout"));
-        let mut step = vec![0.0; channels];
-        for (stride, extent) in strides(sites.shape).into_iter().zip(sites.shape) {
-            let starts = (0..clusters.len()).step_by(stride * extent);
-            for from in starts.flat_map(|at| at..at + stride * extent.saturating_sub(lag)) {
-                let to = from + lag * stride;
-                let (Ok(a), Ok(b)) = (clusters[from].try_into(), clusters[to].try_into()) else {
-                    continue;
-                };
-                let (a, b): (usize, usize) = (a, b);
-                pairs[a * count + b] += weight;
-                for c in 0..channels {
-                    let [first, second] = [from, to].map(|at| sites.values[at * channels + c]);
-                    step[c] = f64::from(second - first);
-                    flows[a * channels + c] -= weight * step[c];
-                    flows[b * channels + c] += weight * step[c];
-                }
-                for (row, x) in scatter.chunks_exact_mut(channels).zip(&step) {
-                    row.iter_mut().zip(&step).for_each(|(sum, y)| *sum += weight * x * y);
-                }
-            }
-        }
-    }
-
-    /// Up to `wanted` classes with a high score. Parting clusters `i` and `j` costs
-    /// `potts[i, j]`, which must be symmetric.
-    pub fn group(
-        &self,
-        runtime: &Runtime,
-        potts: ArrayView2<f64>,
-        wanted: usize,
-    ) -> Result<Grouping> {
-        let (count, channels) = self.flows.dim();
-        check_positive("the number of classes", wanted.min(count))?;
-        check_shape("the Laplacian", self.laplacian.shape(), &[count, count])?;
-        check_shape("the scatter", self.scatter.shape(), &[channels, channels])?;
-        check_shape("the Potts costs", potts.shape(), &[count, count])?;
-        let mut classes = self.agglomerate(runtime, potts, wanted)?;
-        for _ in 0..MAX_SWEEPS {
-            if !self.reassign(potts, &mut classes)? {
-                break;
-            }
-            runtime.check()?;
-        }
-        Ok(Grouping { score: self.score(potts, &classes)?, classes })
-    }
-
-    fn score(&self, potts: ArrayView2<f64>, classes: &[usize]) -> Result<f64> {
-        let parted = potts.indexed_iter().filter(|((i, j), _)| classes[*i] < classes[*j]);
-        let left = self.regress(classes)?.residual;
-        let gain = (inverse(self.scatter.view())?.1 - inverse(left.view())?.1) / 2.0;
-        Ok(gain - parted.map(|(_, cost)| cost).sum::<f64>())
-    }
-
-    fn regress(&self, classes: &[usize]) -> Result<Regression> {
-        let count = classes.iter().max().map_or(0, |last| last + 1);
-        // Increments fix only the means' differences; the constant pins their sum to 0.
-        let scale = self.laplacian.diag().sum().max(1.0);
-        let mut normal = (Array2::<f64>::eye(count) * RIDGE + 1.0) * scale;
-        for ((i, j), weight) in self.laplacian.indexed_iter() {
-            normal[[classes[i], classes[j]]] += weight;
-        }
-        let mut flows = Array2::zeros([count, self.flows.ncols()]);
-        for (flow, &class) in self.flows.rows().into_iter().zip(classes) {
-            flows.row_mut(class).scaled_add(1.0, &flow);
-        }
-        let covariance = inverse(normal.view())?.0;
-        let means = covariance.dot(&flows);
-        Ok(Regression { residual: &self.scatter - flows.t().dot(&means), means, covariance })
-    }
-
-    /// Merges the pair that costs least, again and again. Tying two means is a linear constraint,
-    /// so each merge is a rank-one update of the regression.
-    fn agglomerate(
-        &self,
-        runtime: &Runtime,
-        potts: ArrayView2<f64>,
-        wanted: usize,
-    ) -> Result<Vec<usize>> {
-        let mut classes = Vec::from_iter(0..self.flows.nrows());
-        let (mut alive, mut potts) = (classes.clone(), potts.to_owned());
-        let Regression { mut means, mut covariance, mut residual } = self.regress(&classes)?;
-        while alive.len() > wanted {
-            let products = means.dot(&inverse(residual.view())?.0).dot(&means.t());
-            let mut best = (f64::INFINITY, alive[0], 1);
-            for (later, &j) in alive.iter().enumerate() {
-                for &i in &alive[..later] {
-                    let gap = |m: &Array2<f64>| m[[i, i]] + m[[j, j]] - 2.0 * m[[i, j]];
-                    let cost = (gap(&products) / gap(&covariance)).ln_1p() / 2.0 - potts[[i, j]];
-                    if cost < best.0 {
-                        best = (cost, i, later);
-                    }
-                }
-            }
-            let (kept, gone) = (best.1, alive.remove(best.2));
-            let difference = |m: &Array2<f64>| &m.slice(s![kept..=kept, ..]) - &m.row(gone);
-            let (lever, gap) = (difference(&covariance), difference(&means));
-            let precision = 1.0 / (lever[[0, kept]] - lever[[0, gone]]);
-            covariance.scaled_add(-precision, &(&lever.t() * &lever));
-            means.scaled_add(-precision, &(&lever.t() * &gap));
-            residual.scaled_add(precision, &(&gap.t() * &gap));
-            let merged = &potts.row(kept) + &potts.row(gone);
-            potts.row_mut(kept).assign(&merged);
-            potts.column_mut(kept).assign(&merged);
-            classes.iter_mut().filter(|class| **class == gone).for_each(|class| *class = kept);
-            runtime.check()?;
-        }
-        Ok(classes.iter().map(|class| alive.partition_point(|other| other < class)).collect())
-    }
-
-    /// Moves each cluster to the class that suits it best under the present means, which cannot
-    /// lower the score. No class is emptied. Returns whether any moved.
-    fn reassign(&self, potts: ArrayView2<f64>, classes: &mut [usize]) -> Result<bool> {
-        let Regression { means, residual, .. } = self.regress(classes)?;
-        let weighted = means.dot(&inverse(residual.view())?.0);
-        let (products, pulls) = (weighted.dot(&means.t()), self.flows.dot(&weighted.t()));
-        let mut has_moved = false;
-        for i in 0..classes.len() {
-            let cost = |class: usize| {
-                let others = classes.iter().enumerate().filter(|(j, _)| *j != i);
-                let coupling = others.map(|(j, &other)| {
-                    self.laplacian[[i, j]] * products[[class, other]]
-                        + if other == class { 0.0 } else { potts[[i, j]] }
-                });
-                self.laplacian[[i, i]] * products[[class, class]] / 2.0 - pulls[[i, class]]
-                    + coupling.sum::<f64>()
-            };
-            let costs = (0..means.nrows()).map(|class| (cost(class), class));
-            let (least, best) = costs.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a class");
-            let is_alone = classes.iter().filter(|&&class| class == classes[i]).count() == 1;
-            if least < cost(classes[i]) - 1e-12 && !is_alone {
-                (classes[i], has_moved) = (best, true);
-            }
-        }
-        Ok(has_moved)
-    }
-}
-
-struct Regression {
-    /// `[class, channel]`
-    means: Array2<f64>,
-    /// `[class, class]`: the inverse of the normal matrix.
-    covariance: Array2<f64>,
-    /// `[channel, channel]`: the scatter that the means leave.
-    residual: Array2<f64>,
 }

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use crate::base::error::{check_positive, check_shape};
 use crate::base::grid::{pack, shaped};
+use crate::base::runtime::filled;
 use crate::base::simd::{LANES, Lanes, flat, or_zero, presence, splat};
 use crate::{Label, Labels, MISSING, Random, Result, Runtime, Sites};
 
@@ -16,6 +17,8 @@ const TOLERANCE: f64 = 2e-3;
 
 /// Vectors whose squared distances are summed together.
 const RUN: usize = 16;
+/// Sites that are labelled together, in the cache.
+const PIECE: usize = 1024;
 
 /// The squared distances to `N` centres, over the channels that are present.
 #[inline(always)]
@@ -221,15 +224,53 @@ pub fn fit(
         .expect("whole centres"))
 }
 
-/// Labels each site with its nearest of `centres[centre, channel]`.
-pub fn assign(runtime: &Runtime, sites: Sites, centres: ArrayView2<f32>) -> Result<Labels> {
-    check_shape("centres", centres.shape(), &[centres.nrows().max(1), sites.channels])?;
-    let (centres, mut packed): (Vec<f32>, _) = (centres.iter().copied().collect(), Vec::new());
-    pack(sites.values, sites.channels, &mut packed);
-    let (labels, _) =
-        dispatch!(runtime.level, simd => nearest(simd, &packed, sites.channels, &centres));
-    let labels = &flat(&labels)[..sites.values.len() / sites.channels];
-    Ok(shaped(sites.shape, labels.iter().map(|&label| label as Label).collect()))
+/// Multiplies each point by `matrix[coordinate, channel]`. A channel that it lacks counts as 0.
+#[simd]
+fn transform<S: Simd>(simd: S, packed: &mut [Lanes], matrix: &[f32], channels: usize) {
+    let mut old = vec![Lanes::ZERO; channels];
+    for point in packed.chunks_exact_mut(channels) {
+        let is_present = presence(simd, point).simd_gt(0.0);
+        for (old, value) in old.iter_mut().zip(&*point) {
+            old.store(or_zero(simd, value.load(simd)));
+        }
+        for (value, row) in point.iter_mut().zip(matrix.chunks_exact(channels)) {
+            let mut sum = is_present.select(splat(simd, 0.0), splat(simd, f32::NAN));
+            for (old, &weight) in old.iter().zip(row) {
+                sum = old.load(simd).mul_add(weight, sum);
+            }
+            value.store(sum);
+        }
+    }
+}
+
+/// Labels each site with its nearest of `centres[centre, channel]`, after the square matrix
+/// `whitening[coordinate, channel]` if there is one.
+pub fn assign(
+    runtime: &Runtime,
+    sites: Sites,
+    centres: ArrayView2<f32>,
+    whitening: Option<ArrayView2<f32>>,
+) -> Result<Labels> {
+    let channels = sites.channels;
+    check_shape("centres", centres.shape(), &[centres.nrows().max(1), channels])?;
+    whitening.iter().try_for_each(|it| check_shape("the whitening", it.shape(), &[channels; 2]))?;
+    let flattened = |array: ArrayView2<f32>| Vec::from_iter(array.iter().copied());
+    let (centres, whitening, mut packed) =
+        (flattened(centres), whitening.map(flattened), Vec::new());
+    let mut labels = filled(MISSING, sites.values.len() / channels)?;
+    for (values, labels) in sites.values.chunks(PIECE * channels).zip(labels.chunks_mut(PIECE)) {
+        pack(values, channels, &mut packed);
+        dispatch!(runtime.level, simd => {
+            if let Some(whitening) = &whitening {
+                transform(simd, &mut packed, whitening, channels);
+            }
+            let (found, _) = nearest(simd, &packed, channels, &centres);
+            // Adding 1.5 * 2^23 leaves a whole number in the low bits, which vectors can take.
+            let whole = flat(&found).iter().map(|label| (label + 12_582_912.0).to_bits() as Label);
+            labels.iter_mut().zip(whole).for_each(|(label, found)| *label = found);
+        });
+    }
+    Ok(shaped(sites.shape, labels))
 }
 
 /// Farthest-first traversal: the places of up to `more` of `points[point, channel]` beyond the

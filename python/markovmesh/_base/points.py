@@ -32,7 +32,17 @@ def with_next(points: Array, limit: int, lag: int = 1) -> tuple[Array, Array]:
     return thinned(points[: len(points) - lag], limit), thinned(points[lag:], limit)
 
 
-def sorted_sample(points: Sites, limit: int) -> Sites:
-    """Points taken evenly by brightness, and so the same however images are turned or listed."""
-    points = np.nan_to_num(points)
-    return np.asarray(points[thinned(np.einsum("sc->s", points).argsort(), limit)])
+def or_zero(values: Array) -> Array:
+    """With 0 in place of NaN. Where there is none, this is the array itself."""
+    return np.where(is_nan, 0, values) if (is_nan := np.isnan(values)).any() else values
+
+
+def by_channel(sites: Array) -> Array:
+    """A copy with the channels first, as NumPy is slow along a short last axis."""
+    return sites.transpose(-1, *range(sites.ndim - 1)).copy()
+
+
+def quantiles(channels: Array, shares: list[float]) -> Array:
+    """(shares, channels), by the nearest rank, for values (channels, sites). NaN counts as 0."""
+    last = channels.shape[1] - 1
+    return np.sort(or_zero(channels)).T[[round(share * last) for share in shares]]

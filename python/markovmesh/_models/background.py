@@ -43,18 +43,18 @@ class CoarseImage:
         key = ("block means", *(part.tobytes() for part in parts if part is not None))
         return cls(image.remember(key, lambda: reduce_blocks(image, block, reduce)), side)
 
-    def background(self, radius: int, is_bright: bool) -> Self:
-        """The smoothed opening or closing by a square of this radius in pixels."""
-        reach = max(radius // self.side, 1)
-        first, second = (np.fmax, np.fmin) if is_bright else (np.fmin, np.fmax)
-        cells = _filter(_filter(self.cells, reach, first), reach, second)
-        return replace(self, cells=_mean_filter(cells, reach // 2))
+    def backgrounds(self, openings: Sequence[tuple[int, bool]]) -> list[Self]:
+        """Smoothed openings by squares of these radii in pixels; closings, where true is given."""
+        reaches = [(max(radius // self.side, 1), is_bright) for radius, is_bright in openings]
+        return [replace(self, cells=it) for it in _native.smoothed_openings(self.cells, reaches)]
 
     def filled(self) -> Self:
         """With a value in each empty block beside a full one, so that `at` reaches every site."""
         if not (is_empty := np.isnan(self.cells)).any():
             return self
-        return replace(self, cells=np.where(is_empty, _mean_filter(self.cells, 1), self.cells))
+        return replace(
+            self, cells=np.where(is_empty, _native.local_mean(self.cells, 1), self.cells)
+        )
 
     def at(self, places: Sequence[Array]) -> Sites:
         """The values at every combination of these pixel coordinates."""
@@ -63,27 +63,6 @@ class CoarseImage:
 
 def _block_means(scaling: Scaling, block: Shape, pixels: Pixels) -> Sites:
     return _native.block_means(scaling.apply([pixels]), block)[0]
-
-
-def _mean_filter(cells: Sites, reach: int) -> Sites:
-    """The mean of the cells within `reach` that are present, or 0."""
-    known = (~np.isnan(cells)).astype(np.float32)
-    sums, counts = (_filter(part, reach, np.add) for part in (np.nan_to_num(cells), known))
-    return np.asarray(sums / np.maximum(counts, 1))
-
-
-def _filter(cells: Sites, reach: int, combine: np.ufunc) -> Sites:
-    """Combine all cells within `reach`. Each pass of three taps nearly triples the window."""
-    for axis in range(3):
-        last, done = cells.shape[axis] - 1, 0
-        while done < min(reach, last):
-            step, places = min(2 * done + 1, reach - done), np.arange(last + 1)
-            before, after = (cells.take(places + at, axis, mode="clip") for at in (-step, step))
-            cells, done = (
-                combine(combine(before, after, out=before), cells, out=before),
-                done + step,
-            )
-    return cells
 
 
 @dataclass(frozen=True)
@@ -107,7 +86,7 @@ class RoughBackground:
         """What to take from this image's sites."""
 
         def estimate() -> CoarseImage:
-            found = CoarseImage.of(image, scaling).background(self.radius, self.is_bright)
+            (found,) = CoarseImage.of(image, scaling).backgrounds([(self.radius, self.is_bright)])
             return replace(found, cells=found.cells - self.level.astype(np.float32))
 
         return image.remember(

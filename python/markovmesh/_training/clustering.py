@@ -4,13 +4,16 @@ The views are the image as it is, its block means, and the image less each field
 """
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _native
-from .._base.points import points_of, sorted_sample
-from .._base.types import Labels, Sites
+from .._base.points import by_channel, or_zero
+from .._base.types import Floats, Labels, Sites
 from .._models.emissions import Gaussians
 from .heights import PowerLaw
 from .lattice import LatticeSample
@@ -33,98 +36,112 @@ _RADII = (16, 64)
 Opening = tuple[int, bool]
 
 
-@dataclass(frozen=True)
-class Clustering:
-    """The lattices' sites, smoothed and less a field, in many clusters."""
+class View(NamedTuple):
+    """One way of looking at the lattices' sites."""
 
-    #: The rough background that was taken out, or the emissions whose bias field was.
+    #: The rough background that is taken out, or the emissions whose bias field is.
     source: Opening | Gaussians | None
     is_coarse: bool  #: whether the sites are block means, and not lightly blurred
-    fields: list[Sites]  #: what was taken from each lattice
-    values: list[Sites]  #: what was left
-    whiten: Sites
-    centres: Sites
-    clusters: list[Labels]  #: for each lattice
-    sums: _native.IncrementSums  #: of the image as it is
-    levelled: _native.IncrementSums | None  #: of the image less its rough background
+    fields: list[Sites]  #: what is taken from each lattice
 
-    def assign(self, images: list[Sites]) -> list[Labels]:
-        """The cluster of each site, smoothed about as the lattices were. The field must be out."""
-        return _assign(_native.blur(images, 4 if self.is_coarse else 1), self.whiten, self.centres)
+
+@dataclass(frozen=True)
+class Clustering:
+    """A view's sites in many clusters."""
+
+    view: View
+    values: list[Sites]  #: each lattice's, smoothed and less the field
+    whitening: Sites  #: (coordinates, channels)
+    centres: Sites  #: (clusters, coordinates)
+    clusters: list[Labels]  #: for each lattice
+    adjacent: Floats  #: [axis, earlier, later]: how often the clusters are neighbours
+    plain: _native.Dendrogram  #: for the image as it is
+    levelled: _native.Dendrogram | None  #: for the image less its rough background
 
 
 class Views:
-    """Makes the clusterings whose groupings compete."""
+    """Makes the views whose groupings compete, and their clusterings."""
 
     def __init__(self, sample: LatticeSample, max_states: int) -> None:
         self._sample, self._lattices = sample, sample.lattices
         self._clusters = max_states + _SPARE_CLUSTERS
-        smooth = [lattice.smooth[0] for lattice in self._lattices]
-        points = points_of(smooth)
+        planes = [by_channel(lattice.smooth[0]) for lattice in self._lattices]
+        gaps = [np.isnan(part) for part in planes]
+        present = [~part.all(axis=0) for part in gaps]
+        points = [
+            part.reshape(len(part), -1).compress(kept.ravel(), axis=1)
+            for part, kept in zip(planes, present, strict=True)
+        ]
+        joined = np.hstack(points)
         # The working units come from the patches, which a transposed image has elsewhere.
-        spread = np.nan_to_num(points).std(axis=0, dtype=np.float64) if sample.has_channels else 1.0
-        self._units = np.float32(1) / np.maximum(spread, 1e-6).astype(np.float32)
-        scaled = [part * self._units for part in smooth]
-        self._laws = PowerLaw.for_each(scaled, [it.owner for it in self._lattices])
-        self._heights = [law(part) for law, part in zip(self._laws, scaled, strict=True)]
+        spread = or_zero(joined).std(axis=1) if sample.has_channels else np.ones(len(joined))
+        self._units = 1 / np.maximum(spread, 1e-6, dtype=np.float32).reshape(-1, 1, 1, 1)
+        self._laws = PowerLaw.for_each(
+            [part * self._units[..., 0, 0] for part in points], [it.owner for it in self._lattices]
+        )
+        self._heights = self._in_heights(planes)
         # A site that lacks some channels has no increments, unless most sites do.
-        are_rare = np.isnan(points).any(axis=1).mean() < 0.5
-        self._left_out = [np.isnan(part).any(axis=-1) & are_rare for part in smooth]
+        if np.isnan(joined).any(axis=0).mean() < 0.5:
+            present = [~part.any(axis=0) for part in gaps]
+        for heights, kept in zip(self._heights, present, strict=True):
+            heights[0][~kept] = np.nan
 
-    def flat(self) -> list[Clustering]:
+    def _in_heights(self, planes: Iterable[Sites]) -> list[Sites]:
+        return [law(part * self._units) for law, part in zip(self._laws, planes, strict=True)]
+
+    def flat(self) -> list[View]:
         """With no field: lightly blurred, and in block means for an image with much noise."""
         zeros = [np.zeros_like(lattice.raw) for lattice in self._lattices]
-        views = (False, True) if self._sample.overviews else (False,)
-        return [self._clustered(None, zeros, is_coarse) for is_coarse in views]
+        return [View(None, bool(it), zeros) for it in range(2 if self._sample.overviews else 1)]
 
-    def rough(self) -> list[Clustering]:
-        found, overviews = [], self._sample.overviews
-        for opening in itertools.product(_RADII if overviews else (), (False, True)):
-            coarse = {owner: it.background(*opening) for owner, it in overviews.items()}
-            fields = [coarse[lattice.owner].at(lattice.places) for lattice in self._lattices]
-            found.append(self._clustered(opening, fields))
-        return found
+    def rough(self) -> list[View]:
+        openings = [*itertools.product(_RADII if self._sample.overviews else (), (False, True))]
+        views = [View(opening, False, []) for opening in openings]
+        for owner, lattices in itertools.groupby(
+            self._lattices if views else [], attrgetter("owner")
+        ):
+            backgrounds = self._sample.overviews[owner].backgrounds(openings)
+            for lattice, (view, it) in itertools.product(
+                lattices, zip(views, backgrounds, strict=True)
+            ):
+                view.fields.append(it.at(lattice.places))
+        return views
 
-    def under(self, emissions: Gaussians, columns: list[Sites]) -> Clustering:
+    def under(self, emissions: Gaussians, columns: list[Sites]) -> View:
         """With the emissions' bias field taken out, whose values on the lattices are `columns`."""
         smooth = [lattice.smooth[0] for lattice in self._lattices]
-        return self._clustered(emissions, field_effects(emissions, smooth, columns))
+        return View(emissions, False, _field_effects(emissions, smooth, columns))
 
-    def _clustered(
-        self, source: Opening | Gaussians | None, fields: list[Sites], is_coarse: bool = False
-    ) -> Clustering:
-        smooth = self._sample.coarse() if is_coarse else [it.smooth for it in self._lattices]
-        corrected = [part - field for part, field in zip(smooth, fields, strict=True)]
-        values = [part[0] for part in corrected]
-        points = sorted_sample(points_of(values) * self._units, 2048)
-        variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(points.T, ddof=0)))
-        lengths = np.sqrt(variances + _RIDGE * variances.sum() + 1e-12)
-        whiten = (directions / lengths).astype(np.float32)
-        centres = _native.kmeans_fit(points @ whiten, self._clusters, 1, 0)
-        count, whiten = len(centres), np.reshape(self._units, (-1, 1)) * whiten
-        pairs, clusters = np.zeros((count + 1) ** 2), []
-        for part, left_out in zip(corrected, self._left_out, strict=True):
-            own, *neighbours = _assign(list(part), whiten, centres)
-            own[left_out] = -1
-            clusters.append(own)
-            for other in neighbours:
-                places = (own.astype(np.intp) + 1) * (count + 1) + other + 1
-                pairs += np.bincount(places.ravel(), minlength=len(pairs))
-        adjacent = pairs.reshape(count + 1, -1)[1:, 1:]
-        potts = _POTTS * (adjacent + adjacent.T) / max(adjacent.sum(), 1)
-        lags = [[max(round(lag / it.stride), 1) for it in self._lattices] for lag in _LAGS]
-        rest = clusters, [law.weight for law in self._laws], lags, potts, _RIDGE
-        sums, levelled = _native.IncrementSums(self._heights, *rest), None
-        if isinstance(source, tuple):
-            parts = zip(self._heights, self._laws, fields, strict=True)
-            heights = [own - law(field * self._units) for own, law, field in parts]
-            levelled = _native.IncrementSums(heights, *rest)
-        return Clustering(
-            source, is_coarse, fields, values, whiten, centres, clusters, sums, levelled
+    def clustered(self, views: list[View]) -> list[Clustering]:
+        inputs = [(self._windows(view), self._levelled(view)) for view in views]
+        lags = [
+            ([max(round(lag / lattice.stride), 1) for lag in _LAGS], law.weight)
+            for lattice, law in zip(self._lattices, self._laws, strict=True)
+        ]
+        units = self._units.ravel().tolist()
+        found = _native.cluster_views(
+            inputs, self._heights, lags, units, self._clusters, (_POTTS, _RIDGE)
         )
+        return [
+            Clustering(view, [own for own, _ in windows], *parts)
+            for view, (windows, _), parts in zip(views, inputs, found, strict=True)
+        ]
+
+    def _windows(self, view: View) -> list[tuple[Sites, list[Sites | None]]]:
+        smooth = self._sample.coarse() if view.is_coarse else [it.smooth for it in self._lattices]
+        windows = []
+        for lattice, part, field in zip(self._lattices, smooth, view.fields, strict=True):
+            own, *neighbours = part - field if view.source else part
+            windows.append((own, [neighbours.pop(0) if n > 1 else None for n in lattice.grid]))
+        return windows
+
+    def _levelled(self, view: View) -> list[Sites] | None:
+        if not isinstance(view.source, tuple):
+            return None
+        return [*map(np.subtract, self._heights, self._in_heights(map(by_channel, view.fields)))]
 
 
-def field_effects(emissions: Gaussians, images: list[Sites], columns: list[Sites]) -> list[Sites]:
+def _field_effects(emissions: Gaussians, images: list[Sites], columns: list[Sites]) -> list[Sites]:
     """What a bias field, whose values are `columns`, adds to each site in its likeliest state."""
     assert emissions.bias_field
     loadings = emissions.bias_field.loadings[:, 0].astype(np.float32)
@@ -132,15 +149,6 @@ def field_effects(emissions: Gaussians, images: list[Sites], columns: list[Sites
         [np.concatenate(pair, -1) for pair in zip(images, columns, strict=True)]
     )
     return [
-        column * loadings[own.argmax(axis=-1)] for column, own in zip(columns, scores, strict=True)
+        column * loadings.take(own.argmax(axis=-1), axis=0)
+        for column, own in zip(columns, scores, strict=True)
     ]
-
-
-def _assign(images: list[Sites], whiten: Sites, centres: Sites) -> list[Labels]:
-    if len(whiten) == 1:
-        return _native.kmeans_assign(images, centres / whiten)
-    whitened = []
-    for sites in images:
-        whitened.append(np.nan_to_num(sites) @ whiten)
-        whitened[-1][np.isnan(sites).all(axis=-1)] = np.nan
-    return _native.kmeans_assign(whitened, centres)

@@ -1,16 +1,15 @@
 """Turns a grouping into a tree HMM that labels as it does, less the noise."""
 
+import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import _native
-from .._base.boxes import coordinates
-from .._base.points import points_of, sorted_sample
-from .._base.probability import normalised
-from .._base.types import Floats, Labels, Sites
-from .._features.preprocessor import Sample
+from .._base.points import by_channel
+from .._base.probability import logs, normalised
+from .._base.types import Array, Floats, Labels, Sites
 from .._features.scaling import Scaling
 from .._models.background import RoughBackground
 from .._models.bias_field import evaluate_field
@@ -18,7 +17,7 @@ from .._models.emissions import Gaussians
 from .._models.parameters import Parameters
 from .._models.tree_prior import MeanFieldCrf, TreeParameters, TreePrior
 from .bias_field import BiasFieldFitter
-from .clustering import Opening, field_effects
+from .clustering import Opening
 from .grouping import Grouping
 from .lattice import LatticeSample
 from .patch_batch import PatchBatch
@@ -32,6 +31,8 @@ _LOOKS, _MAX_COMPONENTS = 3, 16
 _EMISSION_WEIGHT, _TAIL = 0.5, 8.0
 #: The CRF's weights by squared distance: enough to clear specks, and to leave pen strokes.
 _CRF_WEIGHTS = {1: 2.0, 2: 0.5}
+#: k-means sees a class's clusters about this many times in all, each by its size.
+_LOOK_POINTS = 256
 _THUMBNAIL_VALUES = 4096
 
 
@@ -39,44 +40,40 @@ class GroupedModel(NamedTuple):
     parameters: TreeParameters
     background: RoughBackground | None
     class_means: Floats  #: (states, channels): of the sites as they are, with their field
-    score: float  #: the patches' log-likelihood per site
+    score: float  #: the log-probability per site of the lattices and their labels
 
 
 def fit_to_grouping(
     grouping: Grouping,
     lattices: LatticeSample,
-    sample: Sample,
     trainer: EmTrainer,
     scaling: Scaling,
     smoothness: float,
 ) -> GroupedModel:
-    clustering, source, states = grouping.clustering, grouping.clustering.source, grouping.states
+    view, values, states = grouping.clustering.view, grouping.clustering.values, grouping.states
     labels, raw = grouping.on_lattices(), [it.raw for it in lattices.lattices]
-    background, patches = None, trainer.batch.patches
-    if isinstance(source, Gaussians):
+    classes, background = PatchBatch.join(labels), None
+    sizes = np.bincount(classes + 1, minlength=states + 1)[1:]
+    if isinstance(view.source, Gaussians):
         # These emissions stay, since they are what the field of another image is found with.
-        assert source.bias_field and trainer.fitter
-        fields = source.bias_field.coefficients
-        pairs = zip(lattices.lattices, field_on(lattices, trainer.fitter, fields), strict=True)
-        emissions = _matched(
-            source, [np.concatenate([it.smooth[0], own], -1) for it, own in pairs], labels
+        emissions = view.source
+        assert emissions.bias_field and trainer.fitter
+        columns = field_on(lattices, trainer.fitter, emissions.bias_field.coefficients)
+        values, seen = (
+            [np.concatenate(pair, -1) for pair in zip(parts, columns, strict=True)]
+            for parts in ([it.smooth[0] for it in lattices.lattices], raw)
         )
-        seen = trainer.fitter.patches(fields)
-        effects = field_effects(source, patches, [part[..., -1:] for part in seen])
-        patches = list(map(np.subtract, patches, effects))
     else:
-        corrected = list(map(np.subtract, raw, clustering.fields))
-        emissions = _looks(corrected, clustering.values, labels, states, trainer.floor)
-        emissions, seen = _matched(emissions, clustering.values, labels), patches
-    if isinstance(source, tuple):
-        level = PatchBatch.join(clustering.fields)[PatchBatch.join(labels) >= 0].mean(axis=0)
-        background, patches = _without_background(source, level, lattices, sample, patches, scaling)
+        seen = list(map(np.subtract, raw, view.fields))
+        emissions = _looks(seen, grouping, trainer.floor)
+    prior = TreePrior.counted(pairs := grouping.pairs(), sizes.astype(np.float64))
+    fits = PatchBatch.join(emissions.native.scores(seen))[np.arange(len(classes)), classes]
+    score = fits[classes >= 0].mean() + (pairs * logs(prior.tables)).sum() / max(pairs.sum(), 1)
+    emissions = _matched(emissions, values, classes, sizes)
+    if isinstance(view.source, tuple):
+        level = by_channel(PatchBatch.join(view.fields)).compress(classes >= 0, axis=1).mean(axis=1)
+        background = _background(view.source, level, lattices, scaling)
         emissions = replace(emissions, centres=emissions.centres + level)
-        seen = [part + level for part in patches]
-    # A class that the patches lack still has its sites on the lattices.
-    sizes = np.bincount(PatchBatch.join(labels) + 1, minlength=states + 1)[1:].astype(np.float64)
-    prior = TreePrior.counted(_native.count_pairs(grouping.label(patches), states), sizes)
-    found = prior.e_step(seen, replace(emissions, log_biases=None), trees=1, seed=0)
     crf = MeanFieldCrf.potts(_CRF_WEIGHTS, trainer.batch.has_depth)
     weight = _EMISSION_WEIGHT / smoothness
     prior = replace(prior, emission_weight=weight, crf=crf, is_local=smoothness <= 1)
@@ -84,37 +81,27 @@ def fit_to_grouping(
         Parameters(replace(emissions, outlier_level=-_TAIL), prior),
         background,
         emissions_from_labels("diagonal", 1, emissions.means, raw, labels, trainer.floor).means,
-        found.log_likelihood / max(len(points_of(patches)), 1),
+        float(score),
     )
 
 
-def _without_background(
-    opening: Opening,
-    level: Sites,
-    lattices: LatticeSample,
-    sample: Sample,
-    patches: list[Sites],
-    scaling: Scaling,
-) -> tuple[RoughBackground, list[Sites]]:
-    """The background, and the patches of the images that have lattices, less theirs."""
-    fields = {owner: it.background(*opening) for owner, it in lattices.overviews.items()}
-    corrected = [
-        sites - fields[owner].at(coordinates(patch.box))
-        for sites, patch, owner in zip(patches, sample.patches, sample.owners, strict=True)
-        if owner in fields
-    ]
+def _background(
+    opening: Opening, level: Sites, lattices: LatticeSample, scaling: Scaling
+) -> RoughBackground:
     grids = dict(sorted((it.owner, it.grid) for it in lattices.lattices))
     has_depth = any(grid[0] > 1 for grid in grids.values())
     side = round(_THUMBNAIL_VALUES ** (1 / (2 + has_depth)))
     thumbnails = []
     for owner, grid in grids.items():
         counts = (side if has_depth else 1, side, side)
-        small = fields[owner].at(
-            [np.linspace(0, n - 1, k) for n, k in zip(grid, counts, strict=True)]
+        small = (
+            lattices.overviews[owner]
+            .backgrounds([opening])[0]
+            .at([np.linspace(0, n - 1, k) for n, k in zip(grid, counts, strict=True)])
         )
         thumbnails.append((scaling.to_user(small) - scaling.to_user(level)).mean(axis=-1))
     shown = np.array(thumbnails), np.array([*grids.values()])
-    return RoughBackground(*opening, level.astype(np.float64), *shown), corrected
+    return RoughBackground(*opening, level.astype(np.float64), *shown)
 
 
 def field_on(sample: LatticeSample, fitter: BiasFieldFitter, fields: Floats) -> list[Sites]:
@@ -125,21 +112,25 @@ def field_on(sample: LatticeSample, fitter: BiasFieldFitter, fields: Floats) -> 
     ]
 
 
-def _looks(
-    raw: list[Sites], smooth: list[Sites], labels: list[Labels], states: int, floor: Floats
-) -> Gaussians:
-    """A mixture for each class, from k-means among its sites. All share one covariance."""
+def _looks(raw: list[Sites], grouping: Grouping, floor: Floats) -> Gaussians:
+    """A mixture for each class, from k-means among its clusters. All share one covariance."""
+    clustering, states = grouping.clustering, grouping.states
     looks = min(_LOOKS, max(_MAX_COMPONENTS // states, 1))
-    values, classes = np.nan_to_num(PatchBatch.join(smooth)), PatchBatch.join(labels)
-    components = np.full((1, 1, len(classes)), -1, np.int16)
-    centres = np.zeros((states * looks, values.shape[1]))
-    for state in np.unique(classes[classes >= 0]).tolist():
-        own, first = values[classes == state], state * looks
-        found = _native.kmeans_fit(sorted_sample(own, 1024), looks, 1, 0)
-        components[..., classes == state] = (
-            first + _native.kmeans_assign([own[None, None]], found)[0]
-        )
-        centres[first : first + looks] = found[np.arange(looks) % len(found)]
+    clusters = PatchBatch.join(clustering.clusters)
+    sizes = np.bincount(clusters + 1, minlength=len(grouping.classes))[1:]
+    owners, whitened = (
+        looks * grouping.classes.clip(0),
+        np.zeros((states * looks, raw[0].shape[-1])),
+    )
+    for state in range(states):
+        members = np.flatnonzero(grouping.classes == state)
+        own, first = clustering.centres[members], state * looks
+        copies = 1 + _LOOK_POINTS * sizes[members] // max(sizes[members].sum(), 1)
+        found = _native.kmeans_fit(own.repeat(copies, axis=0), looks, 1, 0)
+        owners[members] += np.square(own[:, None] - found).sum(axis=2).argmin(axis=1)
+        whitened[first : first + looks] = found[np.arange(looks) % len(found)]
+    owners[-1], centres = -1, np.linalg.solve(clustering.whitening, whitened.T).T
+    components = owners.take(clusters)[None, None]
     sites = PatchBatch.join(raw)[None, None]
     each = emissions_from_labels("full", 1, centres, [sites], [components], floor)
     assert isinstance(each, Gaussians)
@@ -153,19 +144,21 @@ def _looks(
     return Gaussians(normalised(counts.reshape(states, looks)), means, covariances, pooled=True)
 
 
-def _matched(emissions: Gaussians, sites: list[Sites], labels: list[Labels]) -> Gaussians:
+def _matched(emissions: Gaussians, sites: list[Sites], classes: Labels, counts: Array) -> Gaussians:
     """With the biases under which each class is the likeliest at as many sites as it has."""
-    classes = PatchBatch.join(labels)
-    scores = PatchBatch.join(emissions.native.scores(sites))[classes >= 0].T.copy()
-    counts = np.bincount(classes[classes >= 0], minlength=len(scores))
-    biases = np.zeros(len(scores))
+    scores = by_channel(PatchBatch.join(emissions.native.scores(sites)).compress(classes >= 0, 0))
+    biases, total = np.zeros(len(scores)), scores.shape[1]
     for _ in range(min(len(scores) - 1, 3)):
+        # The best score among the earlier states, and among the later ones.
+        earlier = np.full_like(scores[0], -np.inf)
+        later = [*itertools.accumulate(scores[:0:-1], np.maximum, initial=earlier)]
         for state, count in enumerate(counts.tolist()):
-            if 0 < count < counts.sum():
-                leads = scores[state] - np.delete(scores, state, axis=0).max(axis=0)
+            if 0 < count < total:
+                leads = scores[state] - np.maximum(earlier, later[-1 - state])
+                leads.partition(-count)
                 # The least change that gives the state its count.
-                last_out, first_in = np.partition(leads, [-count - 1, -count])[-count - 1 :][:2]
-                shift = np.clip(0, -first_in, -last_out)
+                shift = min(max(0, -leads[-count]), -leads[:-count].max())
                 scores[state] += shift
                 biases[state] += shift
-    return replace(emissions, log_biases=biases - biases @ counts / counts.sum())
+            earlier = np.maximum(earlier, scores[state])
+    return replace(emissions, log_biases=biases - biases @ counts / total)

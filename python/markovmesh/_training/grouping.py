@@ -1,6 +1,6 @@
 """Chooses classes by the edges: the grouping of clusters that best explains the increments.
 
-The core's `IncrementSums` has the criterion and the search.
+The core's `train/increments.rs` has the criterion, and `train/grouping.rs` the search.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from .._base.points import or_zero
 from .._base.types import Array, Floats, Labels, Sites
 from .._models.emissions import Gaussians
 from .clustering import Clustering
@@ -37,8 +38,10 @@ class Grouping:
     def renumbered(self, numbers: Array) -> Self:
         return replace(self, classes=np.array([*numbers, -1], np.int16)[self.classes])
 
-    def label(self, images: list[Sites]) -> list[Labels]:
-        return [self.classes.take(part) for part in self.clustering.assign(images)]
+    def pairs(self) -> Floats:
+        """[axis, earlier, later]: how often the classes are neighbours."""
+        members = np.eye(self.states)[self.classes[:-1]]
+        return np.asarray(members.T @ self.clustering.adjacent @ members)
 
     def log_likelihood(self) -> float:
         """Per site and up to a constant, if each class is one round Gaussian."""
@@ -52,24 +55,25 @@ class Grouping:
         """[class, state]: intersection over union with where each state is the likeliest."""
         flat = replace(emissions, bias_field=None)
         classes, scores = self._present(flat.native.scores(self.clustering.values))
-        both = np.zeros((len(flat.means),) * 2)
-        np.add.at(both, (classes, scores.argmax(axis=1)), 1)
+        states = len(flat.means)
+        pairs = states * classes.astype(np.intp) + scores.argmax(axis=1)
+        both = np.bincount(pairs, minlength=states**2).reshape(states, states)
         return np.asarray(both / np.maximum(both.sum(axis=0) + both.sum(axis=1)[:, None] - both, 1))
 
     def _present(self, parts: list[Sites]) -> tuple[Labels, Sites]:
         """The class of each lattice site that has one, and what `parts` hold there."""
         classes = PatchBatch.join(self.on_lattices())
-        return classes[classes >= 0], np.nan_to_num(PatchBatch.join(parts)[classes >= 0])
+        return classes[classes >= 0], or_zero(PatchBatch.join(parts).compress(classes >= 0, axis=0))
 
 
 def group(clustering: Clustering, states: int) -> Grouping:
-    classes, score = (clustering.levelled or clustering.sums).group(states)
+    classes, score = (clustering.levelled or clustering.plain).group(states)
     # A background may also have swallowed large objects, and left their texture. So it spares the
     # labels a stain only if they explain most of the rest.
     if clustering.levelled and score < math.log(states / 2) + _PLAIN:
-        classes, score = clustering.sums.group(states)
+        classes, score = clustering.plain.group(states)
     # The more classes, the more a view can gain by chance.
-    score -= MIN_GAIN * (states - 1) * (clustering.source is not None or clustering.is_coarse)
+    score -= MIN_GAIN * (states - 1) * (bool(clustering.view.source) or clustering.view.is_coarse)
     return Grouping(clustering, np.array([*classes, -1], np.int16), score)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._base.points import points_of
+from .._base.points import or_zero, quantiles
 from .._base.types import Sites
 
 #: Black lies below the darkest values by `_PEDESTAL` times the median's height, or the differences
@@ -17,7 +17,7 @@ _EXTREME = 0.001
 
 
 class PowerLaw(NamedTuple):
-    """Turns values into a power of their height above black."""
+    """Turns values (channels, ...) into a power of their height above black."""
 
     low: Sites
     black: Sites
@@ -26,22 +26,24 @@ class PowerLaw(NamedTuple):
 
     @classmethod
     def for_each(cls, parts: list[Sites], owners: list[int]) -> list[Self]:
-        """One for each part. The parts of one image share theirs."""
-        bottom, top = np.quantile(np.nan_to_num(points_of(parts)), [_EXTREME, 1 - _EXTREME], axis=0)
+        """One for each part (channels, sites). The parts of one image share theirs."""
+        bottom, top = quantiles(np.hstack(parts), [_EXTREME, 1 - _EXTREME])
         laws, variances = {}, {}
         for owner in set(owners):
-            points = points_of([it for it, own in zip(parts, owners, strict=True) if own == owner])
-            points = np.nan_to_num(points) if len(points) else bottom[None]
-            low, median = np.quantile(points, [_EXTREME, 0.5], axis=0)
+            points = np.hstack([it for it, own in zip(parts, owners, strict=True) if own == owner])
+            points = points if points.size else bottom[:, None]
+            low, median = quantiles(points, [_EXTREME, 0.5])
             black = low - _PEDESTAL * (median - low) - _MIN_PEDESTAL * (top - bottom)
-            low, black, span = np.array([low, black, np.maximum(top - black, 1e-6)], np.float32)
-            laws[owner] = cls(low, black, span)
-            variances[owner] = float(laws[owner](points).var(axis=0).sum()) + 1e-9
+            laws[owner] = cls(low, black, np.maximum(top - black, np.float32(1e-6)))
+            variances[owner] = float(laws[owner](points).var(axis=1).sum()) + 1e-9
         # A few images with flares must not speak for a whole list.
         usual = float(np.median([*variances.values()]))
         return [laws[it]._replace(weight=min(usual / variances[it], 1)) for it in owners]
 
     def __call__(self, values: Sites) -> Sites:
-        share = (np.maximum(np.nan_to_num(values), self.low) - self.black) / self.span
+        heights = np.maximum(or_zero(values).reshape(len(values), -1), self.low[:, None])
+        heights -= self.black[:, None]
+        heights **= np.float32(_POWER)
         # Each channel keeps its own range, so that none gains weight.
-        return np.asarray(share**_POWER * self.span)
+        heights *= self.span[:, None] ** np.float32(1 - _POWER)
+        return np.asarray(heights.reshape(values.shape))

@@ -137,8 +137,10 @@ def _scaled(scaling: Scaling, pixels: Pixels, kept: list[Array]) -> Sites:
 
 def _taken(values: Array, places: Sequence[Array]) -> Array:
     for axis, along in enumerate(places):
-        values = values.take(along, axis, mode="clip")
-    return values
+        # Rising places that are as many as the sites, and end on the last, are all of them.
+        if not len(along) == values.shape[axis] == along[-1] + 1:
+            values = values.take(along, axis, mode="clip")
+    return np.ascontiguousarray(values)
 
 
 def _lattice(
@@ -149,13 +151,14 @@ def _lattice(
     places = [np.arange((n - 1) % stride // 2, n, stride) for n in shape]
     # Only the sites that the blur will look at are read.
     kept = [
-        np.unique((at[:, None] + [-1, 0, 1, 2]).clip(0, n - 1))
+        np.flatnonzero(np.bincount((at[:, None] + [-1, 0, 1, 2]).clip(0, n - 1).ravel()))
         for at, n in zip(places, shape, strict=True)
     ]
     sites = read(kept)
     (sites,) = despike([sites], np.full(sites.shape[-1], SPIKE))
     (blurred,) = _native.blur([sites], 1)
-    blurred += (sites - blurred) * np.float32(_SHARPNESS)
+    blurred *= np.float32(1 - _SHARPNESS)
+    blurred += sites * np.float32(_SHARPNESS)
     here = [own.searchsorted(at) for own, at in zip(kept, places, strict=True)]
     return LatticeWindow(
         owner,

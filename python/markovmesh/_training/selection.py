@@ -177,11 +177,11 @@ def group_by_edges(
 ) -> Grouping | None:
     """The best grouping under any field that is allowed, or None if the likeliest model will do."""
     views = Views(lattices, options.states or MAX_AUTO_STATES)
-    clusterings = [] if options.shading else views.flat()
+    allowed = [] if options.shading else views.flat()
     if options.shading is not False:
-        clusterings += views.rough()
+        allowed += views.rough()
     # Features other than pixels have no rough background, though a field may be asked for.
-    rivals = clusterings or views.flat()
+    rivals = views.clustered(allowed or views.flat())
     best = best_grouping(rivals, options.states) if options.states else _count_by_edges(rivals)
     if best.states != found.states:
         return best
@@ -189,13 +189,13 @@ def group_by_edges(
     # The grouping under the likeliest model's own field, or under none.
     if emissions.bias_field and fitter:
         columns = field_on(lattices, fitter, emissions.bias_field.coefficients)
-        own = group(views.under(emissions, columns), best.states)
+        own = group(views.clustered([views.under(emissions, columns)])[0], best.states)
         # Increments hardly see so smooth a field. The likelihood does, and counts as far as it
         # can be trusted: in full where it leaves only noise.
         gain = (own.log_likelihood() - best.log_likelihood()) * (_NOISE / found.structure) ** 2
-        lead = own.score + gain - best.score if clusterings else math.inf
+        lead = own.score + gain - best.score if allowed else math.inf
     else:
-        own, lead = best, -math.inf if best.clustering.source else 0.0
+        own, lead = best, -math.inf if best.clustering.view.source else 0.0
     overlaps = own.overlaps(emissions)
     if lead > -MIN_GAIN and found.structure < _HOPELESS and overlaps.max(axis=1).min() > _AGREEMENT:
         return None

@@ -84,7 +84,7 @@ def _train(
         # A sparse mask can miss the lattice.
         has_sites = len(points_of([lattice.raw for lattice in lattices.lattices])) > found.states
         if has_sites and (grouping := group_by_edges(options, found, lattices)):
-            return _by_edges(options, found, grouping, lattices, sample)
+            return _by_edges(options, found, grouping, lattices)
     trainer = found.search.trainer
     if result := _categorical(options, trainer, found.best.parameters):
         return _TreeFit(found.preprocessor, result)
@@ -98,14 +98,10 @@ def _train(
 
 
 def _by_edges(
-    options: TreeOptions,
-    found: Likeliest,
-    grouping: Grouping,
-    lattices: LatticeSample,
-    sample: Sample,
+    options: TreeOptions, found: Likeliest, grouping: Grouping, lattices: LatticeSample
 ) -> _TreeFit:
     trainer, scaling = found.search.trainer, found.preprocessor.scaling
-    model = fit_to_grouping(grouping, lattices, sample, trainer, scaling, options.smoothness)
+    model = fit_to_grouping(grouping, lattices, trainer, scaling, options.smoothness)
     colours = scaling.to_user(model.class_means) if found.preprocessor.features.is_pixels else None
     return _TreeFit(
         found.preprocessor,

@@ -1,0 +1,95 @@
+"""`segment` beside the fastest thing that a user would run instead, on real images."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import cv2
+import markovmesh as mm
+import numpy as np
+from common import arguments, header, row, seconds
+from numpy.typing import NDArray
+from real_sets import cases
+from skimage import color, filters
+
+Work = Callable[[], object]
+
+
+def _middle(image: NDArray, rows: int, cols: int) -> NDArray:
+    top, left = (image.shape[0] - rows) // 2, (image.shape[1] - cols) // 2
+    return np.ascontiguousarray(image[top : top + rows, left : left + cols])
+
+
+def photographs(data: Path) -> Iterator[tuple[str, NDArray]]:
+    for path in sorted((data / "photos").iterdir()):
+        yield path.stem, _middle(np.asarray(mm.read_image(path)), 512, 512)
+
+
+def nuclei_and_text(data: Path) -> Iterator[tuple[str, NDArray]]:
+    """Up to two grey images of each set, of 0.9 megapixels or more."""
+    for name in ("u2os", "nih3t3", "gowt1", "dibco2009", "dibco2011_print", "dibco2019"):
+        large = [case for case in cases(data, name) if case.truth.size > 900_000]
+        for case in large[:2]:
+            grey = case.image if case.image.ndim == 2 else 255 * color.rgb2gray(case.image)
+            yield f"{name}/{case.name[:12]}", grey.astype(np.uint8)
+
+
+def _kmeans(image: NDArray) -> NDArray:
+    stop = cv2.TERM_CRITERIA_EPS + cv2.TERM_CRITERIA_MAX_ITER, 30, 0.5
+    return cv2.kmeans(np.float32(image).reshape(-1, 3), 10, None, stop, 1, cv2.KMEANS_PP_CENTERS)[1]
+
+
+def _threshold(image: NDArray) -> NDArray:
+    blurred = filters.gaussian(image)
+    return blurred > filters.threshold_li(blurred)
+
+
+def _table(job: str, peer: str, pairs: dict[str, tuple[Work, Work]]) -> None:
+    header(job, "ms", f"{peer}, ms", "its time over ours")
+    ratios = []
+    for name, works in pairs.items():
+        own, theirs = (1000 * seconds(work) for work in works)
+        ratios.append(theirs / own)
+        row(name, own, theirs, ratios[-1])
+    row("geometric mean", "", "", float(np.exp(np.log(ratios).mean())))
+
+
+def colours(data: Path) -> None:
+    pairs = {
+        name: (partial(mm.segment, image, 10), partial(_kmeans, image))
+        for name, image in photographs(data)
+    }
+    _table("10 states, 512 x 512", "cv2.kmeans", pairs)
+
+
+def _against_threshold(job: str, images: dict[str, NDArray]) -> None:
+    pairs = {
+        name: (partial(mm.segment, image, 2), partial(_threshold, image))
+        for name, image in images.items()
+    }
+    _table(job, "blur and Li", pairs)
+
+
+def megapixel(data: Path) -> None:
+    _against_threshold("2 states, a megapixel", dict(nuclei_and_text(data)))
+
+
+def small(data: Path) -> None:
+    crops = {name: _middle(image, 256, 256) for name, image in nuclei_and_text(data)}
+    _against_threshold("2 states, 256 x 256", crops)
+
+
+def auto(data: Path) -> None:
+    pairs = {}
+    for name, image in [*photographs(data), *[*nuclei_and_text(data)][::2]]:
+        states = mm.TreeHMM("auto").fit(image).n_states_
+        pairs[f"{name}: {states}"] = partial(mm.segment, image), partial(mm.segment, image, states)
+    _table("states left to the data", "given their number", pairs)
+
+
+PARTS = {part.__name__: part for part in (colours, megapixel, small, auto)}
+
+if __name__ == "__main__":
+    options = arguments(__doc__, PARTS)
+    for name in options.parts:
+        PARTS[name](options.data)
