@@ -103,7 +103,7 @@ impl TrainingSet {
         let points = ArrayView2::from_shape([points.len() / self.channels, self.channels], &points);
         let centres = kmeans::fit(runtime, points.expect("whole sites"), states, 2, random)?;
         let patches = self.patches();
-        let assign = |&patch| kmeans::assign(runtime, patch, centres.view());
+        let assign = |&patch| kmeans::assign(runtime, patch, centres.view(), None);
         let labels: Vec<Labels> = patches.iter().map(assign).collect::<Result<_>>()?;
         let round = GaussianParameters::around(centres.mapv(f64::from).view(), full);
         let round = Emissions::Gaussians(Gaussians::new(runtime, round)?);

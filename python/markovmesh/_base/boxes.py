@@ -27,6 +27,13 @@ def grow(box: Box, margin: int, shape: Shape) -> Box:
     )
 
 
+def middle(shape: Shape, share: float) -> Box:
+    """The box at the centre that has about this share of the sites, and the same proportions."""
+    factor = share ** (1 / max(sum(n > 1 for n in shape), 1))
+    margins = (int(n * (1 - factor) / 2 + 0.49) for n in shape)
+    return tuple(slice(margin, n - margin) for margin, n in zip(margins, shape, strict=True))
+
+
 def within(box: Box, outer: Box) -> Box:
     """`box`, counted from the start of `outer`."""
     return tuple(

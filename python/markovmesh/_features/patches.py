@@ -22,6 +22,10 @@ class Patch:
     box: Box  #: in sites
     grid: Shape  #: the whole image's sites
 
+    def crop(self, inner: Box) -> "Patch":
+        box = outside(inner, self.box)
+        return Patch(self.features.crop(inner), self.pixels.crop(inner), box, self.grid)
+
 
 def take_patches(
     original: Image,

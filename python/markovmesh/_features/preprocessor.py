@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._base import progress
+from .._base.boxes import middle
 from .._base.points import points_of, thinned
 from .._base.types import Array, Floats, Labels, Sites
 from .._input.image import Image, Pixels
@@ -59,6 +60,13 @@ class Sample:
     def points(self) -> Sites:
         """(sites, coordinates): the sites that are present."""
         return points_of(self.sites)
+
+    def middles(self) -> "Sample":
+        """The middle quarter or so of each patch."""
+        inner = {shape: middle(shape[:3], 1 / 4) for shape in {part.shape for part in self.sites}}
+        boxes = [inner[part.shape] for part in self.sites]
+        sites = [part[box].copy() for part, box in zip(self.sites, boxes, strict=True)]
+        return Sample([*map(Patch.crop, self.patches, boxes)], self.owners, sites)
 
     def mean_colours(self, labels: list[Labels], states: int) -> Floats:
         """(states, channels): the mean pixel of each label, or of all for an unused one."""

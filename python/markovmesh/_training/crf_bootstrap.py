@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._base.points import or_zero
 from .._base.types import Array, Labels, Sites
 from .._models.emissions import Emissions
 from .._models.tree_prior import TreePrior
@@ -60,13 +61,13 @@ def _transplanted(batch: PatchBatch, scores: Sites) -> Sites:
     shift = sum(map(math.prod, batch.shapes[: len(batch.shapes) // 2])) or len(scores) // 2
     fresh = np.roll(scores, shift, axis=0)
     if (gaps := np.isnan(fresh)).any():
-        fresh[gaps] = np.roll(np.nan_to_num(scores), 97, axis=0)[gaps]
+        fresh[gaps] = np.roll(or_zero(scores), 97, axis=0)[gaps]
     return fresh
 
 
 def within_labels(values: Sites, labels: Labels) -> tuple[Sites, Sites]:
     """Each value's distance from its label's mean in deviations, and those deviations."""
-    groups, known = labels + 1, np.nan_to_num(values)
+    groups, known = labels + 1, or_zero(values)
     counts = np.bincount(groups)[:, None] + 1e-9
     means = np.transpose([np.bincount(groups, column) for column in known.T]) / counts
     squares = np.transpose([np.bincount(groups, column**2) for column in known.T]) / counts

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _native
 from .._base.points import by_channel
-from .._base.probability import logs, normalised
+from .._base.probability import normalised
 from .._base.types import Array, Floats, Labels, Sites
 from .._features.scaling import Scaling
 from .._models.background import RoughBackground
@@ -68,7 +68,7 @@ def fit_to_grouping(
         emissions = _looks(seen, grouping, trainer.floor)
     prior = TreePrior.counted(pairs := grouping.pairs(), sizes.astype(np.float64))
     fits = PatchBatch.join(emissions.native.scores(seen))[np.arange(len(classes)), classes]
-    score = fits[classes >= 0].mean() + (pairs * logs(prior.tables)).sum() / max(pairs.sum(), 1)
+    score = fits[classes >= 0].mean() + (pairs * np.log(prior.tables)).sum() / max(pairs.sum(), 1)
     emissions = _matched(emissions, values, classes, sizes)
     if isinstance(view.source, tuple):
         level = by_channel(PatchBatch.join(view.fields)).compress(classes >= 0, axis=1).mean(axis=1)

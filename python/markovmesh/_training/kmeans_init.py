@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from .. import _native
-from .._base.points import points_of
+from .._base.points import or_zero, points_of
 from .._base.types import Floats, Labels, Sites
 from .patch_batch import PatchBatch
 from .starts import few_values
@@ -33,7 +33,7 @@ class KMeansStarts:
     @cached_property
     def _noise(self) -> Floats:
         """The covariance of the steps between neighbours."""
-        steps = np.nan_to_num(np.diff(points_of(self.patches)[:8192], axis=0))
+        steps = or_zero(np.diff(points_of(self.patches)[:8192], axis=0))
         return np.asarray(
             np.einsum("si,sj->ij", steps, steps, dtype=np.float64) / max(len(steps), 1)
         )
@@ -77,6 +77,9 @@ class KMeansStarts:
         )
         return centres[:, : centres.shape[1] // 2], labels
 
+    def plain(self, states: int) -> Start:
+        return self._cluster(self._light, states, balanced=False)
+
     def balanced(self, states: int) -> Start:
         return self._cluster(self._heavy if self._is_noisy else self._light, states, balanced=True)
 
@@ -86,7 +89,7 @@ class KMeansStarts:
     def varied(self, states: int) -> list[Start]:
         if (centres := few_values(points_of(self._calm), states)) is not None:
             return [(centres, _native.kmeans_assign(self._calm, centres))]
-        starts = [self._cluster(self._light, states, balanced=False)]
+        starts = [self.plain(states)]
         if states > 1:
             # Blurring puts levels between far classes, which would take the clusters.
             starts += [self.balanced(states), self._cluster(self._calm, states, balanced=True)]

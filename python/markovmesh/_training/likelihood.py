@@ -62,6 +62,11 @@ class LikelihoodSearch:
         flat = self.flat(states)
         return self.with_bias_field(flat) or flat
 
+    def quick(self, states: int) -> Candidate:
+        """From one start."""
+        start = self._start(self.trainer.batch.patches, *self.trainer.starts.plain(states))
+        return self._run_em(start, -math.inf)
+
     def flat(self, states: int) -> Candidate:
         """The best of several starts."""
         trainer = self.trainer

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import _native
+from .._base.points import by_channel, or_zero
 from .._base.types import Labels, Sites
 from .patch_batch import PatchBatch
 
@@ -94,7 +95,7 @@ class Noise:
 def residual_correlation(batch: PatchBatch, residuals: Sites, lag: int = 1) -> float:
     """The correlation of residuals (sites, channels) that are `lag` sites apart."""
     products = power = 0.0
-    for patches in batch.stacked(np.nan_to_num(residuals)):
+    for patches in batch.stacked(or_zero(residuals)):
         for axis in (1, 2, 3):
             lines = patches.swapaxes(0, axis)
             first, second = lines[:-lag], lines[lag:]
@@ -105,16 +106,16 @@ def residual_correlation(batch: PatchBatch, residuals: Sites, lag: int = 1) -> f
 
 def skewness(residuals: Sites) -> float:
     """The root mean square over the channels of residuals (sites, channels)."""
-    known = np.nan_to_num(residuals)
-    scores = np.clip(known / (known.std(axis=0) + 1e-9), -_OUTLIER, _OUTLIER)
-    return math.sqrt(np.square((scores * scores * scores).mean(axis=0)).mean())
+    known = or_zero(by_channel(residuals))
+    scores = np.clip(known / (known.std(axis=1, keepdims=True) + 1e-9), -_OUTLIER, _OUTLIER)
+    return math.sqrt(np.square((scores * scores * scores).mean(axis=1)).mean())
 
 
 def mixed_pixel_gain(batch: PatchBatch, residuals: Sites) -> float:
     """What the likelihood would gain, in nats per site, if the model could blur its edges."""
-    signal, residuals = batch.values - residuals, np.nan_to_num(residuals).ravel()
+    signal, residuals = batch.values - residuals, or_zero(residuals).ravel()
     blurs = (batch.join(_native.blur(batch.split(signal), passes)) for passes in (1, 6))
-    changes = np.array([np.nan_to_num(part - signal).ravel() for part in blurs], np.float64)
+    changes = np.array([or_zero(part - signal).ravel() for part in blurs], np.float64)
     overlaps = changes @ residuals
     explained = overlaps @ np.linalg.solve(changes @ changes.T + 1e-9 * np.eye(2), overlaps)
     left = 1 - explained / (np.square(residuals).sum(dtype=np.float64) + 1e-9)

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from .._base import progress
-from .._base.points import thinned
+from .._base.points import by_channel, quantiles, thinned
 from .._base.types import Floats, Sites
 from .._features.preprocessor import Preprocessor, Sample
 from .categorical import coarse_steps
@@ -32,14 +32,14 @@ from .tree_em import EmTrainer
 _FAR = 4
 #: Residuals with less `structure` than this are noise.
 _NOISE = 0.04
+#: A pilot's, of at least `_MIN_PILOT` sites, are not if they have more than this.
+_PLAIN, _MIN_PILOT = 0.1, 2048
 #: With more than this, no other covariance or scale would leave only noise, so none is tried.
 _HOPELESS = 0.3
 #: If the edges give each state this much of the same sites as the likelihood, its model is kept.
 _AGREEMENT = 0.85
 #: The most states that "auto" considers, and how many it tries past the best so far.
 MAX_AUTO_STATES, _PATIENCE = 16, 3
-
-
 #: One state gets a quarter of an autoregression's gain, or correlated noise would get states.
 _AUTOREGRESSION, _MAX_CORRELATION = 0.125, 0.8
 #: A model's gain falls by this many times its share of boundary, which bands have much of.
@@ -114,17 +114,41 @@ def find_likeliest(options: TreeOptions, preprocessor: Preprocessor, sample: Sam
     return logs if logs.structure < _NOISE and logs.score > found.score - MIN_GAIN else found
 
 
-def _in_scaling(options: TreeOptions, preprocessor: Preprocessor, sample: Sample) -> Likeliest:
+def find_in_pilot(
+    options: TreeOptions, preprocessor: Preprocessor, sample: Sample
+) -> Likeliest | None:
+    """The likeliest model of a quarter of the sample, if even that shows plain structure.
+
+    Most real images do, and are spared the search on all of it.
+    """
+    if len(sample.points) < 4 * _MIN_PILOT or len((pilot := sample.middles()).points) < _MIN_PILOT:
+        return None
+    if options.states:
+        found = find_likeliest(options, preprocessor, pilot)
+    else:
+        # One start for each number will do: what it misses, one more state finds.
+        search = _search(options, preprocessor, pilot)
+        found = _count_by_likelihood(lambda n: Likeliest(preprocessor, search, search.quick(n)))
+        if found.structure > _PLAIN and (shaded := search.with_bias_field(found.best)):
+            found = Likeliest(preprocessor, search, shaded)
+    return found if found.states > 1 and found.structure > _PLAIN else None
+
+
+def _search(options: TreeOptions, preprocessor: Preprocessor, sample: Sample) -> LikelihoodSearch:
     deviations: Floats | float = 1.0
     if preprocessor.scaling.basis is not None:
         # Projected coordinates are not of one size, as channels are.
-        low, high = np.quantile(np.nan_to_num(thinned(sample.points, 2048)), [0.01, 0.99], axis=0)
+        low, high = quantiles(by_channel(thinned(sample.points, 2048)), [0.01, 0.99])
         deviations = np.clip((high - low) / 4, 1e-3, 1)
     calm = replace(sample, sites=without_spikes(sample.sites, sample.points, deviations))
     trainer = EmTrainer.on(
         preprocessor, calm, options.seed, with_field=options.shading is not False
     )
-    search = LikelihoodSearch(trainer, options)
+    return LikelihoodSearch(trainer, options)
+
+
+def _in_scaling(options: TreeOptions, preprocessor: Preprocessor, sample: Sample) -> Likeliest:
+    search = _search(options, preprocessor, sample)
 
     def fit(states: int) -> Likeliest:
         found = Likeliest(preprocessor, search, search.pooled(states))
@@ -138,7 +162,7 @@ def _in_scaling(options: TreeOptions, preprocessor: Preprocessor, sample: Sample
 
 def _is_skewed(residuals: Sites) -> bool:
     """Whether they have a longer tail above than below, in every channel."""
-    low, middle, high = np.quantile(np.nan_to_num(residuals[::5]), [0.02, 0.5, 0.98], axis=0)
+    low, middle, high = quantiles(by_channel(residuals[::5]), [0.02, 0.5, 0.98])
     return bool((high - middle > _SKEW * (middle - low)).all())
 
 

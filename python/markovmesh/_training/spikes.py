@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._base.points import or_zero
 from .._features.preprocessor import Preprocessor, Sample
 from .._models.tree_prior import TreeParameters
 from .likelihood import STATE_COST, Candidate, LikelihoodSearch
@@ -21,7 +22,7 @@ def with_spike_state(
     """
     calm, states = search.trainer, len(found.parameters.prior.shares)
     trainer = EmTrainer.on(preprocessor, sample, calm.seed, with_field=False)
-    changes = np.abs(np.nan_to_num(trainer.batch.values - calm.batch.values)).max(axis=1)
+    changes = np.abs(or_zero(trainer.batch.values - calm.batch.values)).max(axis=1)
     is_spike = changes > SPIKE * found.gaussians.deviations.max()
     wanted = search.options.states or max(states, 2)
     if wanted == 1 or not is_spike.any() or search.options.shading:

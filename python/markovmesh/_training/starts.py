@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import _native
-from .._base.points import points_of, thinned, with_next
+from .._base.points import or_zero, points_of, thinned, with_next
 from .._base.types import Floats, Labels, Sites
 from .._models.emissions import Emissions, Gaussians, Histograms, despike
 
@@ -23,7 +23,7 @@ def few_values(points: Sites, states: int) -> Sites | None:
 
 def are_regions(points: Sites) -> bool:
     """Whether neighbours are equal more often than chance has it, as they are not in noise."""
-    points = np.nan_to_num(points)
+    points = or_zero(points)
     repeats = (points[1:] == points[:-1]).all(axis=1).sum()
     by_chance = (points == np.roll(points, len(points) // 2 + 7, axis=0)).all(axis=1).sum()
     return bool(repeats + 1 >= by_chance + 0.5 * (len(points) - by_chance))
@@ -44,7 +44,7 @@ def without_spikes(
         and (wild := (np.abs(points) > limits).any(axis=0)).any()
     ):
         bounds = np.full((2, points.shape[1]), [[-np.inf], [np.inf]], np.float32)
-        ordered = np.sort(np.nan_to_num(points.T[wild]), axis=1)
+        ordered = np.sort(or_zero(points.T[wild]), axis=1)
         bounds[:, wild] = ordered[:, [_MIN_WILD_VALUES, -1 - _MIN_WILD_VALUES]].T
         cleaned = [patch.clip(*bounds) for patch in cleaned]
     return cleaned

@@ -18,13 +18,12 @@ from .calibration import calibrate
 from .categorical import calibrate_categorical, coarse_steps, fit_categorical
 from .finish import finish
 from .grouped_model import fit_to_grouping
-from .grouping import Grouping
-from .lattice import LatticeSample, sample_lattices
+from .lattice import sample_lattices
 from .likelihood import Candidate
 from .loop import FitResult
 from .noise import WHITE, residual_correlation
 from .options import TreeOptions
-from .selection import MAX_AUTO_STATES, Likeliest, find_likeliest, group_by_edges
+from .selection import MAX_AUTO_STATES, Likeliest, find_in_pilot, find_likeliest, group_by_edges
 from .spikes import with_spike_state
 from .starts import are_regions, few_values
 from .texture_init import train_on_texture
@@ -78,13 +77,16 @@ def _train(
         and (options.states or are_regions(sample.points))
     ):
         return _TreeFit(preprocessor, _on_levels(options, preprocessor, sample, levels))
+    pilot = find_in_pilot(options, preprocessor, sample) if options.is_free else None
+    if pilot and (fit := _by_edges(images, options, preprocessor, sample, pilot)):
+        return fit
     found = find_likeliest(options, preprocessor, sample)
-    if options.is_free and not found.leaves_noise:
-        lattices = sample_lattices(images, preprocessor, sample)
-        # A sparse mask can miss the lattice.
-        has_sites = len(points_of([lattice.raw for lattice in lattices.lattices])) > found.states
-        if has_sites and (grouping := group_by_edges(options, found, lattices)):
-            return _by_edges(options, found, grouping, lattices)
+    if (
+        options.is_free
+        and not found.leaves_noise
+        and (fit := _by_edges(images, options, preprocessor, sample, found))
+    ):
+        return fit
     trainer = found.search.trainer
     if result := _categorical(options, trainer, found.best.parameters):
         return _TreeFit(found.preprocessor, result)
@@ -98,8 +100,19 @@ def _train(
 
 
 def _by_edges(
-    options: TreeOptions, found: Likeliest, grouping: Grouping, lattices: LatticeSample
-) -> _TreeFit:
+    images: Sequence[Image],
+    options: TreeOptions,
+    preprocessor: Preprocessor,
+    sample: Sample,
+    found: Likeliest,
+) -> _TreeFit | None:
+    """The model that follows the edges, unless they agree with the likeliest one."""
+    lattices = sample_lattices(images, preprocessor, sample)
+    # A sparse mask can miss the lattice.
+    if len(points_of([lattice.raw for lattice in lattices.lattices])) <= found.states:
+        return None
+    if not (grouping := group_by_edges(options, found, lattices)):
+        return None
     trainer, scaling = found.search.trainer, found.preprocessor.scaling
     model = fit_to_grouping(grouping, lattices, trainer, scaling, options.smoothness)
     colours = scaling.to_user(model.class_means) if found.preprocessor.features.is_pixels else None
