@@ -74,8 +74,12 @@ lint-python: $(VENV)/with-lint
 docs: $(VENV)/installed $(VENV)/with-docs
 	$(BIN)/sphinx-build -q --fail-on-warning --fresh-env --doctree-dir target/doctrees docs site
 
+# Redraws the manual's pictures, and rewrites what the tutorials say that their code prints.
+pictures: $(VENV)/installed $(VENV)/with-test
+	$(BIN)/python docs/run_tutorials.py
+
 # Redraws the experiments of both papers into demo/.
-figures: $(VENV)/installed $(VENV)/with-demo
+figures: $(VENV)/installed $(VENV)/with-test
 	for example in mesh_ambiguity image_triangle swapped_squares mesh_samples tree_training; do \
 		$(BIN)/python examples/$$example.py demo || exit 1; \
 	done

@@ -1,30 +1,32 @@
-"""Segment a photograph, and write pictures of the result into ./demo.
+"""Count and measure the objects in some images, and write the results into ./demo.
 
-Without an argument it uses NASA's public-domain portrait of Eileen Collins, from scikit-image.
+Without an argument it takes the tutorial's made-up nuclei and scikit-image's photograph of coins.
 """
 
+import contextlib
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import sample_data
 from PIL import Image
 from skimage import data
 
 folder = Path("demo")
 folder.mkdir(exist_ok=True)
-if len(sys.argv) > 1:
-    source = Path(sys.argv[1])
-else:
-    source = folder / "astronaut.png"
-    Image.fromarray(data.astronaut()).save(source)
+if not (images := sys.argv[1:]):
+    print("The samples, and what is truly in them:")
+    with contextlib.chdir(folder):
+        sample_data.nuclei(np.random.default_rng(0))
+        Image.fromarray(data.coins()).save("coins.png")
+        print("coins.png: 24 coins\n")
+    images = ["demo/nuclei/", "demo/coins.png"]
 
-command = [sys.executable, "-m", "markovmesh", "segment", source, "--states", "10"]
-for option, name in [
-    ("--output", "labels"),
-    ("--mean-colour", "colours"),
-    ("--overlay", "overlay"),
-]:
-    command += [option, folder / f"{name}.png"]
-if status := subprocess.run(command, check=False).returncode:
+options = "-n 2 --each --output demo/labels/ --overlay demo/ --objects demo/objects.csv"
+command = ["markovmesh", "segment", *images, *options.split()]
+print("$", shlex.join(command), flush=True)
+if status := subprocess.run([sys.executable, "-m", *command], check=False).returncode:
     sys.exit(status)
-print(f"The pictures are in {folder.resolve()}")
+print(f"\nThe overlays and the table are in {folder.resolve()}")

@@ -1,6 +1,6 @@
-"""`segment` beside k-means on a noisy scene, an unevenly lit page and coins.
+"""`segment` beside the usual one-liner, a blur and Otsu's threshold, on scikit-image's samples.
 
-It needs scikit-image, scikit-learn and the `plot` extra.
+Both get each whole image with no settings. It needs scikit-image and the `plot` extra.
 """
 
 import sys
@@ -8,38 +8,32 @@ from pathlib import Path
 
 import markovmesh as mm
 import matplotlib.pyplot as plt
-import numpy as np
-from scipy import ndimage
-from skimage import data
-from sklearn.cluster import KMeans
+from skimage import data, filters
 
 
-def kmeans(image, states):
-    model = KMeans(states, random_state=0).fit(image.reshape(-1, 1))
-    return np.argsort(np.argsort(model.cluster_centers_[:, 0]))[model.labels_].reshape(image.shape)
+def blur_and_otsu(image):
+    blurred = filters.gaussian(image, 1)
+    return blurred > filters.threshold_otsu(blurred)
 
 
-def main(folder):
-    rng = np.random.default_rng(0)
-    truth = ndimage.gaussian_filter(rng.normal(size=(3, 200, 260)), (0, 9, 9)).argmax(axis=0)
-    cases = [
-        (truth + rng.normal(0, 0.8, truth.shape), 3),
-        (data.page()[:, :248], 2),
-        (data.coins(), 2),
-    ]
-    figure, panels = plt.subplots(3, 3, figsize=(7.5, 5.9), layout="constrained")
-    for column, (image, states) in zip(panels.T, cases, strict=True):
-        pictures = {
-            "image": image,
-            "k-means": kmeans(image, states),
-            "segment": mm.segment(image, states),
-        }
-        for panel, (name, picture) in zip(column, pictures.items(), strict=True):
-            panel.imshow(picture, cmap="gray")
-            panel.set(xticks=[], yticks=[], ylabel=name if panel in panels[:, 0] else "")
-    folder.mkdir(parents=True, exist_ok=True)
-    figure.savefig(folder / "first_look.png", dpi=100)
+METHODS = {
+    "image": lambda image: image,
+    "blur and Otsu": blur_and_otsu,
+    "segment(image, 2)": lambda image: mm.segment(image, 2),
+}
+IMAGES = data.coins(), data.microaneurysms(), data.text(), data.page()
 
+widths = [image.shape[1] / image.shape[0] for image in IMAGES]
+size = 9, 8.7 * len(METHODS) / sum(widths) + 0.1
+figure, panels = plt.subplots(
+    3, len(IMAGES), figsize=size, width_ratios=widths, layout="constrained"
+)
+for row, (name, method) in zip(panels, METHODS.items(), strict=True):
+    row[0].set_ylabel(name, fontsize=9)
+    for panel, image in zip(row, IMAGES, strict=True):
+        panel.imshow(method(image), cmap="gray")
+        panel.set(xticks=[], yticks=[])
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "."))
+output = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
+output.mkdir(parents=True, exist_ok=True)
+figure.savefig(output / "first_look.png")

@@ -384,12 +384,9 @@ def test_the_command_and_the_library_agree_on_another_scale(segment, gain, share
         mm.segment(["a.png", "b.png", "wide.tif"], 3)
 
 
-@pytest.mark.usefixtures("in_folder")
-def test_binary_is_the_darkest_label_in_black():
+def test_binary_is_the_darkest_label_in_black(segment):
     save("page.png", noisy())
-    assert (
-        main(["segment", "page.png", "-n", "3", "--binary", "out/", "--save-model", "m.npz"]) == 0
-    )
+    segment("page.png -n 3 --binary out/ --save-model m.npz")
     assert main(["predict", "m.npz", "page.png", "--binary", "again.png"]) == 0
     for name in "out/page_binary.png", "again.png":
         assert_array_equal(np.asarray(Image.open(name)), 255 * (TRUTH > 0))
