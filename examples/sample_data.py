@@ -97,15 +97,18 @@ def land_cover(rng):
         with rasterio.open(f"B{number}.tif", "w", count=1, dtype="uint16", **profile) as file:
             file.write(band.clip(1, None).astype(np.uint16), 1)
 
+    def on_map(pixels):
+        return (np.multiply(pixels, (place.a, place.e)) + np.array([place.c, place.f])).tolist()
+
     plots, is_free = [], np.ones(shape, bool)
     for code in range(len(spectra)):
         centres = np.argwhere(ndimage.binary_erosion(cover == code, np.ones((9, 9))))
         for row, col in rng.choice(centres, 5):
             corners = np.add([(-3, -3), (4, -3), (4, 4), (-3, 4), (-3, -3)], (col, row))
-            plots.append((code, "Polygon", [[place * tuple(corner) for corner in corners]]))
+            plots.append((code, "Polygon", [on_map(corners)]))
             is_free[row - 3 : row + 4, col - 3 : col + 4] = False
     points = [
-        (cover[row, col], "Point", place * (col + 0.5, row + 0.5))
+        (cover[row, col], "Point", on_map((col + 0.5, row + 0.5)))
         for row, col in rng.choice(np.argwhere(is_free), 800, replace=False)
     ]
     for name, shapes in ("plots", plots), ("checks", points):

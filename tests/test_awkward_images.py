@@ -64,6 +64,7 @@ def test_restored_booleans_stay_in_range():
 @pytest.mark.parametrize("smoothness", [10, 30, 100])
 def test_great_smoothness_never_swaps_the_labels(smoothness):
     least = 0.85 if smoothness == 10 else 0.6
+    assert max(TRUTH.mean(), 1 - TRUTH.mean()) < 0.55, "one label everywhere must not pass"
     assert (mm.segment(NOISY, 2, smoothness=smoothness) == TRUTH).mean() > least
     assert (mm.smooth(CHANCES, smoothness=smoothness).argmax(axis=-1) == TRUTH).mean() > least
 

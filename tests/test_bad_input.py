@@ -31,7 +31,8 @@ def model(request):
     return MODELS[request.param]
 
 
-@pytest.fixture(params=[*MODELS, "segment"])
+# `segment` is the default tree's `fit_predict`.
+@pytest.fixture(params=["mesh", "segment", "tree-viterbi"])
 def segment(request):
     if request.param == "segment":
         return mm.segment

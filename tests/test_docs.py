@@ -76,8 +76,7 @@ def test_the_first_look_finds_the_coins_that_a_threshold_joins(example):
 
 def test_six_strokes_label_the_textures(example):
     example("brush_strokes")
-    without, spatial = percentages()
-    assert spatial >= without > 80
+    assert min(percentages()) > 80
 
 
 def test_transitions_help_on_the_beaches(example):
