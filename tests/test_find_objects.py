@@ -4,7 +4,7 @@ import markovmesh as mm
 import numpy as np
 import pytest
 import tifffile
-from markovmesh._objects import morphology
+from markovmesh._objects import kernels, morphology
 from scipy import ndimage
 from skimage import data, filters, measure
 
@@ -121,7 +121,7 @@ def test_without_splitting_it_is_filling_and_labelling(shape):
     found = mm.find_objects(mask, min_size=0, split=False, fill_holes=False)
     assert np.array_equal(found, measure.label(mask))
     dense = np.random.default_rng(4).random(shape) < 0.7
-    assert np.array_equal(morphology.with_all_holes_filled(dense), ndimage.binary_fill_holes(dense))
+    assert np.array_equal(kernels.with_all_holes_filled(dense), ndimage.binary_fill_holes(dense))
     assert np.array_equal(mm.find_objects(dense, min_size=0, fill_holes=False) > 0, dense)
 
 

@@ -120,7 +120,6 @@ def test_the_command_keeps_axes_spacing_and_interval(output):
 
 
 def test_objects_of_a_time_lapse():
-    pytest.importorskip("scipy")
     save("t.tif", FILM)
     assert run("segment t.tif -n 2 --objects o.tif") == 0
     assert run("measure o.tif -i t.tif -o m.csv") == 0

@@ -7,6 +7,7 @@ mod emissions;
 mod features;
 mod mesh;
 mod model;
+mod objects;
 mod train;
 mod tree;
 
@@ -36,6 +37,8 @@ mod _native {
     };
     #[pymodule_export]
     use crate::model::{MeshHmm, MeshPrior, TrainingSet, TreeHmm, estimate_tree_transitions};
+    #[pymodule_export]
+    use crate::objects::{basins, components, distances, fill_holes, gaussian_blur};
     #[pymodule_export]
     use crate::train::{
         Dendrogram, cluster_views, count_pairs, farthest, kmeans_assign, kmeans_fit, merge_regions,

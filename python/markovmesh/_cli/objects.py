@@ -11,7 +11,6 @@ import numpy as np
 import markovmesh
 
 from .. import _io
-from .._base.extras import import_extra
 from .._base.types import Array
 from .._input.image import Image, as_image
 from . import options, outputs
@@ -87,7 +86,6 @@ class ObjectRequest:
 
     def planned(self, asked: dict[OutputKind, str | None], images: int) -> Self:
         """Settles the table's path, and adds the objects' images to what is `asked` for."""
-        import_extra("scipy", extra="objects", purpose="--objects")
         place: str | None = self.path
         if (table := Path(self.path)).suffix.lower() == ".csv":
             place = asked.get(OutputKind.LABELS)

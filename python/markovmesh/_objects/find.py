@@ -1,9 +1,9 @@
 """`find_objects`: separate objects from a mask."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from .._base.types import Array, Box, Floats
 from .._input.image import ImageLike
 from .._input.options import ChannelAxis, ReadOptions
 from .._io.limits import check_object_limit
-from . import morphology
+from . import kernels, morphology
 from .inputs import Labelled, Spacing, each_time_point
 from .watershed import Basins, ball_measure
 
@@ -49,7 +49,7 @@ def find_objects(
 ) -> NDArray[np.int32]:
     """Number the objects of a mask from 1, in the order of their first pixels; 0 is background.
 
-    It needs the `objects` extra, and takes up to 2**28 pixels.
+    It takes up to 2**28 pixels.
 
     Parameters
     ----------
@@ -102,7 +102,7 @@ def find_objects(
     sides = _working_spacing(inside, given.spacing[[span != 0 for span in flat]])
 
     with threads.limit(n_jobs):
-        solid = morphology.with_all_holes_filled(inside) if fill_holes else inside
+        solid = kernels.with_all_holes_filled(inside) if fill_holes else inside
         prepare = partial(_prepared, inside, sides)
         strips = list(in_threads(prepare, morphology.strips(solid), thread_count()))
         if not strips:
@@ -139,9 +139,9 @@ class _Strip(NamedTuple):
 def _prepared(inside: Array, spacing: Floats, strip: tuple[Box, Array]) -> _Strip:
     box, solid = strip
     mask = morphology.with_holes_filled(inside[box] & solid, solid, spacing)
-    distance = morphology.distances(mask, spacing)
-    labels, count = morphology.components(mask)
-    component, radii = labels[mask] - 1, np.zeros(count, np.float32)
+    distance = kernels.distances(mask, spacing)
+    labels, boxes = kernels.components(mask)
+    component, radii = labels[mask] - 1, np.zeros(len(boxes), np.float32)
     np.maximum.at(radii, component, distance)
     return _Strip(box, mask, distance, component, radii)
 
@@ -157,8 +157,7 @@ def _typical_radius(radii: Array) -> float:
 class _Brightness:
     """How far each pixel's colour lies from the background's towards the objects'."""
 
-    read: Callable[[Box], Array]
-    shape: tuple[int, ...]
+    pixels: Array
     background: Array
     direction: Array
     sigmas: Floats
@@ -179,14 +178,22 @@ class _Brightness:
         background = np.median(outside, axis=0)
         if not (contrast := inside.mean(axis=0) - background).any():
             return None
-        direction = contrast / (contrast @ contrast)
-        return cls(pixels.__getitem__, pixels.shape[:-1], background, direction, sigmas)
+        direction, exact = (
+            contrast / (contrast @ contrast),
+            np.float32 if pixels.itemsize < 4 else float,
+        )
+        return cls(pixels, background.astype(exact), direction.astype(exact), sigmas)
 
     def at(self, strip: _Strip) -> Array:
-        outer = grow(strip.box, math.ceil(3 * self.sigmas.max()), self.shape)
-        values = np.einsum("...c,c->...", self.read(outer) - self.background, self.direction)
-        values = np.nan_to_num(values.astype(np.float32), copy=False, nan=1, posinf=1, neginf=0)
-        values = morphology.blurred(values, self.sigmas)[within(strip.box, outer)][strip.mask]
+        outer = grow(strip.box, math.ceil(3 * self.sigmas.max()), self.pixels.shape[:-1])
+        channels = zip(
+            np.moveaxis(self.pixels[outer], -1, 0), self.background, self.direction, strict=True
+        )
+        terms = ((channel - level) * weight for channel, level, weight in channels)
+        values = reduce(np.add, terms).astype(np.float32, copy=False)
+        if self.pixels.dtype.kind == "f":
+            np.nan_to_num(values, copy=False, nan=1, posinf=1, neginf=0)
+        values = kernels.blurred(values, self.sigmas)[within(strip.box, outer)][strip.mask]
         return np.asarray(np.maximum(values, 0) + np.float32(_DARKEST))
 
 

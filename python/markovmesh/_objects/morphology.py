@@ -1,14 +1,13 @@
-"""Connected components, distance maps and holes, on SciPy."""
+"""Strips of whole components, and the holes that belong to an object."""
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from .._base.boxes import grow
-from .._base.extras import import_extra
 from .._base.types import Array, Box, Floats
+from .kernels import blurred, components, distances
 from .watershed import Basins, ball_measure
 
 #: Components are worked on in strips of about this many pixels, which stay in the cache.
@@ -23,58 +22,21 @@ _FRAME = 8
 _STEP_BLUR = 0.7
 
 
-def ndimage() -> Any:
-    return import_extra("scipy.ndimage", extra="objects", purpose="finding objects")
-
-
-def components(mask: Array) -> tuple[Array, int]:
-    """Pixels that share a corner are connected, as in scikit-image's `label`."""
-    labels, count = ndimage().label(mask, np.ones((3,) * mask.ndim, bool))
-    return labels, count
-
-
-def with_all_holes_filled(mask: Array) -> Array:
-    """As `binary_fill_holes`, whose time grows with the length of the longest path."""
-    background, count = ndimage().label(~mask)
-    is_inside = np.ones(count + 1, bool)
-    for axis in range(mask.ndim):
-        is_inside[background.take([0, -1], axis)] = False
-    is_inside[0] = True
-    return np.asarray(is_inside[background])
-
-
 def strips(mask: Array) -> Iterator[tuple[Box, Array]]:
     """Boxes, each with a mask of some whole components, so that no object is cut or seen twice."""
-    labels, count = components(mask)
-    boxes = ndimage().find_objects(labels)
-    ends = np.array([[(span.start, span.stop) for span in box] for box in boxes])
+    labels, ends = components(mask)
     least = max(1, _STRIP_PIXELS // math.prod(mask.shape[1:]))
-    first, tops = 0, ends.reshape(count, 2 * mask.ndim)[:, 0].astype(np.intp)
+    first, count, tops = 0, len(ends), ends[:, 0, 0].copy()
     while first < count:
         # Labels rise with their first row. A strip grows until little of it hangs over the next.
         top, last, rows = tops[first], first, least
         while (reach := int(np.searchsorted(tops, top + rows))) > last:
             last = reach
-            rows = max(rows, (ends[first:last, 0, 1].max() - top) * 5 // 6)
-        starts, stops = ends[first:last, :, 0].min(axis=0), ends[first:last, :, 1].max(axis=0)
+            rows = max(rows, (ends[first:last, 1, 0].max() - top) * 5 // 6)
+        starts, stops = ends[first:last, 0].min(axis=0), ends[first:last, 1].max(axis=0)
         box = grow(tuple(map(slice, starts.tolist(), stops.tolist())), 1, mask.shape)
         yield box, (labels[box] > first) & (labels[box] <= last)
         first = last
-
-
-def distances(mask: Array, spacing: Floats) -> Array:
-    """The distance to the background of each pixel of the mask, in raster order."""
-    if mask.all():
-        return np.ones(mask.size, np.float32)
-    nearest = ndimage().distance_transform_edt(
-        mask, spacing, return_distances=False, return_indices=True
-    )
-    places: tuple[Array, ...] = np.indices(mask.shape, np.int32, sparse=True)
-    offsets = (
-        np.subtract(along, own, out=along)[mask].astype(np.float32) * np.float32(side)
-        for along, own, side in zip(nearest, places, spacing, strict=True)
-    )
-    return np.asarray(np.sqrt(sum(offset**2 for offset in offsets)))
 
 
 def smoothed(mask: Array, values: Array, spacing: Floats) -> Array:
@@ -82,10 +44,6 @@ def smoothed(mask: Array, values: Array, spacing: Floats) -> Array:
     dense = np.zeros(mask.shape, np.float32)
     dense[mask] = values
     return blurred(dense, _STEP_BLUR / spacing)[mask]
-
-
-def blurred(values: Array, sigmas: Floats) -> Array:
-    return np.asarray(ndimage().gaussian_filter(values, sigmas, truncate=3.0))
 
 
 def with_holes_filled(mask: Array, solid: Array, spacing: Floats) -> Array:
@@ -96,13 +54,13 @@ def with_holes_filled(mask: Array, solid: Array, spacing: Floats) -> Array:
     is_hole = solid & ~mask
     if not is_hole.any():
         return solid
-    labels, count = components(solid)
-    has_holes = np.zeros(count + 1, bool)
+    labels, boxes = components(solid)
+    has_holes = np.zeros(len(boxes) + 1, bool)
     has_holes[labels[is_hole]] = True
-    own, result = has_holes[labels], solid.copy()
+    own, result = has_holes.take(labels), solid.copy()
     # Few components have holes, so the empty rows and columns between them are left out.
     used = (own.any(axis=tuple({*range(own.ndim)} - {axis})) for axis in range(own.ndim))
-    near = np.ix_(*(ndimage().binary_dilation(line) for line in used))
+    near = np.ix_(*(np.convolve(line, np.ones(3, bool))[1:-1] for line in used))
     result[near] &= ~_gaps(own[near] & mask[near], is_hole[near], spacing)
     return result
 
@@ -112,8 +70,8 @@ def _gaps(walls: Array, is_hole: Array, spacing: Floats) -> Array:
     of_pixel, regions = Basins.of(walls, distance, None, spacing).merge(_GAP_DEPTH)
     parts = np.zeros(walls.shape, np.int64)
     parts[walls] = of_pixel
-    holes, count = ndimage().label(is_hole)
-    pairs = []
+    holes, boxes = components(is_hole, corners=False)
+    count, pairs = len(boxes), []
     for axis in range(walls.ndim):
         for near, far in (np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:]):
             here, there = ((slice(None),) * axis + (span,) for span in (near, far))

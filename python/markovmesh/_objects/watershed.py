@@ -4,7 +4,6 @@ Every pixel climbs the distance map to a peak, which gives too many basins. Neig
 unless the cut between them is deep enough. Depths are ratios, so they hold at any size.
 """
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -12,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._base.types import Array, Floats
+from . import kernels
 
 #: A seam counts once it is this much darker than the two sides, which texture seldom is.
 _TEXTURE = 0.05
@@ -73,37 +73,15 @@ class Basins:
     @classmethod
     def of(cls, mask: Array, distance: Array, brightness: Array | None, spacing: Floats) -> Self:
         """`distance` and `brightness` are positive, with a value for each pixel of the mask."""
-        padded = np.pad(mask, 1)
-        at = np.flatnonzero(padded)
-        # A neighbour outside the mask has the number -1, which reads the zero at the end.
-        number = np.full(padded.size, -1, np.int32)
-        number[at] = np.arange(len(at), dtype=np.int32)
         brightness = np.ones_like(distance) if brightness is None else brightness
         # The root lets a seam part two basins, without making one of every bright spot.
-        height = np.append(distance * np.sqrt(brightness), np.float32(0))
-
-        steps = np.array([s for s in itertools.product((-1, 0, 1), repeat=mask.ndim) if any(s)])
-        offsets = steps @ np.cumprod((1, *padded.shape[:0:-1]))[::-1]
-        steepest, uphill = np.zeros(len(at), np.float32), np.arange(len(at), dtype=np.int32)
-        for offset, length in zip(offsets, np.linalg.norm(steps * spacing, axis=1), strict=True):
-            other = number.take(at + offset)
-            slope = (height.take(other) - height[:-1]) * np.float32(1 / length)
-            uphill = np.where(slope > steepest, other, uphill)
-            np.maximum(steepest, slope, out=steepest)
-        basin = _trees(uphill)
-        regions = Regions(distance, np.ones(len(at)), distance, distance * brightness).merged(basin)
-
-        number[at] = basin
-        sides = []
-        for offset in offsets[offsets > 0]:
-            other = number.take(at + offset)
-            here = np.flatnonzero((other != basin) & (other >= 0))
-            sides.append((here, np.searchsorted(at, at[here] + offset)))
-        here, there = np.concatenate(sides, axis=1)
+        basin, contacts = kernels.basins(mask, distance * np.sqrt(brightness), spacing)
+        pixels = Regions(distance, np.ones(len(basin)), distance, distance * brightness)
+        here, there = contacts.T
         width = (distance[here] + distance[there]) / 2
         seam = np.minimum(brightness[here], brightness[there])
         cuts = Cuts(here, there, width, seam).between(basin)
-        return cls(basin, regions, cuts, spacing)
+        return cls(basin, pixels.merged(basin), cuts, spacing)
 
     def merge(self, min_depth: float, min_pixels: float = 0) -> tuple[Array, Regions]:
         """The region of each pixel, and the regions, once only the deep cuts are left.
