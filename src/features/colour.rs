@@ -8,9 +8,8 @@ use rayon::prelude::*;
 
 use super::{Features, features};
 use crate::base::error::check_shape;
-use crate::base::grid::pack;
 use crate::base::runtime::filled;
-use crate::base::simd::{LANES, Lanes, exp, ln, splat};
+use crate::base::simd::{LANES, Lanes, exp2_above, flat, flat_mut, ln, splat};
 use crate::{Result, Runtime, Sites};
 
 /// A space in which lightness is apart from colour.
@@ -24,6 +23,8 @@ pub enum ColourSpace {
     Luv,
 }
 
+/// Pixels that are converted together, a plane for each channel.
+const RUN: usize = 256;
 const TO_YUV: [[f32; 3]; 3] =
     [[0.299, 0.587, 0.114], [-0.147_141, -0.288_869, 0.436_01], [0.614_975, -0.514_965, -0.100_01]];
 /// Linear sRGB to XYZ, each row divided by the white's value.
@@ -41,22 +42,33 @@ fn transform<S: Simd>(matrix: &[[f32; 3]; 3], [a, b, c]: [f32x8<S>; 3]) -> [f32x
 }
 
 #[inline(always)]
+fn power<S: Simd>(simd: S, base: f32x8<S>, exponent: f32) -> f32x8<S> {
+    exp2_above(simd, ln(simd, base) * (exponent * std::f32::consts::LOG2_E), -80.0)
+}
+
+#[inline(always)]
 fn linearise<S: Simd>(simd: S, value: f32x8<S>) -> f32x8<S> {
-    let curve = exp(simd, ln(simd, (value.max(0.04).min(1e6) + 0.055) * (1.0 / 1.055)) * 2.4);
+    let curve = power(simd, (value.max(0.04).min(1e6) + 0.055) * (1.0 / 1.055), 2.4);
     value.simd_gt(0.04045).select(curve, value * (1.0 / 12.92))
 }
 
 /// The cube root with a linear foot, on which CIE lightness is built.
 #[inline(always)]
 fn compress<S: Simd>(simd: S, value: f32x8<S>) -> f32x8<S> {
-    let root = exp(simd, ln(simd, value.max(0.008)) * (1.0 / 3.0));
+    let root = power(simd, value.max(0.008), 1.0 / 3.0);
     value.simd_gt(216.0 / 24389.0).select(root, value.mul_add(841.0 / 108.0, 4.0 / 29.0))
 }
 
 #[simd]
-fn convert<S: Simd>(simd: S, space: ColourSpace, pixels: &mut [[Lanes; 3]]) {
-    for pixel in pixels {
-        let [r, g, b] = [pixel[0].load(simd), pixel[1].load(simd), pixel[2].load(simd)];
+fn convert<S: Simd>(simd: S, space: ColourSpace, rgb: &[[f32; 3]], out: &mut [[f32; 3]]) {
+    let mut planes = [[Lanes::ZERO; RUN / LANES]; 3];
+    let [reds, greens, blues] = planes.each_mut().map(|plane| &mut flat_mut(plane)[..rgb.len()]);
+    for at in 0..rgb.len() {
+        [reds[at], greens[at], blues[at]] = rgb[at];
+    }
+    for at in 0..rgb.len().div_ceil(LANES) {
+        let [r, g, b] =
+            [planes[0][at].load(simd), planes[1][at].load(simd), planes[2][at].load(simd)];
         let converted = if space == ColourSpace::Yuv {
             transform(&TO_YUV, [r, g, b])
         } else {
@@ -75,9 +87,13 @@ fn convert<S: Simd>(simd: S, space: ColourSpace, pixels: &mut [[Lanes; 3]]) {
             }
         };
         let missing = (r + g + b).is_nan();
-        for (out, value) in pixel.iter_mut().zip(converted) {
-            out.store(missing.select(splat(simd, f32::NAN), value));
+        for channel in 0..3 {
+            planes[channel][at].store(missing.select(splat(simd, f32::NAN), converted[channel]));
         }
+    }
+    let [first, second, third] = planes.each_ref().map(|plane| &flat(plane)[..out.len()]);
+    for at in 0..out.len() {
+        out[at] = [first[at], second[at], third[at]];
     }
 }
 
@@ -87,12 +103,9 @@ pub fn convert_colour(runtime: &Runtime, rgb: Sites, space: ColourSpace) -> Resu
     check_shape("the channel axis of an RGB image", &[rgb.channels], &[3])?;
     let mut values = filled(0.0, rgb.values.len())?;
     let chunks = rgb.values.par_chunks(CHUNK).zip(values.par_chunks_mut(CHUNK));
-    chunks.try_for_each_init(Vec::new, |packed, (rgb, out)| {
-        pack(rgb, 3, packed);
-        let pixels = packed.as_chunks_mut().0;
-        dispatch!(runtime.level, simd => convert(simd, space, pixels));
-        for (site, out) in out.as_chunks_mut::<3>().0.iter_mut().enumerate() {
-            *out = std::array::from_fn(|channel| pixels[site / LANES][channel].0[site % LANES]);
+    chunks.try_for_each(|(rgb, out)| {
+        for (rgb, out) in rgb.as_chunks().0.chunks(RUN).zip(out.as_chunks_mut().0.chunks_mut(RUN)) {
+            dispatch!(runtime.level, simd => convert(simd, space, rgb, out));
         }
         runtime.check()
     })?;

@@ -14,11 +14,12 @@ mod scaling;
 mod texture;
 mod tile_stats;
 mod units;
+mod upsample;
 
 pub use appearance::appearance;
 pub use blocks::block_dct;
 pub use colour::{ColourSpace, convert_colour};
-pub use edges::{Upsampler, edge_cuts, edge_steps};
+pub use edges::{edge_cuts, edge_steps};
 pub use filters::{blur, despeckle, find_spikes, local_mean, opening};
 pub use interpolate::interpolate;
 pub use pixels::{Pixel, Pixels};
@@ -29,5 +30,6 @@ pub use scaling::Scaling;
 pub use texture::Texture;
 pub use tile_stats::{TileStats, tile_stats};
 pub use units::Units;
+pub use upsample::Upsampler;
 
 use crate::base::grid::{Features, features};
