@@ -40,10 +40,19 @@ fn trees(criterion: &mut Criterion) {
         let inputs = [EnsembleInput { sites, cuts: None, window: sites.whole() }];
         let plain = TreeEnsemble::new(tables.view(), start.view(), 1.0).unwrap();
         let with_crf = plain.clone().with_crf(MeanFieldCrf::new(&[0.3; 24], false).unwrap());
-        for (name, ensemble) in [("8 trees", plain), ("8 trees and the CRF", with_crf)] {
+        let mut nearest = [0.0; 24];
+        nearest[..4].fill(1.0);
+        nearest[23] = 1.0;
+        let local = plain.clone().with_crf(MeanFieldCrf::new(&nearest, false).unwrap());
+        let cases = [
+            ("8 trees", 8, plain),
+            ("8 trees and the CRF", 8, with_crf),
+            ("2 trees in small tiles, and the nearest sites", 2, local.with_margin(3)),
+        ];
+        for (name, trees, ensemble) in cases {
             group.bench_function(name, |b| {
                 b.iter(|| {
-                    ensemble.predict(&runtime, &emissions, &inputs, 8, random, false).unwrap()
+                    ensemble.predict(&runtime, &emissions, &inputs, trees, random, false).unwrap()
                 })
             });
         }

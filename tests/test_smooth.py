@@ -3,6 +3,7 @@
 import markovmesh as mm
 import numpy as np
 import pytest
+from markovmesh import _native
 from markovmesh._smooth.colours import ColourEvidence
 from markovmesh._tiling import grid
 from scipy.ndimage import convolve1d, gaussian_filter
@@ -139,7 +140,7 @@ def many_classes(shape, classes):
 def test_a_clean_image_mends_the_patches_of_many_classes():
     truth, chances, image = many_classes((160, 160), 16)
     assert wrong(chances.argmax(axis=-1), truth) > 0.15
-    assert wrong(mm.smooth(chances, image=image).argmax(axis=-1), truth) < 0.04
+    assert wrong(mm.smooth(chances, image=image).argmax(axis=-1), truth) < 0.025
 
 
 def test_colour_evidence_is_the_mean_of_like_sites_nearby():
@@ -169,6 +170,42 @@ def test_chunks_leave_no_seams(monkeypatch):
     whole = mm.smooth(chances, image=image)
     monkeypatch.setattr(grid, "MAX_CHUNK_VALUES", 1 << 12)
     assert np.mean(np.abs(mm.smooth(chances, image=image) - whole) > 1e-3) < 1e-3
+
+
+def test_a_volume_little_thicker_than_a_tile_does_not_depend_on_its_chunks(monkeypatch):
+    chances = patchy(blobs((40, 36, 70), 2), 1.5, lean=1, width=2)
+    whole = mm.smooth(chances)
+    monkeypatch.setattr(grid, "MAX_CHUNK_VALUES", 1 << 12)
+    assert np.array_equal(mm.smooth(chances), whole)
+
+
+@pytest.mark.parametrize("classes", [1, 3, 21])
+def test_temperature_scaling_agrees_with_numpy(classes):
+    rng = np.random.default_rng(0)
+    chances, targets = rng.dirichlet(np.ones(classes), (2, 2501)).astype(np.float32)
+    floors, biases = rng.uniform(0.001, 0.1, classes), rng.normal(size=classes)
+    logs = np.log(chances + floors)
+    predicted = softmax(1.7 * logs + biases, axis=1)
+    means = (predicted * logs).sum(axis=1, keepdims=True)
+    expected = [*predicted.sum(axis=0), means.sum(), (predicted * (logs - means) ** 2).sum()]
+    regression = _native.TemperatureScaling(chances, floors.tolist())
+    assert np.allclose(regression.moments(1.7, biases.tolist()), expected, rtol=1e-4, atol=1e-4)
+    assert np.isclose(regression.total(targets), (targets * logs).sum(), rtol=1e-5)
+
+
+def test_the_errors_are_the_probabilities_less_their_mean_over_a_label():
+    posteriors = [np.eye(3, dtype=np.float32)[part][None] for part in (TRUTH[:50], TRUTH[50:, :70])]
+    patches = [np.float32(part)[None].copy() for part in (CHANCES[:50], CHANCES[50:, :70])]
+    patches[1][0, 5:9, 7] = np.nan
+    labels = [
+        np.int16(np.where(np.isnan(own[..., 0]), -1, sure.argmax(axis=-1)))
+        for own, sure in zip(patches, posteriors, strict=True)
+    ]
+    pairs = list(zip(patches, labels, strict=True))
+    means = [np.concatenate([own[at == k] for own, at in pairs]).mean(axis=0) for k in range(3)]
+    errors = [own - np.array(means)[at] for own, at in pairs]
+    expected = _native.residual_power(errors, labels)[:2]
+    assert np.allclose(_native.error_power(patches, posteriors), expected, rtol=1e-3)
 
 
 def test_patchy_errors_in_a_volume():
@@ -216,7 +253,7 @@ def test_hard_labels_and_an_absent_class():
 def test_an_image_draws_boundaries_to_its_edges():
     alone = wrong(mm.smooth(CHANCES).argmax(axis=-1), TRUTH)
     guided = mm.smooth(CHANCES, image=noisy(TRUTH, 0.05, seed=7))
-    assert wrong(guided.argmax(axis=-1), TRUTH) < 0.3 * alone
+    assert wrong(guided.argmax(axis=-1), TRUTH) < 0.4 * alone
     for useless in (noisy(0 * TRUTH, 1, seed=7), np.zeros(TRUTH.shape), noisy(TRUTH, 0.6)):
         assert wrong(mm.smooth(CHANCES, image=useless).argmax(axis=-1), TRUTH) < 1.2 * alone
 

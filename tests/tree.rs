@@ -3,9 +3,9 @@
 mod common;
 
 use common::{random_array, runtimes};
-use markovmesh::kernels::emissions::Emissions;
+use markovmesh::kernels::emissions::{Emissions, GaussianParameters, Gaussians};
 use markovmesh::kernels::tree::{EnsembleInput, MeanFieldCrf, Tree, TreeEnsemble, random_parents};
-use markovmesh::ndarray::{Array1, Array3, Array4, ArrayView4, Axis, indices, s};
+use markovmesh::ndarray::{Array1, Array2, Array3, Array4, ArrayView4, Axis, indices, s};
 use markovmesh::{Random, Runtime, Shape, Sites};
 
 /// The kernels work in single precision.
@@ -185,6 +185,83 @@ fn an_ensemble_is_exact_with_every_kernel_for_the_number_of_states() {
 }
 
 #[test]
+fn the_short_cut_for_potts_tables_is_exact() {
+    for n in [6, 11] {
+        let random = Random::new(n as u64);
+        let mut problem = Problem::new([1, 2, 2], n, random);
+        problem.tables = Array3::from_shape_fn([3, n, n], |(axis, parent, state)| {
+            let stay = 0.5 + 0.2 * axis as f64;
+            (1.0 - stay) * problem.start[state] + if parent == state { stay } else { 0.0 }
+        });
+        problem.cuts = random_array(problem.cuts.dim(), random.branch(4), |x| x);
+        let (exact, ensemble) = (problem.enumerate(), problem.ensemble());
+        let (values, cuts) = (narrow(&problem.log_emissions), narrow(&problem.cuts));
+        for runtime in runtimes() {
+            let patches = [input(&values, Some(&cuts))];
+            let found =
+                ensemble.e_step(&runtime, &Emissions::Given(n), &patches, 1, random, true).unwrap();
+            assert_close(found.posteriors[0].view(), &exact.posteriors, TOLERANCE);
+            assert!((found.statistics.pairs - &exact.pairs).abs().sum() < 1e-4);
+        }
+    }
+}
+
+/// Under these tables a site's posterior is its evidence, whatever the trees and the tiles.
+fn independent(n: usize) -> TreeEnsemble {
+    TreeEnsemble::new(Array3::zeros([3, n, n]).view(), Array1::zeros(n).view(), 1.0).unwrap()
+}
+
+fn softmax(scores: Array4<f64>) -> Array4<f64> {
+    let top = scores.fold_axis(Axis(3), f64::MIN, |&a, &b| a.max(b)).insert_axis(Axis(3));
+    let odds = (scores - top).exp();
+    &odds / &odds.sum_axis(Axis(3)).insert_axis(Axis(3))
+}
+
+#[test]
+fn every_site_comes_back_in_its_place_from_any_tiles() {
+    let cases = [([1, 3, 131], 1), ([1, 97, 70], 3), ([1, 50, 33], 9), ([45, 21, 35], 2)];
+    for ((shape, n), margin) in cases.into_iter().flat_map(|c| [(c, None), (c, Some(3))]) {
+        let scores = Problem::new(shape, n, Random::new(5)).log_emissions;
+        let (values, expected) = (narrow(&scores), softmax(scores));
+        let ensemble = margin.into_iter().fold(independent(n), TreeEnsemble::with_margin);
+        for runtime in runtimes() {
+            let (inputs, emissions) = ([input(&values, None)], Emissions::Given(n));
+            let found = ensemble.predict(&runtime, &emissions, &inputs, 2, Random::new(0), true);
+            let found = found.unwrap().remove(0);
+            assert_close(found.probabilities.unwrap().view(), &expected, TOLERANCE);
+            for (site, &label) in expected.rows().into_iter().zip(&found.labels) {
+                assert!(site.iter().all(|&other| other < site[label as usize] + TOLERANCE));
+            }
+        }
+    }
+}
+
+#[test]
+fn grey_levels_get_their_evidence_whether_or_not_a_table_can_hold_it() {
+    // The last means are too far apart for a table to see the boundary between the first two.
+    for means in [&[-1.0, 2.0][..], &[0.0, 1.0, 2.5, 3.0], &[0.0, 3.0, 9000.0]] {
+        let means = Array2::from_shape_fn([means.len(), 1], |(state, _)| means[state]);
+        let mut values = narrow(&random_array([1, 40, 50, 1], Random::new(6), |x| 9.0 * x - 3.0));
+        (values[[0, 3, 4, 0]], values[[0, 5, 6, 0]]) = (f32::NAN, -60.0);
+        let expected = softmax(Array4::from_shape_fn([1, 40, 50, means.len()], |(_, y, x, k)| {
+            let deviation = f64::from(values[[0, y, x, 0]]) - means[[k, 0]];
+            if deviation.is_nan() { 0.0 } else { -0.5 * deviation * deviation }
+        }));
+        let mut parameters = GaussianParameters::around(means.view(), false);
+        parameters.outlier_level = Some(-8.0);
+        let emissions =
+            Emissions::Gaussians(Gaussians::new(&Runtime::default(), parameters).unwrap());
+        for runtime in runtimes() {
+            let (ensemble, inputs) =
+                (independent(means.len()).with_margin(3), [input(&values, None)]);
+            let found = ensemble.predict(&runtime, &emissions, &inputs, 1, Random::new(0), true);
+            // The heavy tails and the interpolation each move a probability by less than this.
+            assert_close(found.unwrap()[0].probabilities.as_ref().unwrap().view(), &expected, 2e-4);
+        }
+    }
+}
+
+#[test]
 fn several_trees_give_the_mean_of_their_posteriors() {
     let problem = Problem::new([2, 5, 7], 3, Random::new(4));
     let (ensemble, values) = (problem.ensemble(), narrow(&problem.log_emissions));
@@ -202,33 +279,50 @@ fn several_trees_give_the_mean_of_their_posteriors() {
 #[test]
 fn tiles_agree_wherever_the_window_starts_on_their_grid() {
     let problem = Problem::new([1, 150, 200], 3, Random::new(1));
-    let (ensemble, values) = (problem.ensemble(), narrow(&problem.log_emissions));
-    let predict = |input| {
-        let found = ensemble.predict(
-            &Runtime::default(),
-            &Emissions::Given(3),
-            &[input],
-            4,
-            Random::new(0),
-            true,
+    let values = narrow(&problem.log_emissions);
+    for ensemble in [problem.ensemble(), problem.ensemble().with_margin(3)] {
+        let predict = |input| {
+            let (runtime, emissions) = (Runtime::default(), Emissions::Given(3));
+            let found = ensemble.predict(&runtime, &emissions, &[input], 4, Random::new(0), true);
+            found.unwrap().remove(0).probabilities.unwrap()
+        };
+        let whole = input(&values, None);
+        let window = markovmesh::Window { start: [0, 64, 128], shape: [1, 70, 72] };
+        assert_eq!(
+            predict(EnsembleInput { window, ..whole }),
+            predict(whole).slice(s![.., 64..134, 128.., ..])
         );
-        found.unwrap().remove(0).probabilities.unwrap()
-    };
-    let whole = input(&values, None);
-    let window = markovmesh::Window { start: [0, 64, 128], shape: [1, 70, 72] };
-    assert_eq!(
-        predict(EnsembleInput { window, ..whole }),
-        predict(whole).slice(s![.., 64..134, 128.., ..])
-    );
+    }
+}
+
+#[test]
+fn a_margin_of_three_holds_all_that_a_crf_on_the_nearest_sites_reads() {
+    let values = narrow(&Problem::new([1, 70, 80], 2, Random::new(7)).log_emissions);
+    let mut weights = [0.0; 24];
+    weights[..4].fill(0.9);
+    weights[23] = 1.0;
+    let ensemble = independent(2).with_crf(MeanFieldCrf::new(&weights, false).unwrap());
+    let [whole, tiled] = [ensemble.clone(), ensemble.with_margin(3)].map(|ensemble| {
+        let (runtime, inputs) = (Runtime::default(), [input(&values, None)]);
+        let found =
+            ensemble.predict(&runtime, &Emissions::Given(2), &inputs, 1, Random::new(0), true);
+        // Beyond the image's edges, only tiles have sites.
+        found.unwrap().remove(0).probabilities.unwrap().slice_move(s![.., 3..-3, 3..-3, ..])
+    });
+    assert_close(tiled.view(), &whole.mapv(f64::from), 1e-4);
 }
 
 #[test]
 fn the_crf_agrees_with_plain_loops() {
-    let (shape @ [_, rows, cols], n) = ([1, 11, 13], 5);
+    [2, 3, 4, 5, 7, 9, 15].into_iter().for_each(check_the_crf);
+}
+
+fn check_the_crf(n: usize) {
+    let shape @ [_, rows, cols] = [1, 11, 13];
     let problem = Problem::new(shape, n, Random::new(2));
     let values = narrow(&problem.log_emissions);
     let mut weights: Vec<f32> = (0..24).map(|at| Random::new(3).uniform(at) as f32 - 0.4).collect();
-    weights[23] = 0.8;
+    (weights[2], weights[23]) = (0.0, 0.8);
     let mut offsets: Vec<(isize, isize)> =
         (-3..=3).flat_map(|y| (-3..=3).map(move |x| (y, x))).collect();
     offsets.retain(|&(y, x)| (y, x) > (0, 0) && y * y + x * x <= 10);
@@ -248,6 +342,7 @@ fn the_crf_agrees_with_plain_loops() {
             found.unwrap().remove(0).probabilities.unwrap()
         };
         let mut probabilities = predict(problem.ensemble()).mapv(f64::from);
+        let tops = probabilities.fold_axis(Axis(3), 0.0, |&a: &f64, &b| a.max(b));
         for _ in 0..3 {
             let near =
                 |at: usize, step: isize, end: usize| at.saturating_add_signed(step).min(end - 1);
@@ -267,7 +362,11 @@ fn the_crf_agrees_with_plain_loops() {
                 }
                 (around + across + 0.8 * problem.log_emissions[[0, row, col, k]]).exp()
             });
-            probabilities = &odds / &odds.sum_axis(Axis(3)).insert_axis(Axis(3));
+            let updated = &odds / &odds.sum_axis(Axis(3)).insert_axis(Axis(3));
+            for (at @ (_, row, col, _), probability) in probabilities.indexed_iter_mut() {
+                // Sites of which the trees are sure keep their probabilities.
+                *probability = if tops[[0, row, col]] < 0.995 { updated[at] } else { *probability };
+            }
         }
         let found =
             predict(problem.ensemble().with_crf(MeanFieldCrf::new(&weights, false).unwrap()));

@@ -8,6 +8,7 @@ mod features;
 mod mesh;
 mod model;
 mod objects;
+mod smooth;
 mod train;
 mod tree;
 
@@ -39,6 +40,8 @@ mod _native {
     use crate::model::{MeshHmm, MeshPrior, TrainingSet, TreeHmm, estimate_tree_transitions};
     #[pymodule_export]
     use crate::objects::{basins, components, distances, fill_holes, gaussian_blur};
+    #[pymodule_export]
+    use crate::smooth::{TemperatureScaling, class_sums, error_power, hedge, normalise};
     #[pymodule_export]
     use crate::train::{
         Dendrogram, cluster_views, count_pairs, farthest, kmeans_assign, kmeans_fit, merge_regions,

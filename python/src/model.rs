@@ -75,8 +75,8 @@ impl TreeHmm {
         Ok(Self(model.with_trees(trees, Random::new(seed))))
     }
 
-    fn local(&self) -> Self {
-        Self(self.0.clone().local())
+    fn with_margin(&self, margin: usize) -> Self {
+        Self(self.0.clone().with_margin(margin))
     }
 
     fn with_crf(&self, weights: PyReadonlyArray1<f32>, is_volume: bool) -> PyResult<Self> {

@@ -3,4 +3,5 @@
 pub mod mlp;
 pub mod objects;
 pub mod retrieval;
+pub mod smooth;
 pub mod video;

@@ -58,6 +58,13 @@ impl Emissions {
         self.channels() + usize::from(matches!(self, Self::Gaussians(g) if g.has_bias_field()))
     }
 
+    /// The lowest and the highest mean, of Gaussians whose sites are single numbers.
+    pub(crate) fn range_of_means(&self) -> Option<[f32; 2]> {
+        let Self::Gaussians(gaussians) = self else { return None };
+        let means = || gaussians.means.iter().copied();
+        Some([means().reduce(f32::min)?, means().reduce(f32::max)?]).filter(|_| self.columns() == 1)
+    }
+
     /// The shape of the emissions' sufficient statistics; each family says what it holds.
     pub fn moments_shape(&self) -> [usize; 3] {
         match self {

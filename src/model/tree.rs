@@ -134,10 +134,10 @@ impl TreeHmm {
         Self { ensemble: self.ensemble.with_crf(crf), ..self }
     }
 
-    /// The same model, for evidence so strong that a state depends on the nearest sites alone. It
-    /// then predicts in small tiles with narrow margins, which is quicker. EM drops this too.
-    pub fn local(self) -> Self {
-        Self { ensemble: self.ensemble.local(), ..self }
+    /// The same model, for evidence so strong that a state hardly depends on sites more than
+    /// `margin` away. It then predicts in smaller tiles, which is quicker. EM drops this too.
+    pub fn with_margin(self, margin: usize) -> Self {
+        Self { ensemble: self.ensemble.with_margin(margin), ..self }
     }
 
     /// For Gaussians with loadings: the bias fields `[image, term]` of the training set. While they

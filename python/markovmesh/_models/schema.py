@@ -127,6 +127,7 @@ TREE_PRIOR = Section(
     shares=_ARRAY,
     weight=Key(float, "emission_weight"),
     is_local=_BOOL,  # from format 2
+    margin=_INT,  # from format 2
 )
 CRF = Section(
     "transitions",

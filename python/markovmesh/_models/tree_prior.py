@@ -16,6 +16,9 @@ from .._base.types import Array, Floats, Labels, Sites, Window
 from .emissions import Emissions
 from .parameters import Parameters
 
+#: Part of the model format.
+_LOCAL_MARGIN = 3
+
 
 @dataclass(frozen=True)
 class EdgeModel:
@@ -89,6 +92,8 @@ class TreePrior:
     #: Whether the evidence is so strong that a state depends on the nearest sites alone. Trees
     #: then hardly differ, and tiles need only narrow margins.
     is_local: bool = False
+    #: Otherwise, how many sites away a state is still felt, if that is less than the usual margin.
+    margin: int | None = None
 
     @classmethod
     def given(cls, tables: Array, start: Array | None) -> Self:
@@ -152,8 +157,8 @@ class TreePrior:
         model = self.model(emissions, trees=trees, seed=seed)
         if self.crf:
             model = model.with_crf(self.crf.weights, self.crf.is_volume)
-        if self.is_local:
-            model = model.local()
+        if margin := _LOCAL_MARGIN if self.is_local else self.margin:
+            model = model.with_margin(checks.whole_number("the margin", margin, 1, 12))
         cuts = self._cuts(guides or sites)
         return model.predict(sites, windows, cuts=cuts, probabilities=probabilities)
 

@@ -28,7 +28,7 @@ _DOUBT_POWER = 7
 #: Edges hold the outlines in place, so with an image the shares are corrected this much further.
 _EXTRA_OFFSET = 0.15
 #: The colours' weight after a sure classifier, and its rise with the probabilities' Gini impurity.
-_COLOUR_WEIGHT, _COLOUR_WEIGHT_PER_IMPURITY = 0.15, 1.0
+_COLOUR_WEIGHT, _COLOUR_WEIGHT_PER_IMPURITY = 0.15, 1.5
 #: Colours are weighed against the shares to this power; at 1, pooling would spread rare classes.
 _SHARES_POWER = 0.65
 
@@ -44,7 +44,7 @@ def cautious_model(
         impurity = 1 - classes * float(np.square(batch.points).mean())
         weight = trust * (_COLOUR_WEIGHT + _COLOUR_WEIGHT_PER_IMPURITY * impurity)
         evened = normalised(shares.soft**_SHARES_POWER)
-        colours = ColourEvidence.fit(batch, guide.patches, evened, weight, seed)
+        colours = ColourEvidence.fit(batch, guide.colours, evened, weight, seed)
     return Smoother(
         floors_for(shares, _FLOOR),
         shares.offsets(priors) * (1 + _EXTRA_OFFSET * trust),

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _native
 from .._base.points import thinned
-from .._base.types import Array, Floats, Sites
+from .._base.types import Floats, Sites
 from .._tiling.grid import min_halo
 from .._training.patch_batch import PatchBatch
 
@@ -40,7 +40,7 @@ class ColourEvidence:
         centres = _native.kmeans_fit(points, min(_CLUSTERS, len(points)), 1, seed)
         clusters = batch.join(_native.kmeans_assign(images, centres))[batch.present]
         # Sites with no colour are in cluster -1.
-        sums = _sums(batch.points, clusters + 1, len(centres) + 1)
+        sums = _native.class_sums(batch.points, clusters + np.ones(1, np.int32), len(centres) + 1)
         means = sums[1:] + sums.sum(axis=0) / sums.sum()
         return cls(centres, means / means.sum(axis=1)[:, None], shares, weight, batch.is_volume)
 
@@ -58,22 +58,18 @@ class ColourEvidence:
         (clusters,) = _native.kmeans_assign([image], self.centres)
         side, (count, classes) = _SIDE[self.is_volume], self.means.shape
         grid = tuple(-(-n // side) for n in clusters.shape)
-        cells = np.arange(math.prod(grid)).reshape(grid)
+        cells = np.arange(1, 1 + math.prod(grid) * count, count, dtype=np.int32).reshape(grid)
         for axis, size in enumerate(clusters.shape):
             cells = cells.take(np.arange(size) // side, axis)
         # Bin 0 takes the sites with no colour or no probabilities, and has no evidence.
-        bins = cells * count + (clusters + 1)
+        bins = cells + clusters
         bins[(clusters < 0) | np.isnan(probabilities[..., 0])] = 0
-        sums = _sums(probabilities.reshape(-1, classes), bins.ravel(), math.prod(grid) * count + 1)
+        sums = _native.class_sums(
+            probabilities.reshape(-1, classes), bins.ravel(), math.prod(grid) * count + 1
+        )
         (nearby,) = _native.blur([sums[1:].reshape(*grid, -1)], _PASSES[self.is_volume])
         means = nearby.reshape(-1, count, classes) + np.float32(_PRIOR_SITES) * self.means
         means /= np.einsum("...k->...", means)[..., None]
         ratios = (means + np.float32(_FLOOR)) / (self.shares + _FLOOR).astype(np.float32)
         evidence = np.float32(self.weight) * np.log(ratios).reshape(-1, classes)
         return np.asarray(np.pad(evidence, [(1, 0), (0, 0)]).take(bins, axis=0))
-
-
-def _sums(probabilities: Sites, bins: Array, count: int) -> Sites:
-    """(count, classes), of an array (sites, classes)."""
-    columns = [np.bincount(bins, column, count) for column in probabilities.T]
-    return np.stack(columns, axis=-1, dtype=np.float32)

@@ -14,7 +14,7 @@ import numpy as np
 from .. import _native
 from .._base.probability import normalised
 from .._base.types import Floats, Labels, Sites
-from .._models.tree_prior import MeanFieldCrf, TreePrior
+from .._models.tree_prior import Expectation, MeanFieldCrf, TreePrior
 from .._training.class_shares import ClassShares
 from .._training.crf_bootstrap import shuffled_within
 from .._training.patch_batch import PatchBatch
@@ -42,9 +42,9 @@ class _Estimate:
     """What one E-step finds."""
 
     pairs: Floats
-    posteriors: Sites
-    labels: Labels
-    correlation: float  #: of the errors at neighbouring sites
+    posteriors: list[Sites]
+    #: Of the probabilities less their label's mean, between neighbours inside regions.
+    correlation: float
 
 
 @dataclass(frozen=True)
@@ -106,41 +106,39 @@ class Fitter:
     def _scores(self, model: Smoother) -> list[Sites]:
         return self.batch.split(model.scores(self.batch.values))
 
-    def _e_step(self, model: Smoother, *, trees: int = 1, iteration: int = 0) -> _Estimate:
-        batch = self.batch
-        found = model.prior(batch.is_volume).e_step(
+    def _expect(
+        self, model: Smoother, *, trees: int = 1, iteration: int = 0, posteriors: bool = False
+    ) -> Expectation:
+        return model.prior(self.batch.is_volume).e_step(
             self._scores(model),
             trees=trees,
             seed=self.seed + iteration,
             guides=self._guides(model),
-            posteriors=True,
-            bridge_gaps=batch.is_scattered,
+            posteriors=posteriors,
+            bridge_gaps=self.batch.is_scattered,
         )
-        posteriors = batch.join(found.posteriors)
-        labels = np.where(batch.present, posteriors.argmax(axis=1), -1).astype(np.int16)
-        return _Estimate(found.pairs, posteriors, labels, self._correlation(labels))
 
-    def _correlation(self, labels: Labels) -> float:
-        """Of the probabilities less their label's mean, between neighbours inside regions."""
-        batch, classes = self.batch, len(self._shares.soft)
-        members = (labels[batch.present] == np.arange(classes)[:, None]).astype(np.float32)
-        means = members @ batch.points / (members.sum(axis=1, keepdims=True) + 1e-3)
-        residuals = batch.values - means.take(labels, axis=0)
-        products, power, *_ = _native.residual_power(batch.split(residuals), batch.split(labels))
+    def _e_step(self, model: Smoother, *, trees: int = 1, iteration: int = 0) -> _Estimate:
+        found = self._expect(model, trees=trees, iteration=iteration, posteriors=True)
+        products, power = _native.error_power(self.batch.patches, found.posteriors)
         # With no residuals or no neighbours to go by, only the safer estimates are used.
-        return (products + 0.1 * _OFFSETS_FADE[1]) / (power + 0.1)
+        correlation = (products + 0.1 * _OFFSETS_FADE[1]) / (power + 0.1)
+        return _Estimate(found.pairs, found.posteriors, correlation)
 
     def _learn(self, found: _Estimate) -> tuple[Smoother, float]:
         """The model that EM finds, and the correlation of the errors under it."""
         floors = floors_for(self._shares, _LEARNED_FLOOR)
         used = np.flatnonzero(self.batch.present)[:: (self.batch.size // 8000) | 1]
-        logs = np.ascontiguousarray(np.log(self.batch.values[used] + np.float32(floors)).T)
+        regression = _native.TemperatureScaling(self.batch.values[used], floors.tolist())
         temperature, biases = 1.0, np.zeros(len(floors))
         for iteration in range(_ITERATIONS):
-            targets = np.ascontiguousarray(found.posteriors[used].T)
-            shares = normalised(targets.sum(axis=1, dtype=np.float64) + 1e-3)
+            targets = self.batch.join(found.posteriors)[used]
+            shares = normalised(targets.sum(axis=0, dtype=np.float64) + 1e-3)
+            total = regression.total(targets)
             for _ in range(2 if iteration else 6):
-                temperature, biases = _regression_step(logs, targets, shares, temperature, biases)
+                temperature, biases = _regression_step(
+                    regression, total, shares, temperature, biases
+                )
             offsets = (biases - np.log(shares)) / temperature
             if self.priors is not None:
                 offsets = -np.log(np.where(self.priors > 0, self.priors + floors, 1))
@@ -168,7 +166,7 @@ class Fitter:
         edges = guide.matched(self.batch, self.batch.join(self._label(model)))
         model = replace(model, image_gain=1 / edges.scale, ceiling=edges.ceiling)
         for iteration in range(2):
-            counted = TreePrior.counted(self._e_step(model, iteration=iteration).pairs)
+            counted = TreePrior.counted(self._expect(model, iteration=iteration).pairs)
             model = replace(model, tables=counted.tables, shares=counted.shares)
         return model
 
@@ -196,19 +194,15 @@ class Fitter:
 
 
 def _regression_step(
-    logs: Sites, targets: Sites, shares: Floats, temperature: float, biases: Floats
+    regression: _native.TemperatureScaling,
+    total: float,
+    shares: Floats,
+    temperature: float,
+    biases: Floats,
 ) -> tuple[float, Floats]:
-    """A step of the logistic regression of `targets` on `logs`, both (classes, sites)."""
-
-    def predicted(temperature: float) -> Sites:
-        odds = logs * np.float32(temperature) + biases.astype(np.float32)[:, None]
-        odds = np.exp(np.maximum(odds - odds.max(axis=0), -80))
-        return np.asarray(odds / odds.sum(axis=0))
-
-    chances = predicted(temperature)
-    centred = logs - (chances * logs).sum(axis=0)
-    step = float((targets * centred).sum() / ((chances * centred**2).sum() + 1))
-    temperature *= float(np.clip(1 + step / temperature, 0.6, 1.4))
-    temperature = min(temperature, _MAX_TEMPERATURE)
-    found = normalised(predicted(temperature).sum(axis=1, dtype=np.float64) + 1e-3)
-    return temperature, biases + np.log(shares / found).clip(-2, 2)
+    """Towards targets that have these `shares`, and under which the logs sum to `total`."""
+    *_, mean, variance = regression.moments(temperature, biases.tolist())
+    step = (total - mean) / (variance + 1)
+    temperature = min(temperature * min(max(1 + step / temperature, 0.6), 1.4), _MAX_TEMPERATURE)
+    *sizes, _, _ = regression.moments(temperature, biases.tolist())
+    return temperature, biases + np.log(shares / normalised(np.add(sizes, 1e-3))).clip(-2, 2)

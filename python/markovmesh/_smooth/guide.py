@@ -27,7 +27,8 @@ class Guide:
     image: Image
     scaling: Scaling
     step: float  #: the typical distance between neighbours
-    patches: list[Sites]  #: its sites in the training sample
+    colours: list[Sites]  #: its sites in the training sample
+    patches: list[Sites]  #: the same, denoised
 
     @classmethod
     def of(
@@ -50,13 +51,14 @@ class Guide:
             opened = replace(opened, mask=given.mask)
         parts = opened.read_each(boxes)
         scaling = Scaling.fit(parts)
-        patches = _denoised(scaling.apply(parts))
+        colours = scaling.apply(parts)
+        patches = denoised(colours)
         steps = neighbour_steps(patches, len(given.user_shape) == 3)
         step = typical_step(steps) if steps.size else 0.0
-        return cls(opened, scaling, step, patches) if step > 0 else None
+        return cls(opened, scaling, step, colours, patches) if step > 0 else None
 
     def sites(self, boxes: list[Box]) -> list[Sites]:
-        return _denoised(self.scaling.apply([self.image.read(box) for box in boxes]))
+        return self.scaling.apply([self.image.read(box) for box in boxes])
 
     def trust(self, batch: PatchBatch) -> float:
         """From 0 to 1: whether the image steps where the probabilities in `batch` do."""
@@ -87,8 +89,11 @@ class Guide:
         return EdgeModel(contrast * self.step, batch.is_volume, ceiling)
 
 
-def _denoised(images: list[Sites]) -> list[Sites]:
-    """Noise must not cut sites off from their neighbours."""
+def denoised(images: list[Sites]) -> list[Sites]:
+    """For the edges alone, since noise must not cut sites off from their neighbours.
+
+    Colours are taken as they are: a blur would give the sites on an edge those of other classes.
+    """
     blurred = _native.blur(images, 1)
     for soft, sharp in zip(blurred, images, strict=True):
         soft += np.float32(_SHARP) * sharp

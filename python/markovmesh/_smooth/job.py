@@ -21,7 +21,7 @@ from .._tiling.grid import PIXEL_GRID
 from .._tiling.sampling import SAMPLE_SITES, choose_patches
 from .._training.patch_batch import PatchBatch
 from .fit import Fitter
-from .guide import Guide
+from .guide import Guide, denoised
 
 _MAX_CLASSES = 256
 
@@ -125,7 +125,7 @@ def smooth(
                 trees=model.trees,
                 seed=seed,
                 windows=[chunk.core_in_window for chunk in chunks],
-                guides=model.guides(parts, images),
+                guides=model.guides(parts, images and denoised(images)),
                 probabilities=True,
             )
             return [
@@ -147,17 +147,13 @@ def _read(parts: list[Pixels]) -> list[Sites]:
     ones = np.ones(parts[0].values.shape[-1])
     arrays = _native.scale(parts, 0 * ones, ones * 2.0**-40, ones * 2.0**-40, None)
     for probabilities in arrays:
-        sums = np.einsum("...k->...", probabilities)
+        total, lowest = _native.normalise(probabilities)
         # Half precision and 8-bit rounding leave sums about this far off.
-        if (wrong := np.abs(sums - 1) > 0.01).any():
+        if abs(total - 1) > 0.01:
             raise ValueError(
-                f"probabilities must sum to 1 along class_axis, not to {sums[wrong][0]:.4g}"
+                f"probabilities must sum to 1 along class_axis, not to {total:.4g}"
                 "; check class_axis, and apply a softmax to logits"
             )
-        if (probabilities < -1e-6).any():
-            raise ValueError(
-                f"probabilities holds {np.nanmin(probabilities):.4g}, which is below 0"
-            )
-        np.maximum(probabilities, 0, out=probabilities)
-        probabilities /= sums[..., None]
+        if lowest < -1e-6:
+            raise ValueError(f"probabilities holds {lowest:.4g}, which is below 0")
     return arrays

@@ -5,11 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from .. import _native
 from .._base.probability import normalised
 from .._base.types import Floats, Sites
 from .._models.tree_prior import EdgeModel, MeanFieldCrf, TreePrior
 from .._training.class_shares import ClassShares
 from .colours import ColourEvidence
+
+#: Of the tiles in which it labels.
+_MARGIN = 6
 
 
 def floors_for(shares: ClassShares, floor: float) -> Floats:
@@ -65,14 +69,14 @@ class Smoother:
 
     def prior(self, is_volume: bool) -> TreePrior:
         edges = EdgeModel(1.0, is_volume, self.ceiling) if self.ceiling > 0 else None
-        return TreePrior(self.tables, self.shares, self.temperature, edges, self.crf)
+        return TreePrior(
+            self.tables, self.shares, self.temperature, edges, self.crf, margin=_MARGIN
+        )
 
     def hedged(self, smoothed: Sites, probabilities: Sites) -> Sites:
         """The mixture of the two, written over the first."""
         if self.kept > 0:
-            change = probabilities - smoothed
-            change *= np.float32(self.kept)
-            np.add(smoothed, change, out=smoothed, where=~np.isnan(change))
+            _native.hedge(smoothed, np.ascontiguousarray(probabilities), self.kept)
         return smoothed
 
     def towards(self, other: Self, amount: float) -> Self:

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use fearless_simd::{f32x8, i32x8, prelude::*};
 use fearless_simd_macros::simd;
 
+use super::lookup::EvidenceTable;
 use super::packing::{LaneSources, Unpacked};
 use super::sweep::{Sweep, SweepSums};
 use super::{EnsembleInput, TreeEnsemble};
@@ -21,6 +22,15 @@ use crate::{Label, MISSING, Random, Result, Runtime, Shape, Window};
 const KEPT_BYTES: usize = 6 << 20;
 /// About this many vectors of evidence are made at a time, so that they stay in the fastest cache.
 const BAND: usize = 512;
+
+/// What turns sites into evidence.
+#[derive(Clone, Copy)]
+pub(super) struct Scoring<'a> {
+    pub ensemble: &'a TreeEnsemble,
+    pub emissions: &'a Emissions,
+    /// Stands in for both, where the likelihood is not wanted.
+    pub table: Option<&'a EvidenceTable>,
+}
 
 /// Up to eight windows of one shape, one to a lane, and one thread's buffers for them.
 #[derive(Default)]
@@ -64,7 +74,7 @@ impl WindowBatch {
     pub fn load<S: Simd>(
         &mut self,
         simd: S,
-        (ensemble, emissions): (&TreeEnsemble, &Emissions),
+        Scoring { ensemble, emissions, table }: Scoring,
         shape: Shape,
         windows: &[(&EnsembleInput, [isize; 3])],
         keep_sites: bool,
@@ -93,8 +103,12 @@ impl WindowBatch {
             for (present, site) in present.iter_mut().zip(sites.chunks_exact(columns)) {
                 present.store(presence(simd, &site[..channels]));
             }
-            emissions.score(simd, sites, evidence)?;
-            shift += ensemble.evidence(simd, evidence);
+            if let Some(table) = table {
+                table.look_up(simd, sites, evidence);
+            } else {
+                emissions.score(simd, sites, evidence)?;
+                shift += ensemble.evidence(simd, evidence);
+            }
         }
         Ok(shift)
     }
@@ -111,8 +125,8 @@ impl WindowBatch {
         let cuts = crf_inputs(trees.shape, ensemble.states, &self.present, &self.cuts).cuts;
         let mut sums =
             pairs.map(|pairs| SweepSums { present: &self.present, pairs, log_likelihood: 0.0 });
-        // A local ensemble has few trees, so its second is rooted opposite the first.
-        let step = if ensemble.is_local { 7 } else { 1 };
+        // Narrow margins go with few trees, so the second is rooted opposite the first.
+        let step = if ensemble.margin.is_some() { 7 } else { 1 };
         for done in 0..trees.count {
             runtime.check()?;
             let links = self.trees.links(trees, trees.first + step * done)?;

@@ -1,10 +1,12 @@
 //! An ensemble of random trees, whose posteriors are averaged.
 
 mod batch;
+mod lookup;
 mod packing;
 mod passes;
 mod sweep;
 mod tables;
+mod tiles;
 
 use std::f32::consts::LOG2_E;
 
@@ -12,7 +14,8 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use ndarray::{Array2, ArrayView1, ArrayView3, Axis};
 
-pub use passes::{EnsembleInput, Expectation, Prediction, SufficientStats, TREE_MARGIN, TREE_TILE};
+pub use passes::{EnsembleInput, Expectation, Prediction, SufficientStats};
+pub use tiles::{TREE_MARGIN, TREE_TILE};
 
 use self::tables::Tables;
 use super::MeanFieldCrf;
@@ -37,7 +40,8 @@ pub struct TreeEnsemble {
     /// Multiplies the log-emissions.
     weight: f32,
     crf: Option<MeanFieldCrf>,
-    is_local: bool,
+    /// A narrower margin than usual, around smaller tiles.
+    margin: Option<usize>,
 }
 
 impl TreeEnsemble {
@@ -74,7 +78,7 @@ impl TreeEnsemble {
             start: start.iter().map(|&probability| probability as f32).collect(),
             weight: weight as f32,
             crf: None,
-            is_local: false,
+            margin: None,
         })
     }
 
@@ -83,10 +87,10 @@ impl TreeEnsemble {
         Self { crf: Some(crf), ..self }
     }
 
-    /// The same ensemble, for evidence so strong that a state depends on the nearest sites alone.
-    /// It labels in small tiles with narrow margins.
-    pub fn local(self) -> Self {
-        Self { is_local: true, ..self }
+    /// The same ensemble, for evidence so strong that a state hardly depends on sites more than
+    /// `margin` away, or two thirds of that in a volume. It labels in smaller tiles.
+    pub fn with_margin(self, margin: usize) -> Self {
+        Self { margin: Some(margin.min(TREE_MARGIN.0)), ..self }
     }
 
     /// Turns log-emissions into weighted likelihoods whose best is 1. Returns the log of the

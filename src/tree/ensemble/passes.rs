@@ -7,7 +7,8 @@ use ndarray::{Array3, Array4};
 use rayon::prelude::*;
 
 use super::TreeEnsemble;
-use super::batch::{WindowBatch, as_label};
+use super::batch::{Scoring, WindowBatch, as_label};
+use super::lookup::EvidenceTable;
 use crate::base::error::{check_positive, check_shape};
 use crate::base::grid::{features, shaped, volume};
 use crate::base::runtime::{filled, reserve, sum_in_order};
@@ -23,31 +24,6 @@ const EXAMPLES: usize = 6000;
 
 /// The most bytes that the tiles being labelled take together, however many threads there are.
 const TILE_BYTES: usize = 1 << 29;
-
-/// The side of a tile in a flat image and in a volume, where it is halved above 48 states. Part of
-/// the model format: the random trees repeat with this period.
-pub const TREE_TILE: (usize, usize) = (64, 32);
-/// The halo that is solved with a tile and then dropped, in a flat image and in a volume.
-pub const TREE_MARGIN: (usize, usize) = (12, 5);
-
-/// The side and the margin of a local ensemble's tiles, likewise.
-const LOCAL_TILES: [(usize, usize); 2] = [(32, 3), (16, 2)];
-
-/// The tile and the margin around it in which an image is labelled.
-fn tile_shape(input: &EnsembleInput, ensemble: &TreeEnsemble) -> (Shape, Shape) {
-    let shape = input.sites.shape;
-    let (side, margin) = match shape[0] > 1 {
-        is_volume if ensemble.is_local => LOCAL_TILES[usize::from(is_volume)],
-        false => (TREE_TILE.0, TREE_MARGIN.0),
-        true if ensemble.states > 48 => (TREE_TILE.1 / 2, TREE_MARGIN.1),
-        true => (TREE_TILE.1, TREE_MARGIN.1),
-    };
-    // The last sliver of a large image gets the same tiles as the rest.
-    let is_split: [bool; 3] =
-        std::array::from_fn(|a| shape[a] > side + 2 * margin || input.window.shape[a] < shape[a]);
-    let tile = std::array::from_fn(|axis| if is_split[axis] { side } else { shape[axis] });
-    (tile, is_split.map(|is_split| if is_split { margin } else { 0 }))
-}
 
 /// The sites of an image, and what else bears on their states.
 #[derive(Debug, Clone, Copy)]
@@ -139,6 +115,7 @@ impl TreeEnsemble {
         check_positive("the number of trees", trees)?;
         patches.iter().try_for_each(|patch| patch.check(self, emissions, &patches[0]))?;
         let n = self.states;
+        let scoring = Scoring { ensemble: self, emissions, table: None };
         let batches: Vec<_> = patches.chunks(LANES).enumerate().collect();
         let sum_batches = |batch: &mut WindowBatch, batches: &[(usize, &[EnsembleInput])]| {
             let (mut statistics, mut posteriors) = (SufficientStats::zero(emissions), Vec::new());
@@ -150,7 +127,7 @@ impl TreeEnsemble {
                 let mut pairs = filled(Lanes::ZERO, 6 * n * n)?;
                 let moments = statistics.moments.as_slice_mut().expect("standard layout");
                 statistics.log_likelihood += dispatch!(runtime.level, simd => {
-                    let shift = batch.load(simd, (self, emissions), shape, &windows, true)?;
+                    let shift = batch.load(simd, scoring, shape, &windows, true)?;
                     let rest = batch.average(simd, runtime, self, tree_set, Some(&mut pairs))?;
                     emissions.accumulate(simd, &batch.sites, &batch.mean, moments)?;
                     Ok(shift + rest / tree_set.count as f64)
@@ -199,6 +176,7 @@ impl TreeEnsemble {
             check_shape("a target's channel axis", &[target.channels], &[1])?;
         }
         let prior = MeanFieldCrf::prior(patches.iter().any(|patch| patch.sites.shape[0] > 1));
+        let scoring = Scoring { ensemble: self, emissions, table: None };
         let quota = (2 * EXAMPLES).div_ceil(patches.len().div_ceil(LANES).max(1));
         let batches = patches.par_chunks(LANES).zip(targets.par_chunks(LANES)).enumerate();
         let examples = batches.map(|(index, (patches, targets))| {
@@ -211,7 +189,7 @@ impl TreeEnsemble {
             let windows: Vec<_> = patches.iter().map(|patch| (patch, patch.window.start)).collect();
             WindowBatch::lend(|batch| {
                 dispatch!(runtime.level, simd => {
-                    batch.load(simd, (self, emissions), shape, &windows, false)?;
+                    batch.load(simd, scoring, shape, &windows, false)?;
                     batch.average(simd, runtime, self, tree_set, None)?;
                     Ok(prior.examples(simd, batch.crf_inputs(shape), &batch.mean, &truth, quota))
                 })
@@ -239,7 +217,7 @@ impl TreeEnsemble {
         let (mut tiles, mut outputs) = (Vec::new(), Vec::new());
         for (index, input) in inputs.iter().enumerate() {
             input.check(self, emissions, &inputs[0])?;
-            let (tile, margin) = tile_shape(input, self);
+            let (tile, margin) = self.tile_shape(input);
             let own = input.window.tiles(tile).map(|tile| (index, tile, margin));
             let room = (tiles.len() + own.size_hint().0).next_power_of_two();
             reserve(&mut tiles, room)?;
@@ -253,6 +231,12 @@ impl TreeEnsemble {
         tiles.sort_unstable_by_key(|tile| (layout(tile), tile.0, tile.1.start));
         let alike = tiles.chunk_by(|a, b| layout(a) == layout(b));
         let batches: Vec<_> = alike.flat_map(|tiles| tiles.chunks(LANES)).collect();
+        // Narrow margins have already traded the last digits for speed.
+        let table = match self.margin {
+            Some(_) => dispatch!(runtime.level, simd => EvidenceTable::new(simd, self, emissions))?,
+            None => None,
+        };
+        let scoring = Scoring { ensemble: self, emissions, table: table.as_ref() };
         let label = |batch: &mut WindowBatch, tiles: &[(usize, Window, Shape)]| {
             let (_, first, margin) = tiles[0];
             let shape = first.grow(margin).shape;
@@ -260,7 +244,7 @@ impl TreeEnsemble {
             let windows = tiles.iter().map(|(at, tile, _)| (&inputs[*at], tile.grow(margin).start));
             let windows: Vec<_> = windows.collect();
             let best = dispatch!(runtime.level, simd => {
-                batch.load(simd, (self, emissions), shape, &windows, false)?;
+                batch.load(simd, scoring, shape, &windows, false)?;
                 batch.average(simd, runtime, self, tree_set, None)?;
                 if let Some(crf) = &self.crf {
                     batch.apply_crf(simd, crf, tree_set)?;

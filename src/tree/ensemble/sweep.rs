@@ -104,16 +104,21 @@ impl Sweep<'_, '_> {
         let n = own.len();
         let evidence = &self.evidence[link.site as usize * n..][..n];
         let message = |axis: usize| &beliefs[link.children[axis] as usize * n..][..n];
-        let (deeper, below, beside) = (message(0), message(1), message(2));
+        let (below, beside) = (message(1), message(2));
         let mut total = splat(simd, 0.0);
-        for state in 0..n {
-            let mut product = evidence[state].load(simd) * below[state].load(simd);
-            if self.is_volume {
-                product *= deeper[state].load(simd);
+        if self.is_volume {
+            let deeper = message(0);
+            for state in 0..n {
+                let product = evidence[state].load(simd) * below[state].load(simd);
+                own[state].store(product * deeper[state].load(simd) * beside[state].load(simd));
+                total += own[state].load(simd);
             }
-            product *= beside[state].load(simd);
-            own[state].store(product);
-            total += product;
+        } else {
+            for state in 0..n {
+                let product = evidence[state].load(simd) * below[state].load(simd);
+                own[state].store(product * beside[state].load(simd));
+                total += own[state].load(simd);
+            }
         }
         total
     }
@@ -176,16 +181,14 @@ impl Sweep<'_, '_> {
             let mut kept = splat(simd, 1.0) / self.subtree(simd, link, beliefs, own);
             // What the parent believes without this subtree.
             let (belief, message) = (&beliefs[parent * n..][..n], &beliefs[site * n..][..n]);
+            let (mut all, mut fresh) = (splat(simd, 0.0), splat(simd, 0.0));
             for state in 0..n {
                 ratios[state].store(belief[state].load(simd) / message[state].load(simd));
+                all += ratios[state].load(simd);
             }
-            let mut fresh = splat(simd, 0.0);
             if let Some(cuts) = &self.cuts {
                 let cut = cuts.of(simd, link) * kept;
-                kept -= cut;
-                for ratio in ratios.iter() {
-                    fresh = ratio.load(simd).mul_add(cut, fresh);
-                }
+                (kept, fresh) = (kept - cut, all * cut);
             }
             if let Some(sums) = &mut self.sums {
                 let both = sums.present[site].load(simd) * sums.present[parent].load(simd);
@@ -201,7 +204,7 @@ impl Sweep<'_, '_> {
             self.ensemble.tables.to_states::<S, N>(
                 simd,
                 link.table,
-                ratios,
+                (ratios, all),
                 #[inline(always)]
                 |state, sum| {
                     let prior = sum.mul_add(kept, fresh * start[state]);

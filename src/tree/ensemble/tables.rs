@@ -79,22 +79,18 @@ impl Tables {
         }
     }
 
-    /// Likewise each state's sum over the parents of `x`.
+    /// Likewise each state's sum over the parents of `x`, which comes with its `total`.
     #[inline(always)]
     pub fn to_states<S: Simd, const N: usize>(
         &self,
         simd: S,
         table: u32,
-        x: &[Lanes],
+        (x, total): (&[Lanes], f32x8<S>),
         mut take: impl FnMut(usize, f32x8<S>),
     ) {
         let Some((fresh, stay)) = self.potts(table, x.len()) else {
             return multiply::<S, N>(simd, &self.by_parent, table, x, take);
         };
-        let mut total = splat(simd, 0.0);
-        for x in x {
-            total += x.load(simd);
-        }
         for state in 0..x.len() {
             take(state, x[state].load(simd).mul_add(stay[state], total * fresh[state]));
         }
