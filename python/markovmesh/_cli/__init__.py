@@ -49,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     # Python's last search for garbage walks all that was imported; our files are closed by then.
     atexit.register(gc.freeze)
+    # Imports make many objects and no garbage, and searching them is a tenth of a short command.
+    gc.set_threshold(10_000)
     try:
         with unwinding_on_termination():
             return int(_markovmesh.main(arguments, "markovmesh", standalone_mode=False) or 0)
