@@ -142,3 +142,25 @@ def test_a_wide_background_steps_over_missing_cells(shape):
                 sums = ndimage.convolve1d(sums, taps / 3, axis, mode="nearest")
     (found,) = CoarseImage(cells[..., None], 4).backgrounds([(64, False)])
     assert np.allclose(found.cells[..., 0], sums, atol=1e-4)
+
+
+@pytest.mark.parametrize("lag", [1, 4])
+def test_lagged_products_are_those_of_all_pairs(lag):
+    patches = scene((3, 5, 9), 2, 0)
+    sums = np.zeros(2)
+    for patch, axis in itertools.product(np.nan_to_num(patches), range(3)):
+        lines = np.moveaxis(patch, axis, 0)
+        first, second = lines[:-lag], lines[lag:]
+        sums += (first * second).sum(), (first**2 + second**2).sum() / 2
+    assert _native.lagged_products(patches, lag) == pytest.approx(sums, rel=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "passes"), [((1, 9, 14, 3), 1), ((4, 2, 11, 1), 3)])
+def test_a_blur_with_nothing_missing_leaves_out_what_is_past_the_border(shape, passes):
+    values = np.random.default_rng(0).random(shape, np.float32)
+    sums, weights = values, np.ones(shape)
+    for axis, _ in itertools.product(range(3), range(passes)):
+        sums, weights = (
+            ndimage.convolve1d(a, [1] * 3, axis, mode="constant") for a in (sums, weights)
+        )
+    assert np.allclose(_native.blur([values], passes)[0], sums / weights, atol=1e-6)

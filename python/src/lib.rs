@@ -44,8 +44,8 @@ mod _native {
     use crate::smooth::{TemperatureScaling, class_sums, error_power, hedge, normalise};
     #[pymodule_export]
     use crate::train::{
-        Dendrogram, cluster_views, count_pairs, farthest, kmeans_assign, kmeans_fit, merge_regions,
-        merge_states, residual_power,
+        Dendrogram, cluster_views, count_pairs, farthest, kmeans_assign, kmeans_fit,
+        lagged_products, merge_regions, merge_states, residual_power,
     };
     #[pymodule_export]
     use crate::tree::{tree_posteriors, tree_viterbi};

@@ -4,7 +4,7 @@ use ndarray::{Array3, Array4, ArrayView3, ArrayView4};
 
 use crate::base::error::{check_positive, check_values};
 use crate::base::runtime::resize;
-use crate::base::simd::{LANES, Lanes};
+use crate::base::simd::{LANES, Lanes, flat_mut};
 use crate::{Error, Result};
 
 /// Extents as `[depth, rows, cols]`. A flat image has depth 1.
@@ -24,6 +24,15 @@ pub(crate) fn volume(shape: Shape) -> usize {
 
 pub(crate) fn strides(shape: Shape) -> [usize; 3] {
     [shape[1] * shape[2], shape[2], 1]
+}
+
+/// The runs of sites that have a partner `lag` further along an axis: start, length and offset.
+pub(crate) fn runs(shape: Shape, lag: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+    let axes = strides(shape).into_iter().zip(shape).filter(move |&(_, extent)| extent > lag);
+    axes.flat_map(move |(stride, extent)| {
+        let starts = (0..volume(shape)).step_by(stride * extent);
+        starts.map(move |start| (start, stride * (extent - lag), stride * lag))
+    })
 }
 
 pub(crate) fn shaped<T>(shape: Shape, values: Vec<T>) -> Array3<T> {
@@ -104,12 +113,25 @@ impl<'a> Sites<'a> {
 pub(crate) fn pack(values: &[f32], channels: usize, packed: &mut Vec<Lanes>) {
     packed.clear();
     packed.resize((values.len() / channels).div_ceil(LANES) * channels, Lanes::NAN);
-    for (group, vectors) in values.chunks(LANES * channels).zip(packed.chunks_mut(channels)) {
-        for (lane, site) in group.chunks_exact(channels).enumerate() {
-            for (vector, &value) in vectors.iter_mut().zip(site) {
-                vector.0[lane] = value;
-            }
+    // A known number of channels turns the loops into shuffles.
+    match channels {
+        1 => flat_mut(packed)[..values.len()].copy_from_slice(values),
+        3 => transpose(values, 3, packed),
+        _ => transpose(values, channels, packed),
+    }
+}
+
+#[inline(always)]
+fn transpose(values: &[f32], channels: usize, packed: &mut [Lanes]) {
+    let mut groups = values.chunks_exact(LANES * channels);
+    for (group, vectors) in groups.by_ref().zip(packed.chunks_exact_mut(channels)) {
+        for (channel, vector) in vectors.iter_mut().enumerate() {
+            *vector = Lanes(std::array::from_fn(|lane| group[lane * channels + channel]));
         }
+    }
+    let last = packed.len().saturating_sub(channels);
+    for (at, &value) in groups.remainder().iter().enumerate() {
+        packed[last + at % channels].0[at / channels] = value;
     }
 }
 

@@ -43,17 +43,34 @@ impl Lines {
                 *out = combine(before, own, after);
             }
         }
-        let head = step.min(extent);
+        match stride {
+            1 => Self { stride: 1, extent }.ends(values, out, step, outside, combine),
+            _ => self.ends(values, out, step, outside, combine),
+        }
+    }
+
+    #[inline(always)]
+    fn ends(
+        self,
+        values: &[f32],
+        out: &mut [f32],
+        step: usize,
+        outside: Option<f32>,
+        combine: impl Fn(f32, f32, f32) -> f32,
+    ) {
+        let (Self { stride, extent }, head) = (self, step.min(self.extent));
         let lines = values.chunks_exact(stride * extent).zip(out.chunks_exact_mut(stride * extent));
         for (line, out) in lines {
-            for at in (0..head).chain((extent - head).max(head)..extent) {
-                let [before, own, after] =
-                    [at.saturating_sub(step), at, (at + step).min(extent - 1)]
-                        .map(|place| &line[place * stride..][..stride]);
-                let (low, high) =
-                    (outside.filter(|_| at < step), outside.filter(|_| at + step >= extent));
-                for (i, out) in out[at * stride..][..stride].iter_mut().enumerate() {
-                    *out = combine(low.unwrap_or(before[i]), own[i], high.unwrap_or(after[i]));
+            for places in [0..head, (extent - head).max(head)..extent] {
+                for at in places {
+                    let before = &line[at.saturating_sub(step) * stride..][..stride];
+                    let after = &line[(at + step).min(extent - 1) * stride..][..stride];
+                    let low = outside.filter(|_| at < step);
+                    let high = outside.filter(|_| at + step >= extent);
+                    for (i, out) in out[at * stride..][..stride].iter_mut().enumerate() {
+                        let own = line[at * stride + i];
+                        *out = combine(low.unwrap_or(before[i]), own, high.unwrap_or(after[i]));
+                    }
                 }
             }
         }
@@ -97,16 +114,23 @@ impl Filtered {
     }
 
     /// Combines all values within `reach`. Each pass nearly triples the window.
-    fn widen(&mut self, sites: &Sites, reach: usize, combine: impl Fn(f32, f32) -> f32) {
+    /// Returns how many there were.
+    fn widen(&mut self, sites: &Sites, reach: usize, combine: impl Fn(f32, f32) -> f32) -> i32 {
+        let mut passes = 0;
         for lines in Lines::of(sites.shape, sites.channels) {
             let mut done = 0;
             while done < reach.min(lines.extent - 1) {
                 let step = (2 * done + 1).min(reach - done);
                 self.apply(lines, step, None, |a, own, b| combine(combine(a, b), own));
-                done += step;
+                (done, passes) = (done + step, passes + 1);
             }
         }
+        passes
     }
+}
+
+fn has_gaps(sites: &Sites) -> bool {
+    sites.values.iter().fold(false, |found, value| found | value.is_nan())
 }
 
 /// Clamps each value to the range of its nearest neighbours, which removes lone outliers and
@@ -131,7 +155,7 @@ pub fn despeckle(sites: Sites) -> Result<Features> {
 /// variance is two thirds of `passes`. Missing values stay missing.
 pub fn blur(sites: Sites, passes: usize) -> Result<Features> {
     let axes = || Lines::of(sites.shape, sites.channels);
-    if sites.values.iter().fold(false, |found, value| found | value.is_nan()) {
+    if has_gaps(&sites) {
         let mut parts = Filtered::sums_and_counts(sites.values)?;
         parts.iter_mut().for_each(|part| axes().for_each(|lines| part.average(lines, passes)));
         let [mut sums, weights] = parts.map(|part| part.values);
@@ -158,22 +182,30 @@ pub fn blur(sites: Sites, passes: usize) -> Result<Features> {
 /// The grey opening, or with `is_closing` the closing, by a cube that has this `reach`. The
 /// filter steps over missing values, and is NaN only where it finds no other.
 pub fn opening(sites: Sites, reach: usize, is_closing: bool) -> Result<Features> {
-    let mut opened = Filtered::new(sites.values, |value| value)?;
-    for is_max in [is_closing, !is_closing] {
-        if is_max {
-            opened.widen(&sites, reach, f32::max);
-        } else {
-            opened.widen(&sites, reach, f32::min);
-        }
-    }
+    // A closing is minus the opening of minus the values, and a dilation minus an erosion.
+    let sign = if is_closing { -1.0 } else { 1.0 };
+    let erode = |it: &mut Filtered| it.widen(&sites, reach, |a, b| if a < b { a } else { b });
+    let mut opened = Filtered::new(sites.values, |x| if x.is_nan() { f32::MAX } else { sign * x })?;
+    erode(&mut opened);
+    opened.values.iter_mut().for_each(|x| *x = if *x == f32::MAX { *x } else { -*x });
+    erode(&mut opened);
+    opened.values.iter_mut().for_each(|x| *x = if *x == f32::MAX { f32::NAN } else { -sign * *x });
     Ok(features(sites.shape, sites.channels, opened.values))
 }
 
 /// A mean of the values within `reach` that are present, or 0. Part of the model format: past a
 /// reach of 1, the windows of its passes overlap, so that the middle counts for more.
 pub fn local_mean(sites: Sites, reach: usize) -> Result<Features> {
+    if !has_gaps(&sites) {
+        let mut means = Filtered::new(sites.values, |value| value)?;
+        let count = 3f32.powi(means.widen(&sites, reach, |a, b| a + b));
+        means.values.iter_mut().for_each(|sum| *sum /= count);
+        return Ok(features(sites.shape, sites.channels, means.values));
+    }
     let mut parts = Filtered::sums_and_counts(sites.values)?;
-    parts.iter_mut().for_each(|part| part.widen(&sites, reach, |a, b| a + b));
+    for part in &mut parts {
+        part.widen(&sites, reach, |a, b| a + b);
+    }
     let [mut sums, counts] = parts.map(|part| part.values);
     sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum /= count.max(1.0));
     Ok(features(sites.shape, sites.channels, sums))

@@ -7,10 +7,10 @@
 
 use fearless_simd::{dispatch, f32x8, prelude::*};
 use fearless_simd_macros::simd;
-use ndarray::{Array2, ArrayView4, ArrayViewMut2, Axis, s};
+use ndarray::{Array2, ArrayView4, ArrayViewMut2, Axis, aview1, s};
 
 use crate::base::error::check_shape;
-use crate::base::grid::{strides, volume};
+use crate::base::grid::runs;
 use crate::base::runtime::filled;
 use crate::base::simd::{LANES, splat};
 use crate::{Label, Labels, Result, Runtime, Shape};
@@ -42,15 +42,6 @@ pub(super) fn tally(table: ArrayViewMut2<f64>, first: &[Label], second: &[Label]
     for (&a, &b) in first.iter().zip(second) {
         table[(a + 1) as usize * width + (b + 1) as usize] += weight;
     }
-}
-
-/// The runs of sites that have a partner `lag` further along an axis: start, length and offset.
-fn runs(shape: Shape, lag: usize) -> impl Iterator<Item = (usize, usize, usize)> {
-    let axes = strides(shape).into_iter().zip(shape).filter(move |&(_, extent)| extent > lag);
-    axes.flat_map(move |(stride, extent)| {
-        let starts = (0..volume(shape)).step_by(stride * extent);
-        starts.map(move |start| (start, stride * (extent - lag), stride * lag))
-    })
 }
 
 #[inline(always)]
@@ -140,35 +131,47 @@ impl<'a> Pairs<'a> {
             flows: Array2::zeros([count, channels]),
             scatter: Array2::zeros([channels; 2]),
         };
+        let mut windows = Vec::new();
+        for (planes, labels) in values.iter().zip(self.clusters) {
+            let (depth, rows, cols) = labels.dim();
+            check_shape("the heights", planes.shape(), &[channels, depth, rows, cols])?;
+            // The flows at each site: of one scale, and of all.
+            let flows = [filled(0.0, planes.len())?, filled(0.0, planes.len())?];
+            windows.push((planes.as_standard_layout(), flows));
+        }
         let mut enough = None;
         for (scale, counts) in self.counts.iter().enumerate() {
-            let (mut flows, mut scatter) =
-                (vec![0.0; (count + 1) * channels], Array2::zeros([channels; 2]));
-            for ((planes, labels), lags) in values.iter().zip(self.clusters).zip(self.lags) {
-                let shape @ [depth, rows, cols] = labels.dim().into();
-                check_shape("the heights", planes.shape(), &[channels, depth, rows, cols])?;
-                let planes = planes.as_standard_layout();
-                let (planes, own) = (planes.as_slice(), labels.as_slice());
-                let (planes, own) = planes.zip(own).expect("standard layout");
-                let (lag, mut at_sites) = (lags.distances[scale], filled(0.0, planes.len())?);
+            let mut scatter = Array2::zeros([channels; 2]);
+            for (window, (planes, [flows, _])) in windows.iter_mut().enumerate() {
+                let (labels, lags) = (&self.clusters[window], &self.lags[window]);
+                let (planes, own) = planes.as_slice().zip(labels.as_slice()).expect("standard");
+                let (shape, lag) = (labels.dim().into(), lags.distances[scale]);
+                flows.fill(0.0);
                 let products = dispatch!(runtime.level, simd =>
-                    add_increments(simd, planes, own, shape, lag, &mut at_sites));
+                    add_increments(simd, planes, own, shape, lag, flows));
                 scatter.scaled_add(lags.weight, &products);
-                for (sums, plane) in flows.chunks_mut(count + 1).zip(at_sites.chunks(own.len())) {
-                    for (&cluster, &flow) in own.iter().zip(plane) {
-                        sums[(cluster + 1) as usize] += lags.weight * f64::from(flow);
-                    }
-                }
             }
             if let power @ 1e-30.. = scatter.diag().sum() {
                 let pairs = counts.sum() / 2.0;
                 let weight = pairs.min(*enough.get_or_insert(pairs / 2.0)) / power;
-                let flows = Array2::from_shape_vec([channels, count + 1], flows).expect("whole");
                 total.laplacian.scaled_add(-weight, counts);
-                total.flows.scaled_add(weight, &flows.slice(s![.., 1..]).t());
                 total.scatter.scaled_add(weight, &scatter);
+                for (_, [flows, all]) in &mut windows {
+                    all.iter_mut().zip(flows).for_each(|(sum, flow)| *sum += weight as f32 * *flow);
+                }
             }
             runtime.check()?;
+        }
+        for (((_, [_, flows]), labels), lags) in windows.iter().zip(self.clusters).zip(self.lags) {
+            for (mut column, plane) in
+                total.flows.columns_mut().into_iter().zip(flows.chunks(labels.len()))
+            {
+                let mut sums = vec![0.0; count + 1];
+                for (&cluster, &flow) in labels.as_slice().expect("standard").iter().zip(plane) {
+                    sums[(cluster + 1) as usize] += f64::from(flow);
+                }
+                column.scaled_add(lags.weight, &aview1(&sums[1..]));
+            }
         }
         let degrees = total.laplacian.sum_axis(Axis(1));
         total.laplacian.diag_mut().scaled_add(-1.0, &degrees);

@@ -20,23 +20,28 @@ const RUN: usize = 16;
 /// Sites that are labelled together, in the cache.
 const PIECE: usize = 1024;
 
-/// The squared distances to `N` centres, over the channels that are present.
+/// Vectors of points that share each pass over the centres.
+const BLOCK: usize = 4;
+
+/// Minus 1 for a channel that is present and else 0, and its value or 0.
 #[inline(always)]
-fn distances<S: Simd, const N: usize>(
+fn split<S: Simd>(simd: S, channel: &Lanes) -> [f32x8<S>; 2] {
+    [-presence(simd, std::slice::from_ref(channel)), or_zero(simd, channel.load(simd))]
+}
+
+/// The squared distance over the channels that are present, each as [`split`] gives it.
+#[inline(always)]
+fn distance<S: Simd>(
     simd: S,
-    point: &[Lanes],
-    centres: [&[f32]; N],
-) -> [f32x8<S>; N] {
-    let mut sums = [splat(simd, 0.0); N];
-    for channel in 0..point.len() {
-        let value = or_zero(simd, point[channel].load(simd));
-        let present = presence(simd, &point[channel..=channel]);
-        for k in 0..N {
-            let difference = (-present).mul_add(centres[k][channel], value);
-            sums[k] = difference.mul_add(difference, sums[k]);
-        }
+    point: impl Iterator<Item = [f32x8<S>; 2]>,
+    centre: &[f32],
+) -> f32x8<S> {
+    let mut sum = splat(simd, 0.0);
+    for ([sign, value], &centre) in point.zip(centre) {
+        let difference = sign.mul_add(centre, value);
+        sum = difference.mul_add(difference, sum);
     }
-    sums
+    sum
 }
 
 /// Each point's nearest centre, or [`MISSING`], and the total squared distance.
@@ -63,19 +68,30 @@ fn nearest_in<S: Simd>(
     centres: &[f32],
 ) -> (Vec<Lanes>, f64) {
     let (mut labels, mut error) = (vec![Lanes::ZERO; packed.len() / channels], 0.0);
-    let last = centres.len() / channels - 1;
-    let centre = |index: usize| &centres[index.min(last) * channels..][..channels];
-    for (label, point) in labels.iter_mut().zip(packed.chunks_exact(channels)) {
-        let (mut least, mut best) = (splat(simd, f32::INFINITY), splat(simd, 0.0));
-        for first in (0..last / 4 + 1).map(|four| 4 * four) {
-            let four = [centre(first), centre(first + 1), centre(first + 2), centre(first + 3)];
-            for (k, distance) in distances(simd, point, four).into_iter().enumerate() {
-                best = distance.simd_lt(least).select(splat(simd, (first + k) as i32 as f32), best);
-                least = least.min(distance);
-            }
+    let zero = splat(simd, 0.0);
+    let mut block = vec![[zero; 2]; BLOCK * channels];
+    let block = &mut block[..BLOCK * channels];
+    for (labels, points) in labels.chunks_mut(BLOCK).zip(packed.chunks(BLOCK * channels)) {
+        for (parts, channel) in block.iter_mut().zip(points) {
+            *parts = split(simd, channel);
         }
-        label.store(presence(simd, point).simd_gt(0.0).select(best, splat(simd, MISSING.into())));
-        error += f64::from(least.reduce_sum());
+        let (mut least, mut best) = ([splat(simd, f32::INFINITY); BLOCK], [zero; BLOCK]);
+        let mut index = zero;
+        for centre in centres.chunks_exact(channels) {
+            for k in 0..BLOCK {
+                let point = block[k * channels..][..channels].iter().copied();
+                let distance = distance(simd, point, centre);
+                best[k] = distance.simd_lt(least[k]).select(index, best[k]);
+                least[k] = least[k].min(distance);
+            }
+            index += 1.0;
+        }
+        for (k, (label, point)) in labels.iter_mut().zip(points.chunks_exact(channels)).enumerate()
+        {
+            let is_present = presence(simd, point).simd_gt(0.0);
+            label.store(is_present.select(best[k], splat(simd, MISSING.into())));
+            error += f64::from(least[k].reduce_sum());
+        }
     }
     (labels, error)
 }
@@ -104,7 +120,11 @@ impl Gaps {
             for ((gap, before), point) in
                 run.iter_mut().zip(before).zip(points.chunks_exact(centre.len()))
             {
-                gap.store(before.load(simd).min(distances(simd, point, [centre])[0]));
+                let point = point.iter().map(
+                    #[inline(always)]
+                    |channel| split(simd, channel),
+                );
+                gap.store(before.load(simd).min(distance(simd, point, centre)));
                 sum += gap.load(simd);
             }
             *total = f64::from(sum.reduce_sum());

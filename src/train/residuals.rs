@@ -3,7 +3,7 @@
 use ndarray::ArrayView3;
 
 use crate::base::error::check_shape;
-use crate::base::grid::strides;
+use crate::base::grid::runs;
 use crate::base::runtime::filled;
 use crate::{Label, Result, Shape, Sites};
 
@@ -13,10 +13,8 @@ const MAX_RESIDUAL: f32 = 3.0;
 /// Calls `visit(earlier, later)` for the adjacent sites along each axis.
 #[inline(always)]
 fn for_pairs(shape: Shape, mut visit: impl FnMut(usize, usize)) {
-    for (step, extent) in strides(shape).into_iter().zip(shape) {
-        for start in (0..shape.iter().product()).step_by(step * extent) {
-            (start..start + step * (extent - 1)).for_each(|site| visit(site, site + step));
-        }
+    for (start, len, offset) in runs(shape, 1) {
+        (start..start + len).for_each(|site| visit(site, site + offset));
     }
 }
 
@@ -26,6 +24,20 @@ fn checked<'a>(
 ) -> Result<std::borrow::Cow<'a, [Label]>> {
     check_shape("labels", labels.shape(), &residuals.shape)?;
     Ok(labels.to_slice().map_or_else(|| labels.iter().copied().collect(), Into::into))
+}
+
+/// Over the values that are `lag` sites apart along an axis: their product, and their mean square.
+/// NaN counts as 0.
+pub fn lagged_products(sites: Sites, lag: usize) -> [f64; 2] {
+    let values = Vec::from_iter(sites.values.iter().map(|&x| if x.is_nan() { 0.0 } else { x }));
+    let mut sums = [0.0; 2];
+    for (start, len, offset) in runs(sites.shape, lag) {
+        let [first, second] = [start, start + offset].map(|at| &values[at * sites.channels..]);
+        for (&a, &b) in first[..len * sites.channels].iter().zip(second) {
+            sums = [sums[0] + f64::from(a * b), sums[1] + f64::from(a * a + b * b) / 2.0];
+        }
+    }
+    sums
 }
 
 /// Sums of residuals that are in units of their state's deviation. A negative label is missing.

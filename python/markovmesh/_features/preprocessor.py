@@ -61,12 +61,14 @@ class Sample:
         """(sites, coordinates): the sites that are present."""
         return points_of(self.sites)
 
-    def middles(self) -> "Sample":
-        """The middle quarter or so of each patch."""
-        inner = {shape: middle(shape[:3], 1 / 4) for shape in {part.shape for part in self.sites}}
-        boxes = [inner[part.shape] for part in self.sites]
-        sites = [part[box].copy() for part, box in zip(self.sites, boxes, strict=True)]
-        return Sample([*map(Patch.crop, self.patches, boxes)], self.owners, sites)
+    def pilot(self) -> "Sample":
+        """About a fifth of it: of one image's patches every other, and of each its middle."""
+        step = 1 if len(set(self.owners)) > 1 else 2
+        patches, sites = self.patches[::step], self.sites[::step]
+        inner = {shape: middle(shape[:3], step / 5) for shape in {part.shape for part in sites}}
+        boxes = [inner[part.shape] for part in sites]
+        sites = [part[box].copy() for part, box in zip(sites, boxes, strict=True)]
+        return Sample([*map(Patch.crop, patches, boxes)], self.owners[::step], sites)
 
     def mean_colours(self, labels: list[Labels], states: int) -> Floats:
         """(states, channels): the mean pixel of each label, or of all for an unused one."""

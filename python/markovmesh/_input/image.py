@@ -166,7 +166,9 @@ class Image:
             parts = _in_memory([part for box in boxes for part in self._sliced(box)])
             return [self._as_pixels(*parts[at : at + 2]).copy() for at in range(0, len(parts), 2)]
         if isinstance(self.source, np.ndarray) and not is_dask(self.mask):
-            if self.source.size <= _MAX_READ_FOR_EACH * len(boxes):
+            is_plain = type(self.source) is np.ndarray and self.mask is None
+            is_view = is_plain and self.source.dtype in _NATIVE_TYPES and self.source.flags.aligned
+            if is_view or self.source.size <= _MAX_READ_FOR_EACH * len(boxes):
                 pixels = self.read()
                 return [pixels.crop(box).copy() for box in boxes]
             return [self.read(box).copy() for box in boxes]

@@ -57,13 +57,12 @@ class LatticeSample:
     def coarse(self) -> list[Sites]:
         """Each lattice's `smooth`, but from the block means."""
         filled = {owner: it.filled() for owner, it in self.overviews.items()}
-        return [
-            np.stack(
-                [filled[it.owner].at(places) for places in _with_neighbours(it.places, it.grid)]
-            )
-            + 0 * it.smooth  # which keeps the gaps
-            for it in self.lattices
-        ]
+        found = [np.empty_like(it.smooth) for it in self.lattices]
+        for parts, it in zip(found, self.lattices, strict=True):
+            for part, places in zip(parts, _with_neighbours(it.places, it.grid), strict=True):
+                part[...] = filled[it.owner].at(places)
+            parts[np.isnan(it.smooth)] = np.nan
+        return found
 
 
 def sample_lattices(
@@ -157,16 +156,19 @@ def _lattice(
     sites = read(kept)
     (sites,) = despike([sites], np.full(sites.shape[-1], SPIKE))
     (blurred,) = _native.blur([sites], 1)
-    blurred *= np.float32(1 - _SHARPNESS)
-    blurred += sites * np.float32(_SHARPNESS)
     here = [own.searchsorted(at) for own, at in zip(kept, places, strict=True)]
+    sharp, smooth = (
+        np.stack([_taken(part, at) for at in _with_neighbours(here, grid)])
+        for part in (sites, blurred)
+    )
+    smooth += (sharp - smooth) * np.float32(_SHARPNESS)
     return LatticeWindow(
         owner,
         grid,
         stride,
         [at + span.start for at, span in zip(places, window, strict=True)],
-        _taken(sites, here),
-        np.stack([_taken(blurred, at) for at in _with_neighbours(here, grid)]),
+        sharp[0].copy(),
+        smooth,
     )
 
 

@@ -94,13 +94,7 @@ class Noise:
 
 def residual_correlation(batch: PatchBatch, residuals: Sites, lag: int = 1) -> float:
     """The correlation of residuals (sites, channels) that are `lag` sites apart."""
-    products = power = 0.0
-    for patches in batch.stacked(or_zero(residuals)):
-        for axis in (1, 2, 3):
-            lines = patches.swapaxes(0, axis)
-            first, second = lines[:-lag], lines[lag:]
-            products += float((first * second).sum(dtype=np.float64))
-            power += float((first * first + second * second).sum(dtype=np.float64)) / 2
+    products, power = _native.lagged_products(batch.split(residuals), lag)
     return max(products / (power + 1e-12), 0.0)
 
 

@@ -32,14 +32,6 @@ class PatchBatch:
         spans = zip([0, *self._ends], self._ends, self.shapes, strict=False)
         return [joined[start:end].reshape(shape + joined.shape[1:]) for start, end, shape in spans]
 
-    def stacked(self, joined: Array) -> list[Array]:
-        """The patches of `joined` as one array (patches, depth, rows, cols, ...) for each shape."""
-        parts = self.split(joined)
-        return [
-            np.stack([it for it in parts if it.shape[:3] == shape])
-            for shape in dict.fromkeys(self.shapes)
-        ]
-
     @cached_property
     def points(self) -> Sites:
         """(sites, channels): the values that are present."""

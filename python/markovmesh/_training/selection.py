@@ -23,7 +23,13 @@ from .grouping import Grouping, best_grouping, group
 from .lattice import LatticeSample
 from .likelihood import STATE_COST, Candidate, LikelihoodSearch
 from .loop import MIN_GAIN
-from .noise import effective_sample_fraction, mixed_pixel_gain, residual_correlation, skewness
+from .noise import (
+    WHITE,
+    effective_sample_fraction,
+    mixed_pixel_gain,
+    residual_correlation,
+    skewness,
+)
 from .options import TreeOptions
 from .starts import without_spikes
 from .tree_em import EmTrainer
@@ -40,6 +46,8 @@ _HOPELESS = 0.3
 _AGREEMENT = 0.85
 #: The most states that "auto" considers, and how many it tries past the best so far.
 MAX_AUTO_STATES, _PATIENCE = 16, 3
+#: More states than nearly any image has classes, yet too few to trace a real texture.
+_GENEROUS = 12
 #: One state gets a quarter of an autoregression's gain, or correlated noise would get states.
 _AUTOREGRESSION, _MAX_CORRELATION = 0.125, 0.8
 #: A model's gain falls by this many times its share of boundary, which bands have much of.
@@ -117,20 +125,24 @@ def find_likeliest(options: TreeOptions, preprocessor: Preprocessor, sample: Sam
 def find_in_pilot(
     options: TreeOptions, preprocessor: Preprocessor, sample: Sample
 ) -> Likeliest | None:
-    """The likeliest model of a quarter of the sample, if even that shows plain structure.
+    """The likeliest model of a fifth of the sample, if even that shows plain structure.
 
     Most real images do, and are spared the search on all of it.
     """
-    if len(sample.points) < 4 * _MIN_PILOT or len((pilot := sample.middles()).points) < _MIN_PILOT:
+    if len(sample.points) < 5 * _MIN_PILOT or len((pilot := sample.pilot()).points) < _MIN_PILOT:
         return None
-    if options.states:
-        found = find_likeliest(options, preprocessor, pilot)
-    else:
-        # One start for each number will do: what it misses, one more state finds.
-        search = _search(options, preprocessor, pilot)
-        found = _count_by_likelihood(lambda n: Likeliest(preprocessor, search, search.quick(n)))
-        if found.structure > _PLAIN and (shaded := search.with_bias_field(found.best)):
-            found = Likeliest(preprocessor, search, shaded)
+    search = _search(options, preprocessor, pilot)
+
+    def fit(states: int) -> Likeliest:
+        return Likeliest(preprocessor, search, search.quick(states))
+
+    found = fit(options.states) if options.states else _count_by_likelihood(fit)
+    # Many classes in steps pass for a gradient, until there are states enough to leave white noise.
+    if not options.states and fit(_GENEROUS).correlation < WHITE:
+        return None
+    # The field's second start also finds a rare class that the first has missed.
+    if found.structure > _PLAIN and (shaded := search.with_bias_field(found.best)):
+        found = Likeliest(preprocessor, search, shaded)
     return found if found.states > 1 and found.structure > _PLAIN else None
 
 
@@ -204,24 +216,30 @@ def group_by_edges(
     allowed = [] if options.shading else views.flat()
     if options.shading is not False:
         allowed += views.rough()
+    emissions, fitter = found.best.gaussians, found.search.trainer.fitter
+    shaded = []
+    if emissions.bias_field and fitter:
+        columns = field_on(lattices, fitter, emissions.bias_field.coefficients)
+        shaded.append(views.under(emissions, columns))
     # Features other than pixels have no rough background, though a field may be asked for.
-    rivals = views.clustered(allowed or views.flat())
+    rivals = views.clustered((allowed or views.flat()) + shaded)
+    under_field = rivals.pop() if shaded else None
     best = best_grouping(rivals, options.states) if options.states else _count_by_edges(rivals)
     if best.states != found.states:
         return best
-    emissions, fitter = found.best.gaussians, found.search.trainer.fitter
     # The grouping under the likeliest model's own field, or under none.
-    if emissions.bias_field and fitter:
-        columns = field_on(lattices, fitter, emissions.bias_field.coefficients)
-        own = group(views.clustered([views.under(emissions, columns)])[0], best.states)
+    if under_field:
+        own = group(under_field, best.states)
         # Increments hardly see so smooth a field. The likelihood does, and counts as far as it
         # can be trusted: in full where it leaves only noise.
         gain = (own.log_likelihood() - best.log_likelihood()) * (_NOISE / found.structure) ** 2
         lead = own.score + gain - best.score if allowed else math.inf
     else:
         own, lead = best, -math.inf if best.clustering.view.source else 0.0
+    if lead <= (-MIN_GAIN if found.structure < _HOPELESS else 0):
+        return best
     overlaps = own.overlaps(emissions)
-    if lead > -MIN_GAIN and found.structure < _HOPELESS and overlaps.max(axis=1).min() > _AGREEMENT:
+    if found.structure < _HOPELESS and overlaps.max(axis=1).min() > _AGREEMENT:
         return None
     numbers = overlaps.argmax(axis=1)
     return own.renumbered(numbers) if lead > 0 and len(set(numbers)) == len(numbers) else best
