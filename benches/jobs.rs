@@ -59,10 +59,9 @@ fn semantic(criterion: &mut Criterion) {
     let mut trainer = MlpTrainer::new(inputs, hidden, classes, random).unwrap();
     group.bench_function("an epoch", |b| b.iter(|| trainer.learn(&runtime, batch).unwrap()));
 
-    let by_feature = values.t().as_standard_layout().into_owned();
     let targets: Vec<u16> = targets.iter().map(|&class| class as u16).collect();
     group.bench_function("feature_importance", |b| {
-        b.iter(|| mlp::feature_importance(&runtime, by_feature.view(), &targets, random).unwrap())
+        b.iter(|| mlp::feature_importance(&runtime, values.view(), &targets, random).unwrap())
     });
 }
 

@@ -95,6 +95,18 @@ def test_halving_and_interpolation(shape):
     assert_allclose(found, np.hstack([image.reshape(len(sites), -1), expected]), **CLOSE)
 
 
+@pytest.mark.parametrize("has_gaps", [False, True])
+@pytest.mark.parametrize("shape", [(1, 37, 150), (5, 9, 18), (1, 40, 1)])
+def test_a_whole_grid_is_read_as_its_sites_are(shape, has_gaps):
+    layers = []
+    for channels, step in (1, 1), (3, 1), (7, 1), (2, 0.5), (4, 0.13), (9, 0.25), (3, 3), (1, -1):
+        cells = holed((*(1 + int(n * abs(step)) for n in shape), channels))
+        origin = [0, 0, 0] if step == 1 else [0.5 * step - 0.5 + 20 * (step < 0)] * 3
+        layers.append((cells if has_gaps else np.nan_to_num(cells), origin, [step] * 3))
+    expected = _native.gather(layers, np.indices(shape, np.uint32).reshape(3, -1).T)
+    assert_allclose(_native.resample(layers, shape), expected.reshape(*shape, -1), **CLOSE)
+
+
 @pytest.mark.parametrize("shape", [(1, 7, 9, 3), (4, 5, 6, 1)])
 def test_edge_cuts(shape):
     guide, volume = holed(shape), shape[0] > 1
@@ -176,6 +188,10 @@ def test_training_takes_the_steps_of_adam():
         trainer.learn(values, classes, order, gains, noise), layers, strict=True
     ):
         assert_allclose(found, expected, atol=1e-5)
+    resumed = _native.MlpTrainer.resuming([layer.astype(np.float32) for layer in layers])
+    kept = resumed.learn(values, classes, order[:0], gains, noise[:0])
+    for found, expected in zip(kept, layers, strict=True):
+        assert_allclose(found, expected, atol=1e-6)
     with pytest.raises(ValueError, match="a row is 90"):
         trainer.learn(values, classes, order * 0 + 90, gains, noise)
 
@@ -187,9 +203,9 @@ def test_relevance_is_that_of_scikit_learns_extra_trees():
     classes = (values[:, 0] > 0) + 2 * (values[:, 1] * values[:, 2] > 0)
     trees = ExtraTreesClassifier(200, max_features=0.3, random_state=0).fit(values, classes)
     found = np.mean(
-        [_native.feature_importance(values.T.copy(), classes.tolist(), seed) for seed in range(8)],
+        [_native.feature_importance(values, classes.tolist(), seed) for seed in range(8)],
         0,
     )
     # Two draws of about 200 trees each differ by this much.
     assert_allclose(found, trees.feature_importances_, atol=0.015)
-    assert not _native.feature_importance(np.ones((3, 800), np.float32), classes.tolist(), 0).any()
+    assert not _native.feature_importance(np.ones((800, 3), np.float32), classes.tolist(), 0).any()

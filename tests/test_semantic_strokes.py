@@ -5,8 +5,8 @@ import itertools
 import markovmesh as mm
 import numpy as np
 import pytest
+from markovmesh import _native
 from markovmesh._semantic import pseudo_labels
-from markovmesh._semantic.scale_space import _derivatives
 from markovmesh._tiling import grid
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
@@ -41,12 +41,44 @@ def test_derivatives_of_a_quadratic(is_volume):
     hessian += hessian.T
     x = np.moveaxis(np.indices((3,) * n), 0, -1) - 1
     values = x @ slope + np.einsum("...i,ij,...j", x, hessian, x) / 2
-    invariants, _, _ = _derivatives(values.reshape(-1, 3, 3, 1).astype(np.float32), is_volume)
+    invariants, _, _ = _native.derivatives(
+        values.reshape(-1, 3, 3, 1).astype(np.float32), is_volume
+    )
     roots = np.linalg.eigvalsh(hessian)
     deviation = np.sqrt(2) * np.linalg.norm(roots - roots.mean())
     expected = [2 * np.linalg.norm(slope), roots.sum() + deviation, roots.sum() - deviation]
     expected += [np.cbrt(np.prod(roots - roots.mean()))] * is_volume
-    assert_allclose([it[int(is_volume), 1, 1] for it in invariants], expected, rtol=1e-4)
+    assert_allclose(invariants[int(is_volume), 1, 1], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 9, 21, 1), (1, 1, 3, 2), (4, 5, 11, 4)])
+def test_energies_and_directions_step_over_gaps(shape):
+    rng, axes = np.random.default_rng(0), range(shape[0] == 1, 3)
+    image = rng.normal(size=shape).astype(np.float32)
+    image[rng.random(shape[:3]) < 0.15] = np.nan
+
+    def neighbour(axis, step):
+        at = (np.arange(shape[axis]) + step).clip(0, shape[axis] - 1)
+        return np.where(np.isnan(image + image.take(at, axis)), image, image.take(at, axis))
+
+    slopes = np.array([neighbour(axis, 1) - neighbour(axis, -1) for axis in axes])
+    first, gradient = slopes[..., 0], np.linalg.norm(slopes[..., 0], axis=0)
+    invariants, energies, tensor = _native.derivatives(image, shape[0] > 1)
+    expected = [gradient, invariants[..., 1].clip(0), -invariants[..., 2].clip(max=0)]
+    expected += [np.sqrt(np.square(slopes[..., 1:3]).sum(axis=(0, -1)))] * (shape[-1] > 1)
+    assert_allclose(energies, np.stack(expected, -1), atol=1e-5)
+    assert_array_equal(np.isnan(invariants).T, [np.isnan(gradient).T] * invariants.shape[-1])
+    terms = [slope**2 - first[-1] ** 2 for slope in first[:-1]]
+    terms += [2 * a * b for a, b in itertools.combinations(first, 2)]
+    assert_allclose(tensor, np.stack(terms / (gradient + 1e-6), -1), atol=1e-5)
+
+
+def test_the_laplace_kernel():
+    rng = np.random.default_rng(0)
+    points, known, weights = (rng.random(n, np.float32) for n in [(2, 3, 21, 5), (13, 5), (13, 3)])
+    kernel = np.exp(-np.linalg.norm(points[..., None, :] - known, axis=-1))
+    assert_allclose(_native.laplace_kernel(points, known), kernel, atol=1e-5)
+    assert_allclose(_native.laplace_kernel(points, known, weights), kernel @ weights, atol=1e-4)
 
 
 def test_geodesic_distances_are_the_shortest_paths(monkeypatch):

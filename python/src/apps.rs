@@ -1,17 +1,16 @@
 //! The multilayer perceptron, retrieval and video.
 
 use markovmesh::apps::mlp::{self, Batch};
-use markovmesh::apps::retrieval;
 use markovmesh::apps::video::{self, Illumination};
+use markovmesh::apps::{geodesic, retrieval};
 use markovmesh::ndarray::Array1;
 use markovmesh::{Label, Random, Runtime, Shape};
 use numpy::{
-    IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2,
-    PyReadonlyArray3, ToPyArray,
+    IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
 };
 use pyo3::prelude::*;
 
-use crate::base::{SitesOut, map_images, raise, run};
+use crate::base::{SitesIn, SitesOut, map_images, raise, run, sites};
 use crate::features::{LayersIn, stack};
 
 #[pyclass(frozen, module = "markovmesh._native")]
@@ -54,6 +53,12 @@ impl MlpTrainer {
         mlp::MlpTrainer::new(inputs, hidden, classes, Random::new(seed)).map(Self).map_err(raise)
     }
 
+    #[staticmethod]
+    fn resuming(layers: [PyReadonlyArray2<f32>; 2]) -> PyResult<Self> {
+        let layers = layers.map(|layer| layer.as_array().to_owned());
+        mlp::MlpTrainer::resuming(&layers).map(Self).map_err(raise)
+    }
+
     /// Returns both layers' weights, each with its biases as a last row.
     fn learn<'py>(
         &mut self,
@@ -66,7 +71,7 @@ impl MlpTrainer {
         let (py, order, gains) = (values.py(), order.as_slice()?, gains.as_slice()?);
         let (values, classes, noise) = (values.as_array(), classes.as_array(), noise.as_array());
         run(py, |runtime| self.0.learn(runtime, Batch { values, classes, order, gains, noise }))?;
-        Ok(self.0.layers().each_ref().map(|layer| layer.to_pyarray(py)))
+        Ok(self.0.layers().map(|layer| layer.into_pyarray(py)))
     }
 }
 
@@ -80,6 +85,31 @@ pub fn feature_importance<'py>(
     let (values, random) = (values.as_array(), Random::new(seed));
     Ok(run(py, |runtime| mlp::feature_importance(runtime, values, &classes, random))?
         .into_pyarray(py))
+}
+
+#[pyfunction]
+#[pyo3(signature = (points, known, weights=None))]
+pub fn laplace_kernel<'py>(
+    py: Python<'py>,
+    points: SitesIn,
+    known: PyReadonlyArray2<f32>,
+    weights: Option<PyReadonlyArray2<f32>>,
+) -> PyResult<SitesOut<'py>> {
+    let (points, known) = (sites(&points)?, known.as_array());
+    let weights = weights.as_ref().map(|weights| weights.as_array());
+    Ok(run(py, |runtime| mlp::laplace_kernel(runtime, points, known, weights))?.into_pyarray(py))
+}
+
+#[pyfunction]
+pub fn geodesic_distances<'py>(
+    py: Python<'py>,
+    starts: SitesIn,
+    costs: [SitesIn; 3],
+    sweeps: usize,
+) -> PyResult<SitesOut<'py>> {
+    let (starts, costs) =
+        (sites(&starts)?, [sites(&costs[0])?, sites(&costs[1])?, sites(&costs[2])?]);
+    Ok(run(py, |runtime| geodesic::distances(runtime, starts, costs, sweeps))?.into_pyarray(py))
 }
 
 #[pyfunction]

@@ -251,6 +251,23 @@ pub fn stack<'a>(layers: &'a LayersIn) -> PyResult<Stack<'a>> {
 }
 
 #[pyfunction]
+pub fn resample<'py>(py: Python<'py>, layers: LayersIn, shape: Shape) -> PyResult<SitesOut<'py>> {
+    let stack = stack(&layers)?;
+    Ok(run(py, |runtime| stack.resample(runtime, shape))?.into_pyarray(py))
+}
+
+#[pyfunction]
+pub fn derivatives<'py>(
+    py: Python<'py>,
+    image: SitesIn,
+    volume: bool,
+) -> PyResult<[SitesOut<'py>; 3]> {
+    let sites = sites(&image)?;
+    let maps = run(py, |runtime| features::derivatives(runtime, sites, volume))?;
+    Ok(maps.map(|map| map.into_pyarray(py)))
+}
+
+#[pyfunction]
 pub fn gather<'py>(
     py: Python<'py>,
     layers: LayersIn,

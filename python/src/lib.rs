@@ -20,6 +20,7 @@ mod _native {
     #[pymodule_export]
     use crate::apps::{
         Background, Mlp, MlpTrainer, Thumbnail, cosine_distances, feature_importance,
+        geodesic_distances, laplace_kernel,
     };
     #[pymodule_export]
     use crate::base::set_thread_source;
@@ -27,9 +28,10 @@ mod _native {
     use crate::emissions::{BiasFieldFitter, Emissions};
     #[pymodule_export]
     use crate::features::{
-        appearance, block_dct, block_means, blur, convert_colour, despeckle, edge_cuts, edge_steps,
-        find_spikes, find_units, gather, halve, interpolate, local_mean, resize, scale,
-        smoothed_openings, texture, tile_stats, upsample_labels, upsample_probabilities,
+        appearance, block_dct, block_means, blur, convert_colour, derivatives, despeckle,
+        edge_cuts, edge_steps, find_spikes, find_units, gather, halve, interpolate, local_mean,
+        resample, resize, scale, smoothed_openings, texture, tile_stats, upsample_labels,
+        upsample_probabilities,
     };
     #[pymodule_export]
     use crate::mesh::{

@@ -4,7 +4,7 @@
 //! on the CPU. Narrower instruction sets use two registers; AVX-512 adds registers and masks.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::{f32x8, i32x8, prelude::*};
+use fearless_simd::{f32x8, f32x16, i32x8, prelude::*};
 
 pub(crate) const LANES: usize = 8;
 /// Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
@@ -32,6 +32,27 @@ impl Lanes {
 
     pub fn sum(&self) -> f64 {
         self.0.iter().map(|&lane| f64::from(lane)).sum()
+    }
+}
+
+pub(crate) const WIDE: usize = 2 * LANES;
+
+/// Two vectors, or one of AVX-512, for products of matrices, whose speed is that of arithmetic.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct Wide(pub [f32; WIDE]);
+
+impl Wide {
+    pub const ZERO: Self = Self([0.0; WIDE]);
+
+    #[inline(always)]
+    pub fn load<S: Simd>(&self, simd: S) -> f32x16<S> {
+        f32x16::load_array_ref(simd, &self.0)
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd>(&mut self, vector: f32x16<S>) {
+        vector.store_array(&mut self.0);
     }
 }
 

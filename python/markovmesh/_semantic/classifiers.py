@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .. import _native
 from .._base import progress
@@ -15,8 +16,12 @@ from .feature_maps import FeatureMap, all_sites
 _MAX_DEVIATIONS = 8.0
 #: TrainingRows that are drawn, and learned, at a time.
 _ROUND = 8192
-#: Noise is drawn for this many rows more than a round has, and each round takes a stretch of it.
-_SPARE_NOISE = 1024
+#: Each row's noise is the one before, moved on by a feature. There is enough for this many rows
+#: more than a round has, and each round takes a stretch of it.
+_SPARE_NOISE = 4096
+_MOMENT_ROWS = 4096
+#: When training resumes, a feature whose gain is less than this starts with less of its weight.
+_MIN_RESUMED_GAIN = 0.2
 
 
 class Classifier(Protocol):
@@ -38,8 +43,7 @@ class TrainingRows:
     @classmethod
     def standardising(cls, values: Sites, states: Array, shares: Floats) -> Self:
         """Takes `values` over, and changes them in place."""
-        some = np.ma.masked_invalid(values[:: 1 + len(values) // 16384].astype(np.float64))
-        centre, spread = some.mean(axis=0).filled(0), some.std(axis=0).filled(0)
+        centre, spread = moments(values)
         # A feature that never varied in training is switched off.
         spread = np.where(spread > 1e-6 * np.abs(centre) + 1e-30, spread, 1e30)
         centre, spread = centre.astype(np.float32), spread.astype(np.float32)
@@ -80,21 +84,33 @@ class TrainingRows:
         return replace(self, states=states, shares=sizes * np.repeat(per_row, counts))
 
 
+def moments(rows: Array) -> tuple[Floats, Floats]:
+    """Each column's mean and deviation, from the finite values of some rows; 0 if it has none."""
+    some = rows[:: (len(rows) // _MOMENT_ROWS) | 1].T.astype(np.float64, order="C")
+    is_known = np.isfinite(some)
+    counts = np.count_nonzero(is_known, axis=1).clip(1)
+    np.copyto(some, 0, where=~is_known)
+    centre = some.sum(axis=1) / counts
+    some -= centre[:, None]
+    some *= is_known
+    return centre, np.sqrt(np.einsum("ij,ij->i", some, some) / counts)
+
+
 def systematic_sample(weights: Array, count: int) -> Array:
     """`count` places in the flattened `weights`, each about as often as its weight says."""
     totals = np.cumsum(weights)
-    return np.asarray(
-        np.searchsorted(totals, (np.arange(count) + 0.5) / max(count, 1) * totals[-1])
-    )
+    return np.asarray(np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1:]))
 
 
 def standardise(values: Sites, centre: Sites, spread: Sites) -> Sites:
-    for first in range(0, len(values), 1024):
-        part = values[first : first + 1024]
+    """In place, for contiguous values whose last axis is features."""
+    rows = values.reshape(-1, len(centre))
+    for first in range(0, len(rows), 1024):
+        part = rows[first : first + 1024]
         part -= centre
         part /= spread
         np.clip(part, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=part)
-        part[np.isnan(part)] = 0
+        np.copyto(part, 0, where=np.isnan(part))
     return values
 
 
@@ -133,18 +149,39 @@ class AdamTrainer:
         seed: int,
         *,
         by_importance: bool = False,
+        start: MlpClassifier | None = None,
     ) -> None:
-        """`noise` is added to the inputs; `by_importance` makes it hide the weak ones first."""
+        """`noise` is added to the inputs; `by_importance` makes it hide the weak ones first.
+
+        `start` is a network to go on from, which then sets the number of hidden units.
+        """
         self._rows, self._rng = rows, np.random.Generator(np.random.PCG64(seed))
         self._rounds = draws // _ROUND
         self._gains = np.ones(rows.values.shape[1], np.float32)
         if by_importance:
             shares = importance(rows, seed)
             self._gains = np.sqrt(shares / shares.mean())
-        self._trainer = _native.MlpTrainer(len(self._gains), hidden, len(rows.shares), seed)
-        shape = (_ROUND + _SPARE_NOISE, len(self._gains))
-        self._noise = self._rng.standard_normal(shape, np.float32) * np.float32(noise)
+        if start is None:
+            self._trainer = _native.MlpTrainer(len(self._gains), hidden, len(rows.shares), seed)
+        else:
+            self._trainer = _native.MlpTrainer.resuming(self._layers_of(start))
+        run = self._rng.standard_normal(_ROUND + _SPARE_NOISE + len(self._gains), np.float32)
+        self._noise = sliding_window_view(run * np.float32(noise), len(self._gains))
         self._done = 0
+
+    def _layers_of(self, network: MlpClassifier) -> list[Sites]:
+        """The same function, of these rows' standardised features times the gains."""
+        rows, weights = self._rows, network.hidden_weights
+        shift = ((rows.centre - network.centre) / network.spread).clip(-8, 8)
+        # The limit is for a feature that has been switched off since.
+        scale = (rows.spread.astype(float) / network.spread).clip(max=4)
+        scale /= self._gains.clip(_MIN_RESUMED_GAIN)
+        return [
+            np.vstack(
+                [weights * scale[:, None], network.hidden_biases + shift @ weights], dtype="f4"
+            ),
+            np.vstack([network.output_weights, network.output_biases], dtype="f4"),
+        ]
 
     def learn(self, usable: Mask | None = None, until: float = 1) -> MlpClassifier:
         """Go on with the `usable` rows, up to the share `until` of all the work."""
@@ -176,7 +213,7 @@ class AdamTrainer:
 def importance(rows: TrainingRows, seed: int) -> Sites:
     """How much extra-trees use each feature."""
     some = np.unique(rows.spread_evenly(1500))
-    values, states = rows.values[some].T.copy(), rows.states[some].tolist()
+    values, states = rows.values[some], rows.states[some].tolist()
     return np.asarray(_native.feature_importance(values, states, seed) + 1e-9, np.float32)
 
 

@@ -21,7 +21,8 @@ from .._models import schema
 from .._tiling.chunks import Chunk, cores_of, read_chunk, stitch
 from .._tiling.grid import SiteGrid, min_halo
 from .auto_context import AutoContext
-from .feature_maps import FeatureMap, all_sites, pyramids, start_of
+from .classifiers import moments
+from .feature_maps import FeatureMap, pyramids, start_of
 from .scale_space import scale_space, top_octave
 from .stats import DatasetStats
 
@@ -67,24 +68,24 @@ class FeatureExtractor(SiteGrid):
     has_scale_space: bool = False
 
     @classmethod
-    def fit(cls, stats: DatasetStats, features: str | Callable[[Array], Any], side: int) -> Self:
+    def fit(
+        cls, spec: InputSpec, subsample: Pixels, features: str | Callable[[Array], Any], side: int
+    ) -> Self:
         """The blocks' own features alone; `with_context` adds the rest."""
-        spec = stats.spec
         if features == "luv-dct" and spec.channels not in (1, 3):
             raise ValueError(
                 f"features='luv-dct' needs grey or RGB images, but these have {spec.channels} "
                 "channels; drop the others, or use features='texture'"
             )
-        values = np.ma.masked_invalid(stats.subsample.values[0])
+        values = np.ma.masked_invalid(subsample.values[0])
         black, white = (
             (0.0, 255.0) if spec.dtype == "uint8" else value_range(Image(values, None, 2))
         )
         # Three bands in other units, or in a narrow part of their range, are no colour picture.
-        contrast = values[0].std(axis=0).filled(0).min()
-        is_rgb = spec.channels == 3 and black == 0 and contrast > white / 50
+        is_rgb = spec.channels == 3 and black == 0 and moments(values.data[0])[1].min() > white / 50
         if is_rgb or features == "luv-dct":
             return cls(spec, features, side, RangedFeatures("rgb", black, white))
-        return cls(spec, features, side, _principal_scaling(stats.subsample))
+        return cls(spec, features, side, _principal_scaling(subsample))
 
     def with_context(self, stats: DatasetStats) -> Self:
         """As much context as there are labels to learn it from. The first stage is untrained."""
@@ -181,15 +182,19 @@ class FeatureExtractor(SiteGrid):
         return results
 
     def _in_scale_space(self, chunk: Chunk, guide: Sites) -> ChunkFeatures:
-        maps, octaves = [], []
-        for found, octave in scale_space(guide, self.is_volume):
-            # A block takes the mean of the finest maps, and the value of the others at its centre.
-            if octave <= 0 and self.side > 1:
-                maps.append(FeatureMap(_native.block_means([found.cells], self.block)[0]))
-            else:
-                maps.append(found.shifted((0, 0, 0), self.side))
-            octaves.append(octave)
-        return ChunkFeatures(chunk, guide, maps, octaves)
+        maps, octaves = zip(*scale_space(guide, self.is_volume), strict=True)
+        return self.for_blocks(ChunkFeatures(chunk, guide, [*maps], [*octaves]))
+
+    def for_blocks(self, found: ChunkFeatures) -> ChunkFeatures:
+        """A scale space of pixels, as this grid's blocks see it."""
+        # A block takes the mean of the finest maps, and the value of the others at its centre.
+        maps = [
+            FeatureMap(_native.block_means([it.cells], self.block)[0])
+            if octave <= 0 and self.side > 1
+            else it.shifted((0, 0, 0), self.side)
+            for it, octave in zip(found.maps, found.octaves, strict=True)
+        ]
+        return found._replace(maps=maps)
 
     def blocks(self, image: Image) -> Sites:
         """The features of all of an image's blocks, without context."""
@@ -201,7 +206,7 @@ class FeatureExtractor(SiteGrid):
                 self._block_features(chunks, self._guides(chunks)),
                 extents(chunks[0].window),
             )
-            values = _native.gather(maps, all_sites(shape)).reshape(*shape, -1)
+            values = _native.resample(maps, shape)
             return core, np.ascontiguousarray(values[within(core, chunks[0].window)])
 
         cores = cores_of(image, self, self.values_per_site(0))

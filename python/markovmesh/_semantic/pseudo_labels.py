@@ -38,27 +38,35 @@ class Lattice(NamedTuple):
     colours: Sites
     labels: Labels  #: -1 where a site is not painted
     seeds: Mask  #: for each class, whether a stroke passes through the site's cell
+    start: Labels  #: the class that a site had before any stroke, or -1
 
     @property
     def present(self) -> Mask:
         """Whether a site's cell has any data."""
         return np.asarray(~np.isnan(self.colours[..., 0]))
 
+    @property
+    def usable(self) -> Mask:
+        """Whether a site can be learned from."""
+        return np.asarray(self.present & ~np.isnan(self.values[..., 0]))
+
+    def settled(self, labels: Sites) -> Sites:
+        """Changes soft labels so that painted sites are certain, and missing ones have none."""
+        is_painted = self.labels >= 0
+        labels[is_painted] = np.eye(labels.shape[-1])[self.labels[is_painted]]
+        labels[~self.usable] = 0
+        return labels
+
 
 def pseudo_labels(lattices: list[Lattice], probabilities: list[Sites], seed: int) -> list[Sites]:
     """Correct `probabilities`, which assume equal classes, for the classes' shares and places."""
-    pairs = [
-        (it, own.reshape(it.seeds.shape)) for it, own in zip(lattices, probabilities, strict=True)
-    ]
+    pairs = list(zip(lattices, probabilities, strict=True))
     mean = np.concatenate([own[it.present] for it, own in pairs]).mean(axis=0)
     log_shares = _SHARE_POWER * np.log(mean + np.float32(_RARE))
     results = []
     for lattice, own in pairs:
         logits = _with_places(lattice, np.log(own + np.float32(1e-4)), log_shares, seed)
-        labels, is_painted = softmax(logits * np.float32(_SHARPENING)), lattice.labels >= 0
-        labels[is_painted] = np.eye(len(mean))[lattice.labels[is_painted]]
-        labels[~lattice.present | np.isnan(lattice.values[..., 0])] = 0
-        results.append(labels)
+        results.append(lattice.settled(softmax(logits * np.float32(_SHARPENING))))
     return results
 
 
@@ -107,29 +115,24 @@ def _geodesic(seeds: Mask, costs: list[Sites]) -> Sites:
     `costs[axis]` is that of entering a site from its predecessor. A class with no seed is
     everywhere as far as any other gets.
     """
-    # With the classes first, NumPy's loops are long.
-    distances = np.ascontiguousarray(np.moveaxis(np.where(seeds, 0, np.float32("inf")), -1, 0))
-    axes = [axis for axis in (1, 2, 3) if distances.shape[axis] > 1]
-    totals = {axis: np.moveaxis(costs[axis - 1], -1, 0).copy().cumsum(axis) for axis in axes}
-    for axis, total in [*totals.items()] * _SWEEPS:
-        forward = total + np.minimum.accumulate(distances - total, axis)
-        backward = np.minimum.accumulate(np.flip(distances + total, axis), axis)
-        distances = np.minimum(forward, np.flip(backward, axis) - total)
-    farthest = distances.max(where=np.isfinite(distances), initial=0)
-    return np.moveaxis(distances.clip(0, farthest), 0, -1)
+    starts = np.where(seeds, 0, np.float32("inf"))
+    distances = _native.geodesic_distances(starts, [*map(np.ascontiguousarray, costs)], _SWEEPS)
+    return distances.clip(max=np.where(np.isfinite(distances), distances, 0).max())
 
 
 def _locality(probabilities: Sites, distances: Sites) -> float:
     """The `b` for which odds in proportion to `distance ** -b` best explain the probabilities."""
     thinning = (len(probabilities) // 1500) | 1
-    targets, logs = probabilities[::thinning], np.log(distances[::thinning] + _NEAR_STEPS)
-    shares, offsets = targets.mean(axis=0) + 1e-6, np.zeros(targets.shape[1], np.float32)
+    targets = np.ascontiguousarray(probabilities[::thinning].T)
+    logs = np.log(np.ascontiguousarray(distances[::thinning].T) + np.float32(_NEAR_STEPS))
+    shares, offsets = targets.mean(axis=1) + 1e-6, np.ones(len(targets), np.float32)
     exponents, likelihoods = np.linspace(0, _MAX_LOCALITY, 13, dtype=np.float32), []
     for exponent in exponents:
+        odds = np.exp(-exponent * logs)
         for _ in range(3):
-            fitted = softmax(offsets - exponent * logs) + np.float32(1e-9)
-            offsets += np.log(shares / fitted.mean(axis=0))
-        likelihoods.append((targets * np.log(fitted)).sum())
+            totals, used = offsets @ odds, offsets
+            offsets = shares * len(totals) / (odds @ (1 / totals))
+        likelihoods.append(np.vdot(targets, np.log(odds * used[:, None] / totals + 1e-9)))
     return float(exponents[np.argmax(likelihoods)])
 
 

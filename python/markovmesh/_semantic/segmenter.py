@@ -26,6 +26,7 @@ from .model import ClassifierModel, Output
 from .sampling import Sampler
 from .scores import Scores, confusion
 from .stats import DatasetStats
+from .stroke_sample import StrokeSample
 from .stroke_training import StrokeTrainer
 
 _MAX_STATES = 512
@@ -202,7 +203,7 @@ class SemanticSegmenter(Estimator[_Trained]):
             side = int(self.block_size)
         else:
             side = 16 if is_coarse else 1 if is_strokes else block_side(stats)
-        extractor = FeatureExtractor.fit(stats, self.features, side)
+        extractor = FeatureExtractor.fit(stats.spec, stats.subsample, self.features, side)
         if self.emissions == "mixture":
             return train_mixtures(
                 examples,
@@ -219,7 +220,10 @@ class SemanticSegmenter(Estimator[_Trained]):
             examples, stats, int(states.sum()), np.random.Generator(np.random.PCG64(seed))
         )
         if is_strokes:
-            trainer = StrokeTrainer(sampler, states, weight, trees, seed)
+            extractor = replace(extractor, has_scale_space=self.features == "texture")
+            trainer = StrokeTrainer(
+                StrokeSample.drawn(sampler, extractor), states, weight, trees, seed
+            )
             return trainer.train(extractor, may_coarsen=self.block_size == "auto" and not is_coarse)
         return MaskTrainer(sampler, states, self.emissions, weight, trees, seed).train(extractor)
 

@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from .._base.probability import normalised, softmax
+from .. import _native
+from .._base.probability import normalised
 from .._base.types import Array, Sites
 from .classifiers import TrainingRows, importance
 
@@ -28,34 +29,45 @@ _LOGIT_SCALE = 6.0
 
 
 @dataclass(frozen=True)
-class StrokeKernel:
+class KernelRidge:
+    """With the Laplace kernel, on standardised rows."""
+
     gains: Sites  #: (features,): the metric
     known: Sites  #: (rows, features), in that metric
-    weights: Sites  #: (rows, classes)
+    weights: Sites  #: (rows, outputs)
 
     @classmethod
-    def fit(cls, rows: TrainingRows, strokes: Array, octaves: Array, count: int, seed: int) -> Self:
-        """To `count` of the rows, whose `strokes` are numbered. `octaves` are the features'."""
-        gains, classes = _gains(rows, strokes, octaves, seed), len(rows.shares)
-        drawn = rows.spread_evenly(max(count, _MIN_ROWS_PER_CLASS * classes))
-        known = _scaled(_near_boundaries(rows.values[drawn], octaves, seed), gains)
-        gram = _laplace_kernel(known, known) + _RIDGE * np.eye(len(known))
-        targets = np.eye(classes)[rows.states[drawn]] - 1 / classes
-        return cls(gains, known, (_LOGIT_SCALE * np.linalg.solve(gram, targets)).astype(np.float32))
+    def fit(cls, gains: Sites, values: Sites, targets: Array, ridge: float | Array) -> Self:
+        """`ridge` may differ from row to row."""
+        known = _scaled(values, gains)
+        gram = _native.laplace_kernel(known[None, None], known)[0, 0].astype(np.float64)
+        gram[np.diag_indices(len(known))] += ridge
+        return cls(gains, known, np.linalg.solve(gram.T, targets).astype(np.float32))
 
-    def probabilities(self, values: Sites) -> Sites:
-        """At standardised rows, if all classes were equally common."""
-        parts = (_scaled(values[at : at + 512], self.gains) for at in range(0, len(values), 512))
-        logits = [_laplace_kernel(part, self.known) @ self.weights for part in parts]
-        return softmax(np.concatenate(logits))
+    def at(self, sites: Sites) -> Sites:
+        return _native.laplace_kernel(_scaled(sites, self.gains), self.known, self.weights)
+
+
+def first_classifier(
+    rows: TrainingRows, strokes: Array, octaves: Array, count: int, seed: int
+) -> KernelRidge:
+    """Gives logits, if all classes were equally common.
+
+    It is fitted to `count` of the rows, whose `strokes` are numbered. `octaves` are the features'.
+    """
+    gains, classes = metric(rows, strokes, octaves, seed), len(rows.shares)
+    drawn = rows.spread_evenly(max(count, _MIN_ROWS_PER_CLASS * classes))
+    targets = _LOGIT_SCALE * (np.eye(classes)[rows.states[drawn]] - 1 / classes)
+    values = _near_boundaries(rows.values[drawn], octaves, seed)
+    return KernelRidge.fit(gains, values, targets, _RIDGE)
 
 
 def _scaled(values: Sites, gains: Sites) -> Sites:
     return np.asarray(values.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS) * gains)
 
 
-def _gains(rows: TrainingRows, strokes: Array, octaves: Array, seed: int) -> Sites:
-    """The metric: features that tell the classes apart, over those that tell strokes apart."""
+def metric(rows: TrainingRows, strokes: Array, octaves: Array, seed: int) -> Sites:
+    """Gains for features that tell the classes apart, over those that tell strokes apart."""
 
     def mean_of_own(keys: Array) -> Sites:
         _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
@@ -84,11 +96,3 @@ def _near_boundaries(values: Sites, octaves: Array, seed: int) -> Sites:
     distances = rng.uniform(-1, 4, (len(values), 1))  # in octaves
     shares = ((octaves - distances).clip(0, 2) / 4).astype(np.float32)
     return np.asarray(values + shares * (rng.permutation(values) - values))
-
-
-def _laplace_kernel(points: Sites, known: Sites) -> Sites:
-    squares = points @ (-2 * known.T)
-    squares += np.square(known).sum(axis=1)
-    squares += np.square(points).sum(axis=1, keepdims=True)
-    distances = np.sqrt(np.abs(squares, out=squares), out=squares)
-    return np.asarray(np.exp(np.negative(distances, out=distances), out=distances))

@@ -5,34 +5,29 @@ and the strokes. So it sees the whole image, with its boundaries and its true cl
 needs neither the strokes nor the first classifier to label.
 """
 
-import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from .. import _native
-from .._base.boxes import extents, within
-from .._base.probability import normalised
-from .._base.types import Array, Labels, Sites
-from .._models.tree_prior import EdgeModel, MeanFieldCrf, neighbour_steps, typical_step
+from .._base.probability import normalised, softmax
+from .._base.types import Array, Sites
+from .._models.tree_prior import EdgeModel, MeanFieldCrf, typical_step
 from .classifiers import AdamTrainer, MlpClassifier, TrainingRows, standardise, systematic_sample
-from .extractor import ChunkFeatures, FeatureExtractor
-from .feature_maps import all_sites, start_of
-from .model import ClassifierModel, block_colours, potts_prior
-from .pseudo_labels import MAX_STEP, Lattice, boundary_rate, pseudo_labels
-from .sampling import Reservoir, Sampler, at_centres
-from .stroke_kernel import StrokeKernel
+from .corrections import corrected_labels
+from .extractor import FeatureExtractor
+from .model import ClassifierModel, potts_prior
+from .pseudo_labels import boundary_rate, pseudo_labels
+from .sampling import Sampler
+from .stroke_kernel import first_classifier
+from .stroke_sample import StrokeSample
 
-_STROKE_ROWS = 16384
-#: Painted pixels in one square of this side count as one stroke.
-_STROKE_SIDE = 32
-_LATTICE_SITES, _MAX_LATTICES = 10_000, 8
 _ROWS, _INPUT_NOISE = 16384, 0.1
 #: Between these numbers of painted pixels, each of the sizes below goes from its first value to its
 #: second: more strokes can teach more, and need the pseudo-labels less.
 _PAINTED_PIXELS = (3000, 20_000)
 _KERNEL_ROWS, _HIDDEN, _DRAWS = (400, 1000), (32, 64), (100_000, 300_000)
+#: The share of the draws that a network needs if it starts from an earlier one.
+_RESUMED_DRAWS = 0.5
 #: The strokes' share of the final network's rows.
 _PAINTED_SHARE = (0.15, 0.5)
 #: Blocks are used while a step across one leaves the thinnest class less often than this.
@@ -46,57 +41,51 @@ _EDGE_SCALE, _RANGE_SIGMA = 3.0, 3.0
 _CRF_NEIGHBOUR, _CRF_EVIDENCE = 0.6, 0.35
 
 
-class _Region(NamedTuple):
-    lattice: Lattice
-    guide: Sites
-
-
 @dataclass
 class StrokeTrainer:
-    sampler: Sampler
+    sample: StrokeSample
     states: Array  #: (classes,): how many each has
     weight: float | None
     trees: int
     seed: int
+    #: A network for the same features and classes, from which training goes on.
+    earlier: MlpClassifier | None = None
 
     def train(self, extractor: FeatureExtractor, *, may_coarsen: bool) -> ClassifierModel:
         """With `may_coarsen`, the model gets the largest blocks that keep its classes' detail."""
-        extractor = replace(extractor, has_scale_space=extractor.features == "texture")
-        rows, strokes, octaves, regions = self._sample(extractor)
-        lattices = [region.lattice for region in regions]
-        points = [
-            standardise(it.values.reshape(-1, len(octaves)).copy(), rows.centre, rows.spread)
-            for it in lattices
-        ]
-        kernel = StrokeKernel.fit(rows, strokes, octaves, int(self._sized(_KERNEL_ROWS)), self.seed)
-        labels = pseudo_labels(lattices, list(map(kernel.probabilities, points)), self.seed)
+        lattices, octaves = self.sample.lattices, self.sample.surveys[0].octaves
+        values, classes, squares, before = Sampler.joined(self.sample.rows, self._has_start)
+        strokes = np.ravel_multi_index(tuple(squares.T), tuple(squares.max(axis=0, initial=0) + 1))
+        rows, count = self._standardised(values, classes), int(self._sized(_KERNEL_ROWS))
+        points = [standardise(it.values.copy(), rows.centre, rows.spread) for it in lattices]
+        if self._has_start:
+            labels = corrected_labels(
+                lattices, points, rows, strokes, before, octaves, count, self.seed
+            )
+        else:
+            kernel = first_classifier(rows, strokes, octaves, count, self.seed)
+            labels = pseudo_labels(lattices, [softmax(kernel.at(it)) for it in points], self.seed)
         network = self._network(rows, points, labels)
         if may_coarsen:
             most = _MAX_BOUNDARY_RATE / boundary_rate(lattices, labels)
             extractor = replace(extractor, side=4 if most >= 4 else 2 if most >= 2 else 1)
-        return self._model(extractor, network, [region.guide for region in regions])
+        return self._model(extractor, network)
+
+    @property
+    def _has_start(self) -> bool:
+        return any(((it.start >= 0) & it.usable).any() for it in self.sample.lattices)
 
     def _sized(self, ends: tuple[float, float]) -> float:
-        return float(np.interp(np.log(self.sampler.stats.area), np.log(_PAINTED_PIXELS), ends))
+        return float(np.interp(np.log(self.sample.area + 1), np.log(_PAINTED_PIXELS), ends))
 
-    def _sample(
-        self, extractor: FeatureExtractor
-    ) -> tuple[TrainingRows, Array, Array, list[_Region]]:
-        """Painted rows, their strokes' numbers, each feature's octave, and some chunks' sites."""
-        classes, sampler = len(self.states), self.sampler
-        wanted = np.full(classes, _STROKE_ROWS / classes)
-        pieces, regions = [], Reservoir[_Region](_MAX_LATTICES, sampler.rng)
-        for found, labels in sampler.labelled_chunks(extractor, "sampling", sampler.stats.labelled):
-            sites, values, own = sampler.draw(found, labels, wanted)
-            squares = sites * extractor.block // _STROKE_SIDE
-            pieces.append((values, own, np.insert(squares, 0, found.chunk.index, axis=1)))
-            if regions.admits():
-                regions.add(_Region(_lattice(found, labels, classes), found.guide))
-            octaves = np.repeat(found.octaves, [it.cells.shape[-1] for it in found.maps])
-        values, own, squares = sampler.joined(pieces)
-        strokes = np.ravel_multi_index(tuple(squares.T), tuple(squares.max(axis=0) + 1))
-        rows = TrainingRows.standardising(values, own, np.full(classes, 1 / classes))
-        return rows, strokes, octaves, regions.items
+    def _standardised(self, values: Sites, classes: Array) -> TrainingRows:
+        """By the strokes, unless they only correct other labels and so may be few."""
+        shares = np.full(len(self.states), 1 / len(self.states))
+        if not self._has_start:
+            return TrainingRows.standardising(values, classes, shares)
+        sites = np.concatenate([it.values[it.usable] for it in self.sample.lattices])
+        rows = TrainingRows.standardising(sites, classes, shares)
+        return replace(rows, values=standardise(values, rows.centre, rows.spread))
 
     def _network(
         self, painted: TrainingRows, points: list[Sites], labels: list[Sites]
@@ -106,26 +95,33 @@ class StrokeTrainer:
         mass = weights.sum(axis=0, dtype=np.float64)
         shares = normalised(mass + 1e-9) + 1e-3
         boost, count = shares**-0.5, int(_ROWS * self._sized(_PAINTED_SHARE))
+        count *= len(painted.states) > 0
         strokes = replace(painted, shares=shares * boost).spread_evenly(count)
         drawn = systematic_sample(weights * boost, _ROWS - count if mass.any() else 0)
         sites, classes = np.divmod(drawn, len(shares))
-        values = np.concatenate([np.concatenate(points)[sites], painted.values[strokes]])
+        unpainted = np.concatenate([it.reshape(-1, it.shape[-1]) for it in points])
+        values = np.concatenate([unpainted[sites], painted.values[strokes]])
         classes = np.concatenate([classes, painted.states[strokes]])
         rows = replace(painted, values=values, states=classes, shares=normalised(shares * boost))
         rows = rows.restandardised().split(self.states, self.seed)
-        hidden, draws = 8 * round(self._sized(_HIDDEN) / 8), int(self._sized(_DRAWS))
+        hidden, draws = 16 * round(self._sized(_HIDDEN) / 16), self._sized(_DRAWS)
+        offsets, start = np.log(boost).repeat(self.states).astype(np.float32), None
+        if self.earlier is not None and len(self.earlier.hidden_biases) >= hidden:
+            start = replace(self.earlier, output_biases=self.earlier.output_biases + offsets)
+            draws *= _RESUMED_DRAWS
         network = AdamTrainer(
-            rows, hidden, draws, _INPUT_NOISE, self.seed, by_importance=True
+            rows, hidden, int(draws), _INPUT_NOISE, self.seed, by_importance=True, start=start
         ).learn()
-        biases = network.output_biases - np.log(boost).repeat(self.states)
-        return replace(network, output_biases=biases.astype(np.float32))
+        return replace(network, output_biases=network.output_biases - offsets)
 
-    def _model(
-        self, extractor: FeatureExtractor, network: MlpClassifier, guides: list[Sites]
-    ) -> ClassifierModel:
+    def _model(self, extractor: FeatureExtractor, network: MlpClassifier) -> ClassifierModel:
         # Full-resolution noise must not cut a pixel off from its neighbours.
         blur, is_volume = int(extractor.side == 1), extractor.is_volume
-        step = _colour_step(block_colours(guides, extractor.block, blur), is_volume)
+        surveys = self.sample.surveys
+        steps = np.concatenate(
+            [it.colour_steps(extractor.block, blur, is_volume) for it in surveys]
+        )
+        step = max(typical_step(steps), 1e-6) if steps.any() else 1.0
         weight = self.weight or min(_EMISSION_WEIGHT * extractor.side, 1.0)
         crf = MeanFieldCrf.nearest(_CRF_NEIGHBOUR, _CRF_EVIDENCE / weight, is_volume)
         prior = potts_prior(self.states, weight, EdgeModel(_EDGE_SCALE * step, is_volume, 1.0))
@@ -134,33 +130,3 @@ class StrokeTrainer:
         return ClassifierModel(
             extractor, replace(prior, crf=crf), classes, network, sigma, self.trees, self.seed, blur
         )
-
-
-def _colour_step(colours: list[Sites], is_volume: bool) -> float:
-    """The typical step between neighbours, which is never 0."""
-    if not (steps := neighbour_steps(colours, is_volume)).any():
-        return 1.0
-    steps = steps[:: (len(steps) >> 15) | 1].clip(max=MAX_STEP)
-    return max(typical_step(steps), 1e-6)
-
-
-def _lattice(found: ChunkFeatures, labels: Labels, classes: int) -> Lattice:
-    chunk, block = found.chunk, found.chunk.grid.block
-    shape = extents(chunk.core)
-    stride = next(
-        n
-        for n in range(1, max(shape) + 1)
-        if math.prod(-(-m // n) for m in shape) <= _LATTICE_SITES
-    )
-    cell = tuple(stride * side for side in block)
-    grid = tuple(-(-n // stride) for n in shape)
-    sites = np.minimum(all_sites(grid) * stride + stride // 2, np.subtract(shape, 1))
-    sites += start_of(within(chunk.core, chunk.window))
-    values = _native.gather(found.maps, sites.astype(np.uint32)).reshape(*grid, -1)
-    guide = np.ascontiguousarray(found.guide[chunk.pixels_of(chunk.core, chunk.window)])
-    seeds, painted = np.zeros((*grid, classes), bool), np.nonzero(labels >= 0)
-    depth, row, col = (at // side for at, side in zip(painted, cell, strict=True))
-    seeds[depth, row, col, labels[painted]] = True
-    return Lattice(
-        stride, values, _native.block_means([guide], cell)[0], at_centres(labels, cell), seeds
-    )

@@ -1,17 +1,21 @@
 //! Feature importance: the mean decrease in impurity in extremely randomised trees (Geurts, Ernst
 //! and Wehenkel, 2006). The trees themselves are not kept.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::{dispatch, f32x16, prelude::*};
+use fearless_simd_macros::simd;
 use ndarray::{Array1, ArrayView2};
 use rayon::prelude::*;
 
 use crate::base::error::{check_finite, check_positive, check_shape};
+use crate::base::simd::{WIDE, Wide};
 use crate::{Random, Result, Runtime};
 
 const TREES: usize = 24;
 /// The share of the features that compete for each split.
 const TRIED: f64 = 0.3;
 
-/// Each feature's share of the fall in Gini impurity, from `values[feature, row]`. The shares are
+/// Each feature's share of the fall in Gini impurity, from `values[row, feature]`. The shares are
 /// all 0 if no split helps.
 pub fn feature_importance(
     runtime: &Runtime,
@@ -20,75 +24,119 @@ pub fn feature_importance(
     random: Random,
 ) -> Result<Array1<f64>> {
     check_positive("the size of the values", values.len())?;
-    check_shape("the classes", &[classes.len()], &[values.ncols()])?;
+    check_shape("the classes", &[classes.len()], &[values.nrows()])?;
     check_finite("a value", values.iter().map(|&value| value.into()))?;
-    let grow = |tree| one_tree(runtime, values, classes, random.branch(tree));
-    let trees: Vec<_> = (0..TREES).into_par_iter().map(grow).collect::<Result<_>>()?;
-    let shares = trees.iter().map(|gains| gains / gains.sum().max(f64::MIN_POSITIVE));
-    Ok(shares.fold(Array1::zeros(values.nrows()), |sum, shares| sum + shares) / TREES as f64)
-}
-
-/// The rows less their Gini impurity, for these counts of each class.
-fn purity(counts: impl Iterator<Item = u32>) -> f64 {
-    let sums =
-        counts.map(f64::from).fold((0.0, 0.0), |(sum, squares), n| (sum + n, squares + n * n));
-    sums.1 / sums.0
-}
-
-fn one_tree(
-    runtime: &Runtime,
-    values: ArrayView2<f32>,
-    classes: &[u16],
-    random: Random,
-) -> Result<Array1<f64>> {
-    let (features, kinds) =
-        (values.nrows(), classes.iter().max().map_or(0, |&top| usize::from(top) + 1));
-    let mut draws = (0..).map(|index| random.uniform(index));
-    let mut draw = || draws.next().expect("endless");
-    let (mut gains, mut pool) = (Array1::zeros(features), Vec::from_iter(0..features));
-    let (mut nodes, mut column) = (vec![Vec::from_iter(0..classes.len())], Vec::new());
-    while let Some(rows) = nodes.pop() {
-        runtime.check()?;
-        let own: Vec<usize> = rows.iter().map(|&row| classes[row].into()).collect();
-        if own.iter().all(|&class| class == own[0]) {
-            continue;
-        }
-        let (mut counts, mut below) = (vec![0; kinds], vec![0; kinds]);
-        own.iter().for_each(|&class| counts[class] += 1);
-        let (mut best, mut left_to_try) = (None, (TRIED * features as f64).max(1.0) as usize);
-        // Features are drawn without replacement, and those that are constant here do not count.
-        for place in 0..features {
-            pool.swap(place, place + (draw() * (features - place) as f64) as usize);
-            let feature = values.row(pool[place]);
-            column.clear();
-            column.extend(rows.iter().map(|&row| feature[row]));
-            let widen = |(low, high): (f32, f32), &x: &f32| {
-                (if x < low { x } else { low }, if x > high { x } else { high })
-            };
-            let (low, high) = column.iter().fold((column[0], column[0]), widen);
-            let threshold = low + draw() as f32 * (high - low);
-            if threshold >= high {
-                continue;
-            }
-            below.fill(0);
-            own.iter()
-                .zip(&column)
-                .for_each(|(&class, &x)| below[class] += u32::from(x <= threshold));
-            let above = counts.iter().zip(&below).map(|(all, below)| all - below);
-            let split = purity(below.iter().copied()) + purity(above);
-            if best.is_none_or(|(highest, _, _)| split > highest) {
-                best = Some((split, pool[place], threshold));
-            }
-            left_to_try -= 1;
-            if left_to_try == 0 {
-                break;
-            }
-        }
-        if let Some((split, feature, threshold)) = best {
-            gains[feature] += (split - purity(counts.into_iter())).max(0.0);
-            let (low, high) = rows.iter().partition(|&&row| values[[feature, row]] <= threshold);
-            nodes.extend([low, high]);
+    let (rows, features) = values.dim();
+    let mut order = Vec::from_iter(0..rows);
+    order.sort_by_key(|&row| classes[row]);
+    let mut strips = vec![Wide::ZERO; features.div_ceil(WIDE) * rows];
+    for (place, &row) in order.iter().enumerate() {
+        for (feature, &value) in values.row(row).iter().enumerate() {
+            strips[feature / WIDE * rows + place].0[feature % WIDE] = value;
         }
     }
-    Ok(gains)
+    let sample =
+        Sample { strips, classes: order.iter().map(|&row| classes[row]).collect(), features };
+    let grow = |tree| {
+        runtime.check()?;
+        Ok(dispatch!(runtime.level, simd => sample.one_tree(simd, random.branch(tree))))
+    };
+    let trees: Vec<_> = (0..TREES).into_par_iter().map(grow).collect::<Result<_>>()?;
+    let shares = trees.iter().map(|gains| gains / gains.sum().max(f64::MIN_POSITIVE));
+    Ok(shares.fold(Array1::zeros(features), |sum, shares| sum + shares) / TREES as f64)
+}
+
+/// Rows in the order of their classes. The lanes are features, so a node tries them all at once.
+struct Sample {
+    /// `[strip of features, row]`
+    strips: Vec<Wide>,
+    classes: Vec<u16>,
+    features: usize,
+}
+
+impl Sample {
+    #[simd]
+    fn one_tree<S: Simd>(&self, simd: S, random: Random) -> Array1<f64> {
+        let (count, features) = (self.classes.len(), self.features);
+        let (mut gains, mut pool) = (Array1::zeros(features), Vec::from_iter(0..features));
+        let [mut thresholds, mut purities] =
+            [(); 2].map(|()| vec![Wide::ZERO; features.div_ceil(WIDE)]);
+        let (mut all, mut above, mut sizes) =
+            (Vec::from_iter(0..count), vec![0; count], Vec::new());
+        let (mut nodes, mut draws) = (vec![(0, count)], 0..);
+        let mut draw = || random.uniform(draws.next().expect("endless"));
+        while let Some((start, end)) = nodes.pop() {
+            let rows = &mut all[start..end];
+            if self.classes[rows[0]] == self.classes[rows[rows.len() - 1]] {
+                continue;
+            }
+            sizes.clear();
+            sizes
+                .extend(rows.chunk_by(|&a, &b| self.classes[a] == self.classes[b]).map(<[_]>::len));
+            cast_slice_mut(&mut thresholds)[..features].fill_with(|| draw() as f32);
+            for (strip, values) in self.strips.chunks_exact(count).enumerate() {
+                purities[strip].store(split(simd, values, rows, &sizes, &mut thresholds[strip]));
+            }
+            // Features are drawn without replacement, and those that are constant here do not count.
+            let (purities, mut best) = (cast_slice::<_, f32>(&purities), None);
+            let mut left_to_try = (TRIED * features as f64).max(1.0) as usize;
+            for place in 0..features {
+                pool.swap(place, place + (draw() * (features - place) as f64) as usize);
+                let feature = pool[place];
+                if !purities[feature].is_nan() {
+                    best = best.filter(|&it| purities[it] >= purities[feature]).or(Some(feature));
+                    left_to_try -= 1;
+                }
+                if left_to_try == 0 {
+                    break;
+                }
+            }
+            let Some(feature) = best else { continue };
+            let before =
+                sizes.iter().map(|&size| (size as f64).powi(2)).sum::<f64>() / rows.len() as f64;
+            gains[feature] += (f64::from(purities[feature]) - before).max(0.0);
+            // Without branches, and keeping the rows' order.
+            let (values, lane) = (&self.strips[feature / WIDE * count..], feature % WIDE);
+            let (threshold, mut low, mut high) = (thresholds[feature / WIDE].0[lane], 0, 0);
+            for place in 0..rows.len() {
+                let row = rows[place];
+                let is_low = values[row].0[lane] <= threshold;
+                (rows[low], above[high]) = (row, row);
+                (low, high) = (low + usize::from(is_low), high + usize::from(!is_low));
+            }
+            rows[low..].copy_from_slice(&above[..high]);
+            nodes.extend([(start, start + low), (start + low, end)]);
+        }
+        gains
+    }
+}
+
+/// Turns `threshold` from a share of each feature's range into a value. Returns the rows less their
+/// Gini impurity on its two sides, or NaN if one is empty. `sizes` are those of the rows' classes.
+#[inline(always)]
+fn split<S: Simd>(
+    simd: S,
+    values: &[Wide],
+    rows: &[usize],
+    sizes: &[usize],
+    threshold: &mut Wide,
+) -> f32x16<S> {
+    let (zero, one) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 1.0));
+    let (mut low, mut high) = (values[rows[0]].load(simd), values[rows[0]].load(simd));
+    for &row in rows {
+        (low, high) = (low.min(values[row].load(simd)), high.max(values[row].load(simd)));
+    }
+    let limit = low + threshold.load(simd) * (high - low);
+    threshold.store(limit);
+    let (mut total, mut lower, mut upper, mut first) = (zero, zero, zero, 0);
+    for &size in sizes {
+        let mut below = zero;
+        for &row in &rows[first..first + size] {
+            below += values[row].load(simd).simd_le(limit).select(one, zero);
+        }
+        let above = -below + size as f32;
+        (total, lower, upper) = (total + below, lower + below * below, upper + above * above);
+        first += size;
+    }
+    lower / total + upper / (-total + rows.len() as f32)
 }
