@@ -47,22 +47,28 @@ SCATTERED_SHARE = 0.005
 CLASSIFIERS = ("forest", "network", "scattered")
 
 
+def wander(inside: NDArray, places: NDArray, rng: np.random.Generator) -> NDArray:
+    """The pixels of strokes three wide that start at `places`, and wander `inside`."""
+    inside, path = np.pad(inside, 2), np.zeros(np.add(inside.shape, 4), bool)
+    for place in places + 2.0:
+        angle = rng.uniform(0, 2 * np.pi)
+        for _ in range(STROKE_LENGTH):
+            path[tuple(np.rint(place).astype(int))] = True
+            # The brush turns more and more sharply until it finds a way on.
+            for turn in rng.normal(0, np.linspace(0.25, 3, 12)):
+                ahead = place + np.array([np.sin(angle + turn), np.cos(angle + turn)])
+                if inside[tuple(np.rint(ahead).astype(int))]:
+                    place, angle = ahead, angle + turn
+                    break
+    return (binary_dilation(path, np.ones((3, 3))) & inside)[2:-2, 2:-2]
+
+
 def paint_strokes(truth: NDArray, rng: np.random.Generator) -> NDArray:
-    """For each class, strokes three pixels wide that wander inside it."""
+    """For each class, strokes from random places inside it."""
     strokes = np.full_like(truth, UNLABELLED)
     for label in np.unique(truth[truth != UNLABELLED]):
-        inside, path = np.pad(truth == label, 2), np.zeros(np.add(truth.shape, 4), bool)
-        for place in rng.choice(np.argwhere(inside), STROKES).astype(float):
-            angle = rng.uniform(0, 2 * np.pi)
-            for _ in range(STROKE_LENGTH):
-                path[tuple(np.rint(place).astype(int))] = True
-                # The brush turns more and more sharply until it finds a way on.
-                for turn in rng.normal(0, np.linspace(0.25, 3, 12)):
-                    ahead = place + np.array([np.sin(angle + turn), np.cos(angle + turn)])
-                    if inside[tuple(np.rint(ahead).astype(int))]:
-                        place, angle = ahead, angle + turn
-                        break
-        strokes[(binary_dilation(path, np.ones((3, 3))) & inside)[2:-2, 2:-2]] = label
+        inside = truth == label
+        strokes[wander(inside, rng.choice(np.argwhere(inside), STROKES), rng)] = label
     return strokes
 
 

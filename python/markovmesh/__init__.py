@@ -15,15 +15,17 @@ if TYPE_CHECKING:
     from ._objects import find_objects, label_fractions, measure
     from ._retrieval import ImageClassifier, ImageIndex, distance, pairwise_distances
     from ._segment import segment
-    from ._semantic import SemanticSegmenter
+    from ._semantic import Canvas, Painter, SemanticSegmenter
     from ._smooth.job import smooth
     from ._training.loop import ConvergenceWarning
 
 __all__ = [
+    "Canvas",
     "ConvergenceWarning",
     "ImageClassifier",
     "ImageIndex",
     "MeshHMM",
+    "Painter",
     "SemanticSegmenter",
     "TreeHMM",
     "__version__",
@@ -57,7 +59,7 @@ _HOMES = {
     "_objects": ("find_objects", "label_fractions", "measure"),
     "_retrieval": ("ImageClassifier", "ImageIndex", "distance", "pairwise_distances"),
     "_segment": ("segment",),
-    "_semantic": ("SemanticSegmenter",),
+    "_semantic": ("Canvas", "Painter", "SemanticSegmenter"),
     "_smooth.job": ("smooth",),
     "_training.loop": ("ConvergenceWarning",),
 }

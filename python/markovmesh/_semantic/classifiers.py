@@ -43,10 +43,10 @@ class TrainingRows:
     @classmethod
     def standardising(cls, values: Sites, states: Array, shares: Floats) -> Self:
         """Takes `values` over, and changes them in place."""
-        centre, spread = moments(values)
+        means, deviations = moments(values)
         # A feature that never varied in training is switched off.
-        spread = np.where(spread > 1e-6 * np.abs(centre) + 1e-30, spread, 1e30)
-        centre, spread = centre.astype(np.float32), spread.astype(np.float32)
+        deviations = np.where(deviations > 1e-6 * np.abs(means) + 1e-30, deviations, 1e30)
+        centre, spread = means.astype(np.float32), deviations.astype(np.float32)
         return cls(standardise(values, centre, spread), states, shares, centre, spread)
 
     def weights(self, states: Array) -> Floats:

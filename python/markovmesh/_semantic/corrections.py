@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._base.probability import normalised
+from .._base.probability import softmax
 from .._base.types import Array, Labels, Sites
 from .classifiers import TrainingRows, systematic_sample
 from .pseudo_labels import Lattice
@@ -72,7 +72,7 @@ def corrected_labels(
             np.repeat([_STROKE_RIDGE, _ANCHOR_RIDGE], [len(drawn), len(anchors)]),
         )
         results = [
-            normalised((result + change.at(own)).clip(1e-3) ** _SHARPENING)
+            softmax(_SHARPENING * np.log((result + change.at(own)).clip(1e-3)))
             for result, own in zip(results, points, strict=True)
         ]
     return [it.settled(own) for it, own in zip(lattices, results, strict=True)]

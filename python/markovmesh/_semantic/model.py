@@ -106,7 +106,13 @@ class ClassifierModel:
         return _native.TREE_MARGIN[self.extractor.is_volume]
 
     def _label(self, output: Output, spatial: bool, chunks: list[Chunk]) -> list[Array]:
-        parts = [(it, it.chunk.grown(self._margin)) for it in self.extractor.extract(chunks)]
+        return self.label_features(self.extractor.extract(chunks), output, spatial)
+
+    def label_features(
+        self, features: list[ChunkFeatures], output: Output, spatial: bool
+    ) -> list[Array]:
+        """The labels or probabilities of the pixels in each chunk's core."""
+        parts = [(it, it.chunk.grown(self._margin)) for it in features]
         unaries = unaries_in(self.classifier, parts, self.guide_blur)
         # Both boxes count from the start of the unaries.
         boxes = [

@@ -71,7 +71,7 @@ class Sampler:
         """The chunks' columns, of which the first holds the features."""
         if len(lengths := {piece[0].shape[1] for piece in pieces}) > 1:
             raise ValueError(f"features returned vectors of different lengths: {sorted(lengths)}")
-        if not (may_be_empty or sum(len(piece[0]) for piece in pieces)):
+        if not (may_be_empty or any(len(piece[0]) for piece in pieces)):
             raise ValueError("no labelled pixel has all of its channels; check the images' no-data")
         return list(map(np.concatenate, zip(*pieces, strict=True)))
 

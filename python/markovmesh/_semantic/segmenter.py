@@ -33,14 +33,14 @@ _MAX_STATES = 512
 
 
 @dataclass(frozen=True)
-class _Trained:
+class Trained:
     classes: Classes
     labeller: ClassifierModel | MixtureModel
     #: The names of the codes from 1 on, if the classes came with names.
     names: tuple[str, ...] = ()
 
 
-class SemanticSegmenter(Estimator[_Trained]):
+class SemanticSegmenter(Estimator[Trained]):
     """Learns classes from masks or brush strokes, and labels new images with them.
 
     Parameters
@@ -188,7 +188,7 @@ class SemanticSegmenter(Estimator[_Trained]):
             examples.masks.warn_of_absent(stats.classes.codes.tolist(), stats.classes.ignored)
             states = self._state_counts(stats.classes)
             model = self._train(examples, stats, states, seed)
-        self._fitted = _Trained(stats.classes, model, examples.masks.names)
+        self._fitted = Trained(stats.classes, model, examples.masks.names)
         return self
 
     def _train(
@@ -426,4 +426,4 @@ class SemanticSegmenter(Estimator[_Trained]):
         names = tuple(map(str, schema.CLASS_NAMES.read(arrays).get("names", ())))
         if names and not 1 <= classes.codes[0] <= classes.codes[-1] <= len(names):
             raise ValueError("its classes and their names do not agree")
-        self._fitted = _Trained(classes, model, names)
+        self._fitted = Trained(classes, model, names)

@@ -49,7 +49,7 @@ class DatasetStats:
             counts.update(own)
             held.append(set(own))
             borders.update(_borders(annotation.codes))
-            subsamples.append(_subsample(image, max(16, _SUBSAMPLE_PIXELS // len(examples))))
+            subsamples.append(some_pixels(image, len(examples)))
         assert spec is not None
         classes = Classes.decide(counts, kind, ignore_label, partial(is_canvas, examples))
         sizes = np.array([counts[code] for code in classes.codes.tolist()], np.float64)
@@ -124,9 +124,9 @@ def _borders(codes: Array) -> dict[tuple[int, int], int]:
     return found
 
 
-def _subsample(image: Image, count: int) -> Floats:
-    """(pixels, channels): about `count` pixels that have data, from all over the image."""
-    count = max(16, count * 8 // max(8, image.channels))
+def some_pixels(image: Image, images: int) -> Floats:
+    """(pixels, channels): pixels that have data, from all over one of this many `images`."""
+    count = max(16, _SUBSAMPLE_PIXELS // images * 8 // max(8, image.channels))
     step = max(1, int((math.prod(image.shape) / count) ** (1 / len(image.user_shape))))
     for stride in step, max(1, step // 8), 1:
         pixels = image.read((slice(None, None, stride),) * 3)

@@ -15,7 +15,7 @@ from .extractor import ChunkFeatures, FeatureExtractor
 from .feature_maps import start_of
 from .model import block_colours
 from .pseudo_labels import MAX_STEP, Lattice
-from .sampling import Reservoir, Sampler, at_centres
+from .sampling import Reservoir, Sampler
 
 #: About this many painted pixels are kept, and the lattices of this many chunks.
 STROKE_ROWS, MAX_LATTICES = 16384, 8
@@ -29,7 +29,7 @@ class Strokes(NamedTuple):
     """The painted pixels of a chunk's core."""
 
     pixels: Array  #: (count, 3), from the core's start
-    classes: Labels
+    classes: Array
 
     @classmethod
     def of(cls, labels: Labels) -> Self:
@@ -38,8 +38,8 @@ class Strokes(NamedTuple):
         return cls(np.transpose(np.unravel_index(places, labels.shape)), labels.ravel()[places])
 
     def thinned(self, rates: Floats, rng: np.random.Generator) -> Self:
-        """With about the share `rates` of each class's pixels."""
-        kept = rng.random(len(self.classes)) < rates[self.classes]
+        """`rates` are each pixel's chance of being kept."""
+        kept = rng.random(len(self.classes)) < rates
         return type(self)(self.pixels[kept], self.classes[kept])
 
 
@@ -50,7 +50,7 @@ class PaintedRows(NamedTuple):
     start: Labels  #: the class that a row had before any stroke, or -1
 
     @classmethod
-    def of(cls, found: ChunkFeatures, strokes: Strokes, start: Labels | None = None) -> Self:
+    def of(cls, found: ChunkFeatures, strokes: Strokes) -> Self:
         chunk, pixels = found.chunk, strokes.pixels
         sites = pixels // chunk.grid.block + start_of(within(chunk.core, chunk.window))
         squares = (pixels + start_of(chunk.pixels_of(chunk.core))) // _STROKE_SIDE
@@ -58,7 +58,7 @@ class PaintedRows(NamedTuple):
             _native.gather(found.maps, sites.astype(np.uint32)),
             strokes.classes,
             np.insert(squares, 0, chunk.index, axis=1),
-            np.full_like(strokes.classes, -1) if start is None else start[tuple(pixels.T)],
+            np.full(len(pixels), -1, np.int16),
         )
 
 
@@ -90,7 +90,7 @@ class Survey:
         octaves = np.repeat(found.octaves, [it.cells.shape[-1] for it in found.maps])
         return cls(stride, cell, values, _native.block_means([guide], cell)[0], octaves, guide)
 
-    def lattice(self, strokes: Strokes, classes: int, start: Labels | None = None) -> Lattice:
+    def lattice(self, strokes: Strokes, classes: int) -> Lattice:
         grid, cells = self.values.shape[:3], strokes.pixels // self.cell
         seeds, labels = np.zeros((*grid, classes), bool), np.full(grid, -1, np.int16)
         seeds[(*cells.T, strokes.classes)] = True
@@ -98,8 +98,9 @@ class Survey:
         centres = np.minimum(cells * self.cell + np.floor_divide(self.cell, 2), last)
         is_central = (strokes.pixels == centres).all(axis=1)
         labels[tuple(cells[is_central].T)] = strokes.classes[is_central]
-        before = np.full_like(labels, -1) if start is None else at_centres(start, self.cell)
-        return Lattice(self.stride, self.values, self.colours, labels, seeds, before)
+        return Lattice(
+            self.stride, self.values, self.colours, labels, seeds, np.full_like(labels, -1)
+        )
 
     def colour_steps(self, block: Shape, blur: int, is_volume: bool) -> Sites:
         """Some of the steps between neighbouring blocks."""
@@ -129,9 +130,8 @@ class StrokeSample(NamedTuple):
                 if kept.admits():
                     survey = Survey.of(found)
                     kept.add((survey, survey.lattice(strokes, classes)))
-                yield PaintedRows.of(
-                    found, strokes.thinned(STROKE_ROWS / classes / stats.sizes, rng)
-                )
+                rates = STROKE_ROWS / classes / stats.sizes[strokes.classes]
+                yield PaintedRows.of(found, strokes.thinned(rates, rng))
 
         return cls(
             [*rows()], [it[0] for it in kept.items], [it[1] for it in kept.items], stats.area
