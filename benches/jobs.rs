@@ -55,13 +55,14 @@ fn semantic(criterion: &mut Criterion) {
         order: &order,
         gains: &gains,
         noise: jitter.view(),
+        rate: 3e-3,
     };
     let mut trainer = MlpTrainer::new(inputs, hidden, classes, random).unwrap();
     group.bench_function("an epoch", |b| b.iter(|| trainer.learn(&runtime, batch).unwrap()));
 
     let targets: Vec<u16> = targets.iter().map(|&class| class as u16).collect();
     group.bench_function("feature_importance", |b| {
-        b.iter(|| mlp::feature_importance(&runtime, values.view(), &targets, random).unwrap())
+        b.iter(|| mlp::feature_importance(&runtime, values.view(), &targets, 24, random).unwrap())
     });
 }
 

@@ -168,7 +168,9 @@ def test_training_takes_the_steps_of_adam():
     order, gains = rng.integers(0, 90, 3 * 256, np.uint32), rng.random(5, np.float32)
     noise = rng.normal(size=(len(order), 5)).astype(np.float32)
     trainer = _native.MlpTrainer(5, 11, 3, 0)
-    layers = [a.astype(float) for a in trainer.learn(values, classes, order[:0], gains, noise[:0])]
+    layers = [
+        a.astype(float) for a in trainer.learn(values, classes, order[:0], gains, noise[:0], 0)
+    ]
     means, squares = [0, 0], [0, 0]
     for step, places in enumerate(np.split(np.arange(len(order)), 3), 1):
         inputs = np.c_[values[order[places], :5] * gains + noise[places], np.ones(256)]
@@ -185,15 +187,15 @@ def test_training_takes_the_steps_of_adam():
             rate = 3e-3 * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
             layers[k] = layers[k] - rate * means[k] / (squares[k] ** 0.5 + 1e-8)
     for found, expected in zip(
-        trainer.learn(values, classes, order, gains, noise), layers, strict=True
+        trainer.learn(values, classes, order, gains, noise, 3e-3), layers, strict=True
     ):
         assert_allclose(found, expected, atol=1e-5)
     resumed = _native.MlpTrainer.resuming([layer.astype(np.float32) for layer in layers])
-    kept = resumed.learn(values, classes, order[:0], gains, noise[:0])
+    kept = resumed.learn(values, classes, order[:0], gains, noise[:0], 0)
     for found, expected in zip(kept, layers, strict=True):
         assert_allclose(found, expected, atol=1e-6)
     with pytest.raises(ValueError, match="a row is 90"):
-        trainer.learn(values, classes, order * 0 + 90, gains, noise)
+        trainer.learn(values, classes, order * 0 + 90, gains, noise, 3e-3)
 
 
 def test_relevance_is_that_of_scikit_learns_extra_trees():
@@ -203,9 +205,11 @@ def test_relevance_is_that_of_scikit_learns_extra_trees():
     classes = (values[:, 0] > 0) + 2 * (values[:, 1] * values[:, 2] > 0)
     trees = ExtraTreesClassifier(200, max_features=0.3, random_state=0).fit(values, classes)
     found = np.mean(
-        [_native.feature_importance(values, classes.tolist(), seed) for seed in range(8)],
+        [_native.feature_importance(values, classes.tolist(), 24, seed) for seed in range(8)],
         0,
     )
     # Two draws of about 200 trees each differ by this much.
     assert_allclose(found, trees.feature_importances_, atol=0.015)
-    assert not _native.feature_importance(np.ones((800, 3), np.float32), classes.tolist(), 0).any()
+    assert not _native.feature_importance(
+        np.ones((800, 3), np.float32), classes.tolist(), 24, 0
+    ).any()

@@ -67,10 +67,13 @@ impl MlpTrainer {
         order: PyReadonlyArray1<u32>,
         gains: PyReadonlyArray1<f32>,
         noise: PyReadonlyArray2<f32>,
+        rate: f32,
     ) -> PyResult<[Bound<'py, PyArray2<f32>>; 2]> {
         let (py, order, gains) = (values.py(), order.as_slice()?, gains.as_slice()?);
         let (values, classes, noise) = (values.as_array(), classes.as_array(), noise.as_array());
-        run(py, |runtime| self.0.learn(runtime, Batch { values, classes, order, gains, noise }))?;
+        run(py, |runtime| {
+            self.0.learn(runtime, Batch { values, classes, order, gains, noise, rate })
+        })?;
         Ok(self.0.layers().map(|layer| layer.into_pyarray(py)))
     }
 }
@@ -80,10 +83,11 @@ pub fn feature_importance<'py>(
     py: Python<'py>,
     values: PyReadonlyArray2<f32>,
     classes: Vec<u16>,
+    trees: usize,
     seed: u64,
 ) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let (values, random) = (values.as_array(), Random::new(seed));
-    Ok(run(py, |runtime| mlp::feature_importance(runtime, values, &classes, random))?
+    Ok(run(py, |runtime| mlp::feature_importance(runtime, values, &classes, trees, random))?
         .into_pyarray(py))
 }
 

@@ -149,6 +149,7 @@ class AdamTrainer:
         seed: int,
         *,
         by_importance: bool = False,
+        rate: float = 3e-3,
         start: MlpClassifier | None = None,
     ) -> None:
         """`noise` is added to the inputs; `by_importance` makes it hide the weak ones first.
@@ -156,7 +157,7 @@ class AdamTrainer:
         `start` is a network to go on from, which then sets the number of hidden units.
         """
         self._rows, self._rng = rows, np.random.Generator(np.random.PCG64(seed))
-        self._rounds = draws // _ROUND
+        self._rounds, self._rate = draws // _ROUND, rate
         self._gains = np.ones(rows.values.shape[1], np.float32)
         if by_importance:
             shares = importance(rows, seed)
@@ -197,7 +198,7 @@ class AdamTrainer:
             drawn = places[np.searchsorted(weights, np.sort(rng.random(_ROUND)) * weights[-1])]
             noise = self._noise[rng.integers(_SPARE_NOISE) :][:_ROUND]
             layers = self._trainer.learn(
-                rows.values, states, rng.permutation(drawn), self._gains, noise
+                rows.values, states, rng.permutation(drawn), self._gains, noise, self._rate
             )
             share = np.float32(3 / (self._done - rounds.start + 3))
             average = [
@@ -210,11 +211,11 @@ class AdamTrainer:
         return MlpClassifier(rows.centre, rows.spread, inputs, output[:-1], hidden[-1], output[-1])
 
 
-def importance(rows: TrainingRows, seed: int) -> Sites:
-    """How much extra-trees use each feature."""
-    some = np.unique(rows.spread_evenly(1500))
+def importance(rows: TrainingRows, seed: int, count: int = 1500, trees: int = 24) -> Sites:
+    """How much extra-trees use each feature, on `count` of the rows."""
+    some = np.unique(rows.spread_evenly(count))
     values, states = rows.values[some], rows.states[some].tolist()
-    return np.asarray(_native.feature_importance(values, states, seed) + 1e-9, np.float32)
+    return np.asarray(_native.feature_importance(values, states, trees, seed) + 1e-9, np.float32)
 
 
 @dataclass(frozen=True)

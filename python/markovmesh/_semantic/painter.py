@@ -109,7 +109,8 @@ class Painter:
     """Trains a `SemanticSegmenter` from strokes again and again, as they are painted.
 
     Each image's features are computed once and kept, up to 2 GiB in all, and each `update` goes on
-    from the one before. The parameters are those of `SemanticSegmenter`.
+    from the one before, or at first from `model`: one that learned from strokes, such as a saved
+    one. The other parameters are those of `SemanticSegmenter`.
 
     >>> painter = Painter()
     >>> canvas = painter.add(image)
@@ -121,6 +122,7 @@ class Painter:
 
     def __init__(
         self,
+        model: SemanticSegmenter | None = None,
         *,
         channel_axis: ChannelAxis = "auto",
         axes: str | None = None,
@@ -139,6 +141,16 @@ class Painter:
         self._seed = checks.seed(random_state)
         self._canvases: list[Canvas] = []
         self._cache: TileCache | None = None
+        if model is not None:
+            labeller = model._model.labeller if isinstance(model, SemanticSegmenter) else None
+            if not (
+                labeller and labeller.extractor.has_scale_space and model.states_per_class == 1
+            ):
+                raise ValueError("only a model that learned from strokes can be painted further")
+            if model.classes_.ndim > 1 or model.classes_.dtype == bool or model.classes_.min() < 1:
+                raise ValueError("the model's classes must be numbers from 1, since 0 is unpainted")
+            self._latest._fitted = model._model
+            self._cache = TileCache(replace(labeller.extractor, side=1))
 
     @property
     def canvases(self) -> tuple[Canvas, ...]:
@@ -170,9 +182,14 @@ class Painter:
         opened = as_image(
             image, mask, ReadOptions.of(self._latest), first.layout if first else None
         )
-        if first:
-            layout = first.layout
-            InputSpec(layout.ndim, layout.channels, layout.has_channel_axis, "", 0).check(opened)
+        if first and _kind(opened) != _kind(first):
+            raise ValueError(
+                f"{opened.name} is {_kind(opened)}, but the one before is {_kind(first)}; "
+                "one model learns from one kind of image"
+            )
+        if not first and self._cache and not self._cache.suits(opened):
+            # Nothing that has been learned carries over to another kind of image.
+            self._cache, self._latest = None, SemanticSegmenter(**self._latest.get_params())
         self._canvases.append(canvas := Canvas(self, opened, strokes, start))
         return canvas
 
@@ -183,9 +200,6 @@ class Painter:
         self._canvases.remove(canvas)
         if self._cache:
             self._cache.forget(canvas._image)
-        if not self._canvases:
-            # The next image may be of any kind.
-            self._cache, self._latest = None, SemanticSegmenter(**self._latest.get_params())
 
     def update(self) -> SemanticSegmenter:
         """Learn from every canvas as it is now. After an error, the earlier model stays."""
@@ -299,6 +313,12 @@ class Painter:
         return values if len(image.user_shape) == 3 else np.asarray(values[0])
 
 
+def _kind(image: Image) -> str:
+    return (
+        f"{'a volume' if len(image.user_shape) == 3 else 'flat'} with {image.channels} channel(s)"
+    )
+
+
 def _evenly(items: list[tuple[Canvas, int]], count: int) -> list[tuple[Canvas, int]]:
     count = min(count, len(items))
     return [items[(2 * at + 1) * len(items) // (2 * count)] for at in range(count)]
@@ -319,8 +339,8 @@ def _extractor(tiles: list[tuple[Image, Box]]) -> FeatureExtractor:
         values, valid = image.read(box)
         flat = (0,) * (3 - len(image.user_shape))
         part = Image(values[flat], None if valid is None else valid[flat], len(image.user_shape))
-        own = {"has_channel_axis": image.layout.has_channel_axis, "dtype": image.dtype.name}
-        specs.append(replace(InputSpec.of(part), **own))  # type: ignore[arg-type]
+        spec = replace(InputSpec.of(part), dtype=image.dtype.name)
+        specs.append(replace(spec, has_channel_axis=image.channels > 1))
         rows.append(some_pixels(part, len(tiles)))
     if not sum(map(len, rows)):
         raise ValueError("no painted pixel has data; check the image's mask")

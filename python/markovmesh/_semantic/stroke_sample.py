@@ -21,7 +21,7 @@ from .sampling import Reservoir, Sampler
 STROKE_ROWS, MAX_LATTICES = 16384, 8
 #: Painted pixels in one square of this side count as one stroke.
 _STROKE_SIDE = 32
-_LATTICE_SITES = 10_000
+_LATTICE_SITES = 6500
 _COLOUR_STEPS = 1 << 14
 
 

@@ -21,7 +21,7 @@ from .sampling import Sampler
 from .stroke_kernel import first_classifier
 from .stroke_sample import StrokeSample
 
-_ROWS, _INPUT_NOISE = 16384, 0.1
+_ROWS, _INPUT_NOISE, _RATE = 16384, 0.1, 3e-3
 #: Between these numbers of painted pixels, each of the sizes below goes from its first value to its
 #: second: more strokes can teach more, and need the pseudo-labels less.
 _PAINTED_PIXELS = (3000, 20_000)
@@ -110,7 +110,14 @@ class StrokeTrainer:
             start = replace(self.earlier, output_biases=self.earlier.output_biases + offsets)
             draws *= _RESUMED_DRAWS
         network = AdamTrainer(
-            rows, hidden, int(draws), _INPUT_NOISE, self.seed, by_importance=True, start=start
+            rows,
+            hidden,
+            int(draws),
+            _INPUT_NOISE,
+            self.seed,
+            by_importance=True,
+            rate=_RATE,
+            start=start,
         ).learn()
         return replace(network, output_biases=network.output_biases - offsets)
 

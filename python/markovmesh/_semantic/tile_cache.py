@@ -37,6 +37,11 @@ class TileCache:
         # Each entry holds its image, so that the image's identity stays its own.
         self._tiles = OrderedDict[tuple[int, Shape], tuple[Image, ChunkFeatures]]()
 
+    def suits(self, image: Image) -> bool:
+        spec = self.extractor.spec
+        is_alike = (spec.ndim, spec.channels) == (image.layout.ndim, image.channels)
+        return is_alike and spec.is_on_scale(spec.in_own_units(image))
+
     def features(self, image: Image, tile: Box) -> ChunkFeatures:
         if (key := (id(image), start_of(tile))) not in self._tiles:
             chunk = read_chunk(

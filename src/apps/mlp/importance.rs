@@ -11,7 +11,6 @@ use crate::base::error::{check_finite, check_positive, check_shape};
 use crate::base::simd::{WIDE, Wide};
 use crate::{Random, Result, Runtime};
 
-const TREES: usize = 24;
 /// The share of the features that compete for each split.
 const TRIED: f64 = 0.3;
 
@@ -21,9 +20,11 @@ pub fn feature_importance(
     runtime: &Runtime,
     values: ArrayView2<f32>,
     classes: &[u16],
+    trees: usize,
     random: Random,
 ) -> Result<Array1<f64>> {
     check_positive("the size of the values", values.len())?;
+    check_positive("the number of trees", trees)?;
     check_shape("the classes", &[classes.len()], &[values.nrows()])?;
     check_finite("a value", values.iter().map(|&value| value.into()))?;
     let (rows, features) = values.dim();
@@ -41,9 +42,9 @@ pub fn feature_importance(
         runtime.check()?;
         Ok(dispatch!(runtime.level, simd => sample.one_tree(simd, random.branch(tree))))
     };
-    let trees: Vec<_> = (0..TREES).into_par_iter().map(grow).collect::<Result<_>>()?;
-    let shares = trees.iter().map(|gains| gains / gains.sum().max(f64::MIN_POSITIVE));
-    Ok(shares.fold(Array1::zeros(features), |sum, shares| sum + shares) / TREES as f64)
+    let grown: Vec<_> = (0..trees).into_par_iter().map(grow).collect::<Result<_>>()?;
+    let shares = grown.iter().map(|gains| gains / gains.sum().max(f64::MIN_POSITIVE));
+    Ok(shares.fold(Array1::zeros(features), |sum, shares| sum + shares) / trees as f64)
 }
 
 /// Rows in the order of their classes. The lanes are features, so a node tries them all at once.

@@ -17,7 +17,6 @@ const SHARDS: usize = 2;
 const SHARD: usize = 128;
 /// With fewer weights, handing a shard to another thread takes longer than its work.
 const MIN_SHARED_WEIGHTS: usize = 8192;
-const LEARNING_RATE: f32 = 3e-3;
 /// The L2 penalty on half of each squared weight, beside the loss of a whole step's rows.
 const PENALTY: f32 = 1e-3;
 /// Adam's decay rates for the gradient's first and second moments.
@@ -40,6 +39,8 @@ pub struct Batch<'a> {
     pub gains: &'a [f32],
     /// `[place in the order, input]`
     pub noise: ArrayView2<'a, f32>,
+    /// The learning rate.
+    pub rate: f32,
 }
 
 /// Where the weights lie in one run of vectors, whose lanes are hidden units: the lower layer as
@@ -175,16 +176,15 @@ impl MlpTrainer {
                 let first = (step * SHARDS + number) * SHARD;
                 dispatch!(runtime.level, simd => shard.differentiate(simd, self, &batch, first));
             });
-            dispatch!(runtime.level, simd => self.step(simd, &shards));
+            dispatch!(runtime.level, simd => self.step(simd, &shards, batch.rate));
         }
         Ok(())
     }
 
     #[simd]
-    fn step<S: Simd>(&mut self, simd: S, [first, second]: &[Shard; SHARDS]) {
+    fn step<S: Simd>(&mut self, simd: S, [first, second]: &[Shard; SHARDS], rate: f32) {
         self.steps = self.steps.saturating_add(1);
-        let rate =
-            LEARNING_RATE * (1.0 - BETA2.powi(self.steps)).sqrt() / (1.0 - BETA1.powi(self.steps));
+        let rate = rate * (1.0 - BETA2.powi(self.steps)).sqrt() / (1.0 - BETA1.powi(self.steps));
         for at in 0..self.weights.len() {
             let weight = self.weights[at].load(simd);
             let total = first.gradient[at].load(simd) + second.gradient[at].load(simd);

@@ -1,0 +1,1 @@
+"""The napari plugin. Only `widget`, `controls` and `layers` need Qt or napari."""
