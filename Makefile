@@ -57,6 +57,13 @@ test-newest: $(VENV)/wheel
 	$(INSTALL) .venv-newest $(EXTRAS) --group test --upgrade --only-binary :all: $(WHEEL)
 	$(call PYTEST,.venv-newest)
 
+# The plugin in a real napari window. On Debian and Ubuntu, this installs a virtual screen.
+.PHONY: test-napari
+test-napari: $(VENV)/wheel
+	$(UV) venv -q --allow-existing --python $(BIN)/python .venv-napari
+	$(INSTALL) .venv-napari -r pyproject.toml --extra napari pytest pytest-qt $(WHEEL)
+	.ci/with-screen .venv-napari/bin/pytest -q tests/viewer
+
 lint: lint-rust lint-python
 
 lint-rust: $(UV)

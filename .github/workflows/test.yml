@@ -22,7 +22,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-lowest, test-newest]
+        target: [test, test-lowest, test-newest, test-napari]
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:

@@ -59,7 +59,7 @@ class _Arranged:
         parts = [np.asanyarray(it[index]) for it in self._arrays]
         parts = [(it if "C" in self._letters else it[..., None]).transpose(order) for it in parts]
         values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
-        return values[(..., *box[len(self._space) :])]
+        return values[..., box[-1]] if len(box) == self.ndim else values
 
 
 @dataclass(frozen=True, eq=False)

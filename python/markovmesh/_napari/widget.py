@@ -228,7 +228,7 @@ class Panel(QWidget):
         ui, subject = self.controls, self._subject()
         scene, mask, spacing = subject.scene, subject.mask, subject.spacing
         box = segmenting.box_to_label(scene, subject.in_view)
-        states = "auto" if ui.states.value() == ui.states.minimum() else ui.states.value()
+        states: Any = "auto" if ui.states.value() == ui.states.minimum() else ui.states.value()
         with_uncertainty, chosen = ui.uncertainty.isChecked(), ui.objects.currentData()
 
         def work() -> tuple[Any, Result, Any]:

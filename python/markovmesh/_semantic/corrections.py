@@ -17,8 +17,7 @@ from .stroke_kernel import KernelRidge, metric
 
 #: The sites of the first labels that show which features matter, and those in the regression.
 _SURVEYED, _ANCHORS = 1500, 300
-_STROKE_RIDGE, _ANCHOR_RIDGE = 0.1, 1.0
-_METRIC_SCALE = 1.0
+_STROKE_RIDGE, _ANCHOR_RIDGE = 0.1, 3.0
 #: Turns corrected indicators into odds.
 _SHARPENING = 4
 
@@ -51,7 +50,7 @@ def corrected_labels(
         rows = replace(painted, values=values, states=kinds, shares=np.ones(len(held)))
         # Neighbours in the sample stand for a stroke.
         groups = np.concatenate([strokes, strokes.max() + 1 + np.arange(_SURVEYED) // 8])
-        gains = _METRIC_SCALE * metric(rows, groups, octaves, seed)
+        gains = metric(rows, groups, octaves, seed)
 
         anchors = surveyed[:: _SURVEYED // _ANCHORS]
         drawn = np.unique(replace(rows, states=kinds[: len(strokes)]).spread_evenly(count))
