@@ -75,7 +75,7 @@ def test_the_prediction_follows_strokes_and_their_undoing(user):
     assert_array_equal(strokes.data[strokes.data > 0], TRUTH[strokes.data > 0])
     assert np.mean(labels == TRUTH) > 0.95
     assert (layers[-1], layers.selection.active, strokes.mode) == (strokes, strokes, "paint")
-    doubt, is_rim = layers["cells uncertainty"].data, TRUTH != np.roll(TRUTH, 1, axis=0)
+    doubt, is_rim = layers["cells uncertainty"].data, np.roll(TRUTH, 1, axis=0) != TRUTH
     assert doubt[is_rim].mean() > 3 * doubt.mean()
     user.stroke(3, (96, 82), (96, 110))
     assert layers["cells prediction"].data[96, 96] == 3
