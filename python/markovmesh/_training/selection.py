@@ -39,7 +39,7 @@ _FAR = 4
 #: Residuals with less `structure` than this are noise.
 _NOISE = 0.04
 #: A pilot's, of at least `_MIN_PILOT` sites, are not if they have more than this.
-_PLAIN, _MIN_PILOT = 0.1, 2048
+_PLAIN, _MIN_PILOT = 0.1, 5500
 #: With more than this, no other covariance or scale would leave only noise, so none is tried.
 _HOPELESS = 0.3
 #: If the edges give each state this much of the same sites as the likelihood, its model is kept.

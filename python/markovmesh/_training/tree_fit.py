@@ -37,6 +37,10 @@ class _TreeFit(NamedTuple):
     #: The states' mean pixels, where they are known and not simply the emissions' means.
     colours: Floats | None = None
 
+    @property
+    def has_field(self) -> bool:
+        return bool(self.background or self.result.parameters.emissions.bias_field)
+
 
 def fit_tree(images: Sequence[Image], options: TreeOptions) -> Fitted[TreePrior]:
     seed = options.seed
@@ -78,7 +82,9 @@ def _train(
     ):
         return _TreeFit(preprocessor, _on_levels(options, preprocessor, sample, levels))
     pilot = find_in_pilot(options, preprocessor, sample) if options.is_free else None
-    if pilot and (fit := _by_edges(images, options, preprocessor, sample, pilot)):
+    fit = pilot and _by_edges(images, options, preprocessor, sample, pilot)
+    # Uneven light over many classes is the hardest thing to find, and gets the whole search.
+    if fit and not (fit.has_field and len(fit.result.parameters.prior.shares) > 2):
         return fit
     found = find_likeliest(options, preprocessor, sample)
     if (
