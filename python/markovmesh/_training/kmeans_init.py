@@ -77,8 +77,9 @@ class KMeansStarts:
         )
         return centres[:, : centres.shape[1] // 2], labels
 
-    def plain(self, states: int) -> Start:
-        return self._cluster(self._light, states, balanced=False)
+    def sharp(self, states: int) -> Start:
+        """Blurring puts levels between far classes, which would take the clusters."""
+        return self._cluster(self._calm, states, balanced=True)
 
     def balanced(self, states: int) -> Start:
         return self._cluster(self._heavy if self._is_noisy else self._light, states, balanced=True)
@@ -89,10 +90,9 @@ class KMeansStarts:
     def varied(self, states: int) -> list[Start]:
         if (centres := few_values(points_of(self._calm), states)) is not None:
             return [(centres, _native.kmeans_assign(self._calm, centres))]
-        starts = [self.plain(states)]
+        starts = [self._cluster(self._light, states, balanced=False)]
         if states > 1:
-            # Blurring puts levels between far classes, which would take the clusters.
-            starts += [self.balanced(states), self._cluster(self._calm, states, balanced=True)]
+            starts += [self.balanced(states), self.sharp(states)]
         if states > 1 and self.patches[0].shape[-1] > 1:
             starts.append(self.whitened(states, self._noise))
         return starts

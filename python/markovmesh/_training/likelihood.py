@@ -64,7 +64,7 @@ class LikelihoodSearch:
 
     def quick(self, states: int) -> Candidate:
         """From one start."""
-        start = self._start(self.trainer.batch.patches, *self.trainer.starts.plain(states))
+        start = self._start(self.trainer.batch.patches, *self.trainer.starts.sharp(states))
         return self._run_em(start, -math.inf)
 
     def flat(self, states: int) -> Candidate:
