@@ -18,6 +18,18 @@ def arguments(description: str | None, parts: Iterable[str] = ()) -> argparse.Na
     return parser.parse_args()
 
 
+def colour_images(data: Path) -> dict[str, list[NDArray]]:
+    """512 x 512 crops: the photographs that the mesh was tuned on, and images that it was not."""
+    from markovmesh import read_image
+    from skimage import data as samples
+
+    sets = ("drive", "monuseg", "plants", "polsar", "skin")
+    others = [read_image(min((data / "real" / name / "images").iterdir())) for name in sets]
+    others += [samples.astronaut(), samples.immunohistochemistry(), samples.hubble_deep_field()]
+    groups = {"tuned on": map(read_image, sorted((data / "photos").iterdir())), "held out": others}
+    return {name: [it[:512, :512].copy() for it in images] for name, images in groups.items()}
+
+
 def seconds(work: Callable[[], object], repeats: int = 5) -> float:
     """The median time of several runs. The pause lets another library's spinning threads rest."""
     time.sleep(0.2)

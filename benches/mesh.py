@@ -1,11 +1,13 @@
-"""MeshHMM beside scikit-learn's k-means and Gaussian mixture, on the photographs in DATA/photos."""
+"""MeshHMM beside k-means and a Gaussian mixture, on the photographs in DATA/photos and others."""
 
 import warnings
 from functools import partial
 
+import cv2
 import markovmesh as mm
 import numpy as np
-from common import arguments, header, row, seconds
+from common import arguments, colour_images, header, row, seconds
+from scipy.stats import gmean
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
@@ -37,9 +39,49 @@ def best_log_prob(image, labels):
     return (total + counts[counts > 0] @ np.log(chances[counts > 0])) / labels.size
 
 
-def kmeans(photos):
+def opencv(data):
+    header(
+        "images", "MeshHMM, ms", "cv2.kmeans, ms", "times faster", "least", "gain per site, nats"
+    )
+    stop = (cv2.TERM_CRITERIA_MAX_ITER | cv2.TERM_CRITERIA_EPS, 30, 0.5)
+
+    def peer(image):
+        cv2.setRNGSeed(0)
+        return cv2.kmeans(pixels(image), STATES, None, stop, 1, cv2.KMEANS_PP_CENTERS)[1]
+
+    for name, images in colour_images(data).items():
+        ours = np.array([seconds(partial(mm.MeshHMM(STATES).fit_predict, it)) for it in images])
+        theirs = np.array([seconds(partial(peer, it), 3) for it in images])
+        gains = [
+            best_log_prob(it, mm.MeshHMM(STATES).fit_predict(it))
+            - best_log_prob(it, peer(it).reshape(it.shape[:2]))
+            for it in images
+        ]
+        ratios = theirs / ours
+        row(
+            name,
+            gmean(ours) * 1e3,
+            gmean(theirs) * 1e3,
+            gmean(ratios),
+            ratios.min(),
+            np.mean(gains),
+        )
+
+
+def small(data):
+    header("64x64 crops of", "MeshHMM(8), ms", "KMeans(8), ms", "ratio", "largest")
+    for name, images in colour_images(data).items():
+        crops = [it[at : at + 64, at : at + 64].copy() for it in images for at in (150, 300)]
+        peer = KMeans(8, random_state=0)
+        ours = np.array([seconds(partial(mm.MeshHMM(8).fit_predict, it), 15) for it in crops])
+        theirs = np.array([seconds(partial(peer.fit_predict, pixels(it)), 15) for it in crops])
+        ratios = ours / theirs
+        row(name, gmean(ours) * 1e3, gmean(theirs) * 1e3, gmean(ratios), ratios.max())
+
+
+def kmeans(data):
     header("image", "MeshHMM, ms", "KMeans, ms", "times faster", "gain per site, nats")
-    for name, image in photos.items():
+    for name, image in photographs(data).items():
         ours, peer = mm.MeshHMM(STATES), KMeans(STATES, random_state=0)
         our_time = seconds(partial(ours.fit_predict, image))
         peer_time = seconds(partial(peer.fit_predict, pixels(image)), 3)
@@ -48,26 +90,25 @@ def kmeans(photos):
         row(name, round(our_time * 1e3), round(peer_time * 1e3), peer_time / our_time, gain)
 
 
-def mixture(photos):
+def mixture(data):
     header("image", "MeshHMM, ms", "GaussianMixture, ms", "times faster")
-    for name, image in photos.items():
+    for name, image in photographs(data).items():
         peer = GaussianMixture(STATES, covariance_type="diag", random_state=0)
         our_time = seconds(partial(mm.MeshHMM(STATES).fit_predict, image))
         peer_time = seconds(partial(peer.fit_predict, pixels(image)), 1)
         row(name, round(our_time * 1e3), round(peer_time * 1e3), peer_time / our_time)
 
 
-def states(photos):
+def states(data):
     header("image", "predict with 8 states, ms", "with 32, ms", "ratio")
-    for name, image in photos.items():
+    for name, image in photographs(data).items():
         few, many = (seconds(partial(mm.MeshHMM(n).fit(image).predict, image)) for n in (8, 32))
         row(name, few * 1e3, many * 1e3, many / few)
 
 
-def shapes(photos):
-    first, *others = photos.values()
+def shapes(data):
+    first, *others = photographs(data).values()
     images = {
-        "64x64": first[200:264, 200:264],
         "one row of 512": first[256:257],
         "one row of 262144": first.reshape(1, -1, 3),
         "grey noise, 512x512": np.random.default_rng(0).integers(0, 256, (512, 512), np.uint8),
@@ -81,11 +122,11 @@ def shapes(photos):
         row(name, round(ours * 1e3, 1), round(peer * 1e3, 1), ours / peer)
 
 
-def threads(photos):
+def threads(data):
     header("batch", "predict on one thread, ms", "on two, ms", "times faster")
-    large = list(photos.values())
-    small = [part[:128, :128] for image in large for part in np.split(image, 4)] * 4
-    for name, batch in [(f"{len(large)} of 512x512", large), (f"{len(small)} of 128x128", small)]:
+    large = list(photographs(data).values())
+    parts = [part[:128, :128] for image in large for part in np.split(image, 4)] * 4
+    for name, batch in [(f"{len(large)} of 512x512", large), (f"{len(parts)} of 128x128", parts)]:
         model = mm.MeshHMM(STATES).fit(batch)
         one, two = (seconds(partial(model.set_params(n_jobs=n).predict, batch)) for n in (1, 2))
         row(name, one * 1e3, two * 1e3, one / two)
@@ -93,7 +134,9 @@ def threads(photos):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (kmeans, mixture, states, shapes, threads)}
+    parts = {
+        part.__name__: part for part in (opencv, small, kmeans, mixture, states, shapes, threads)
+    }
     args = arguments(__doc__, parts)
     for part in args.parts:
-        parts[part](photographs(args.data))
+        parts[part](args.data)

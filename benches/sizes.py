@@ -4,8 +4,9 @@ from functools import partial
 
 import markovmesh as mm
 import numpy as np
-from common import arguments, header, matched_error, row, seconds
+from common import arguments, colour_images, header, matched_error, row, seconds
 from scipy import ndimage
+from scipy.stats import gmean
 
 SHAPES = [(9, 26), (28, 10), (15, 15)]
 SIDE = 256
@@ -57,14 +58,23 @@ def samples(data):
 
 
 def speed(data):
-    header("image", "refine", "plain decode, ms", "with sizes, ms", "ratio")
-    for path in sorted((data / "photos").iterdir()):
-        image = mm.read_image(path)[:512, :512]
-        models = [mm.MeshHMM(10, region_sizes=on).fit(image) for on in (False, True)]
+    header("images", "refine", "plain decode, ms", "with sizes, ms", "ratio", "largest")
+    for name, images in colour_images(data).items():
+        models = [
+            [mm.MeshHMM(10, region_sizes=on).fit(it) for it in images] for on in (False, True)
+        ]
         for refine in (True, False):
-            decoders = [partial(model.set_params(refine=refine).decode, image) for model in models]
-            plain, sized = (seconds(decode, 3) for decode in decoders)
-            row(path.stem, refine, plain * 1e3, sized * 1e3, sized / plain)
+            plain, sized = np.array(
+                [
+                    [
+                        seconds(partial(model.set_params(refine=refine).decode, image), 3)
+                        for model, image in zip(own, images, strict=True)
+                    ]
+                    for own in models
+                ]
+            )
+            ratios = sized / plain
+            row(name, refine, gmean(plain) * 1e3, gmean(sized) * 1e3, gmean(ratios), ratios.max())
 
 
 def noise(data):

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use crate::base::error::{check_logs, check_positive};
 use crate::base::grid::volume;
 use crate::base::runtime::filled;
-use crate::base::simd::{LANES, Lanes, flat, flat_mut};
+use crate::base::simd::{Lanes, flat_mut};
 use crate::{Error, Result, Shape};
 
 /// `values[site, state]`, each site padded to `width` vectors with impossible states.
@@ -57,11 +57,6 @@ impl Scores {
     #[inline(always)]
     pub fn site(&self, site: usize) -> &[Lanes] {
         &self.values[site * self.width..][..self.width]
-    }
-
-    #[inline(always)]
-    pub fn get(&self, site: usize, state: usize) -> f32 {
-        flat(&self.values)[site * self.width * LANES + state]
     }
 }
 

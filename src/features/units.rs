@@ -33,8 +33,7 @@ impl Units {
     }
 
     fn of(values: ArrayView1<f64>, neighbours: ArrayView1<f64>) -> Self {
-        let mut sorted: Vec<f64> = values.iter().copied().filter(|x| !x.is_nan()).collect();
-        sorted.sort_unstable_by(f64::total_cmp);
+        let sorted = sorted(values.iter().copied().filter(|x| !x.is_nan()));
         let Some(&offset) = sorted.get(sorted.len() / 2) else {
             return Self { offset: 0.0, step: FINEST, unit: FINEST, floor: 1.0 };
         };
@@ -60,7 +59,7 @@ impl Units {
         let mut jumps: Vec<f64> = jumps.filter(|&jump| jump > step / 2.0).collect();
         let noise = match jumps.len() {
             0 => 0.0,
-            len => steps(*jumps.select_nth_unstable_by(len / 4, f64::total_cmp).1),
+            len => steps(*jumps.select_nth_unstable_by_key(len / 4, |jump| jump.to_bits()).1),
         };
         // Rounding alone spreads a state by this much. The cap keeps apart the levels of an image
         // that has only a few, and the share of the noise keeps a flat area's likelihood in reason.
@@ -68,6 +67,14 @@ impl Units {
         let width = (rounding.max(0.1 * noise) * unit).clamp(1e-6, 0.02);
         Self { offset, step, unit, floor: width * width }
     }
+}
+
+/// In the order of `total_cmp`, whose keys are made once instead of at each comparison.
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let flip = |bits: i64| bits ^ ((bits >> 63) as u64 >> 1) as i64;
+    let mut keys: Vec<i64> = values.map(|x| flip(x.to_bits() as i64)).collect();
+    keys.sort_unstable();
+    keys.into_iter().map(|key| f64::from_bits(flip(key) as u64)).collect()
 }
 
 fn range(sorted: &[f64]) -> f64 {

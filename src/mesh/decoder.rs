@@ -8,7 +8,7 @@
 use fearless_simd::{f32x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::transitions::{MAX_PAIRS_WIDTH, Transitions};
+use super::transitions::Transitions;
 use crate::base::runtime::resize;
 use crate::base::scores::{Scores, impossible};
 use crate::base::simd::{LANES, Lanes, arg_max, flat, splat};
@@ -47,8 +47,6 @@ pub(crate) fn relax<S: Simd, const W: usize>(
 pub(crate) struct StateSet<const W: usize>(u128);
 
 impl<const W: usize> StateSet<W> {
-    pub const NONE: Self = Self(0);
-
     /// The states whose score is above `threshold`.
     #[inline(always)]
     pub fn above<S: Simd>(simd: S, scores: &[Lanes; W], threshold: f32) -> Self {
@@ -61,8 +59,13 @@ impl<const W: usize> StateSet<W> {
 
     /// The states that trail `lead` by less than their `gains`.
     #[inline(always)]
-    pub fn candidates<S: Simd>(simd: S, scores: &[Lanes; W], gains: &[Lanes], lead: f32) -> Self {
-        let (mut bits, gains) = (0, &gains[..W]);
+    pub fn candidates<S: Simd>(
+        simd: S,
+        scores: &[Lanes; W],
+        gains: &[Lanes; W],
+        lead: f32,
+    ) -> Self {
+        let mut bits = 0;
         for w in 0..W {
             let reach = scores[w].load(simd) + gains[w].load(simd);
             bits |= Self::place(reach.simd_gt(lead).to_bitmask(), w);
@@ -76,8 +79,36 @@ impl<const W: usize> StateSet<W> {
     }
 
     #[inline(always)]
-    pub fn without(self, state: usize) -> Self {
-        Self(if W <= 8 { (self.0 as u64 & !(1 << state)).into() } else { self.0 & !(1 << state) })
+    pub fn with(self, state: usize) -> Self {
+        Self(if W <= 8 { (self.0 as u64 | 1 << state).into() } else { self.0 | 1 << state })
+    }
+
+    /// At least one block of `N` members, filled up with the last of all the `states`. Trying a
+    /// state for nothing costs less than a branch that the processor cannot foresee.
+    #[inline(always)]
+    pub fn blocks<const N: usize>(self, states: usize) -> Blocks<W, N> {
+        Blocks { rest: Some(self), filler: states - 1 }
+    }
+}
+
+/// See [`StateSet::blocks`].
+pub(crate) struct Blocks<const W: usize, const N: usize> {
+    rest: Option<StateSet<W>>,
+    filler: usize,
+}
+
+impl<const W: usize, const N: usize> Iterator for Blocks<W, N> {
+    type Item = [usize; N];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<[usize; N]> {
+        let (mut rest, mut block) = (self.rest?, [0; N]);
+        for state in &mut block {
+            *state = rest.with(self.filler).next().unwrap_or(0);
+            rest.next();
+        }
+        self.rest = rest.clone().next().map(|_| rest);
+        Some(block)
     }
 }
 
@@ -88,8 +119,9 @@ impl<const W: usize> Iterator for StateSet<W> {
     fn next(&mut self) -> Option<usize> {
         // Saying that half the bits are unused lets the compiler drop their arithmetic.
         let bits = if W <= 8 { u128::from(self.0 as u64) } else { self.0 };
-        self.0 = bits & bits.wrapping_sub(1);
-        (bits != 0).then(|| bits.trailing_zeros() as usize)
+        self.0 =
+            bits & if W <= 8 { (bits as u64).wrapping_sub(1).into() } else { bits.wrapping_sub(1) };
+        (bits != 0).then(|| bits.trailing_zeros() as usize % (W * LANES))
     }
 }
 
@@ -224,6 +256,35 @@ impl<'a, const W: usize> Plain<'a, W> {
     pub fn new(transitions: &'a Transitions, sites: usize) -> Result<Self> {
         Ok(Self { transitions, off_best: crate::base::runtime::filled(Marks::NONE, sites)? })
     }
+
+    /// Raises `best` by every pair of a left and an upper candidate, `N` by `N` at a time.
+    #[inline(always)]
+    fn try_pairs<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        Site { left, up, .. }: Site<W>,
+        [lefts, ups]: [StateSet<W>; 2],
+        best: &mut Vectors<S, W>,
+    ) {
+        let table = self.transitions;
+        for columns in ups.blocks::<N>(table.states) {
+            for rows in lefts.blocks::<N>(table.states) {
+                for i in rows {
+                    let row = table.after_left::<W>(i);
+                    let mut own = load(simd, &row[columns[0]]);
+                    for sum in &mut own {
+                        *sum += up.score(columns[0]);
+                    }
+                    for &j in &columns[1..] {
+                        relax(simd, &mut own, &row[j], up.score(j));
+                    }
+                    for w in 0..W {
+                        best[w] = best[w].max(own[w] + left.score(i));
+                    }
+                }
+            }
+        }
+    }
 }
 
 impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
@@ -233,32 +294,21 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
         let base = load(simd, table.over_state(left.best, up.best));
         let gains = table.gains(simd, left.best, up.best);
         let mut best = base;
-        for i in StateSet::candidates(simd, left.scores, &gains.left, 0.0) {
-            relax(simd, &mut best, table.over_state(i, up.best), left.score(i));
-        }
-        for j in StateSet::candidates(simd, up.scores, &gains.up, 0.0) {
-            relax(simd, &mut best, table.over_state(left.best, j), up.score(j));
-        }
-        if left.best < table.states && up.best < table.states {
-            let mut runner_up = splat(simd, f32::NEG_INFINITY);
-            for w in 0..W {
-                let states =
-                    f32x8::load_array(simd, [0., 1., 2., 3., 4., 5., 6., 7.]) + (w * LANES) as f32;
-                let is_best = states.simd_eq(up.best as f32);
-                runner_up = is_best.select(runner_up, runner_up.max(up.scores[w].load(simd)));
+        if left.best == table.states || up.best == table.states {
+            for i in StateSet::candidates(simd, left.scores, gains.left, 0.0) {
+                relax(simd, &mut best, table.over_state(i, up.best), left.score(i));
             }
-            let rows =
-                StateSet::candidates(simd, left.scores, &gains.rows, -runner_up.reduce_max());
-            for i in rows.without(left.best) {
-                let columns = if W <= MAX_PAIRS_WIDTH {
-                    StateSet::candidates(simd, up.scores, &gains.pairs[i * W..], -left.score(i))
-                } else {
-                    let threshold = -(flat(&gains.rows)[i] + left.score(i));
-                    StateSet::above(simd, up.scores, threshold).without(up.best)
-                };
-                for j in columns {
-                    relax(simd, &mut best, table.over_state(i, j), left.score(i) + up.score(j));
-                }
+            for j in StateSet::candidates(simd, up.scores, gains.up, 0.0) {
+                relax(simd, &mut best, table.over_state(left.best, j), up.score(j));
+            }
+        } else {
+            let lefts = StateSet::candidates(simd, left.scores, gains.rows, 0.0).with(left.best);
+            let ups = StateSet::candidates(simd, up.scores, gains.columns, 0.0).with(up.best);
+            // Among few states there are seldom more than two candidates.
+            if W == 1 {
+                self.try_pairs::<S, 2>(simd, site, [lefts, ups], &mut best);
+            } else {
+                self.try_pairs::<S, 3>(simd, site, [lefts, ups], &mut best);
             }
         }
         self.off_best[index] = Marks::raised(&best, &base);
@@ -288,7 +338,7 @@ impl<const W: usize> TransitionSource<W> for Plain<'_, W> {
         }
         let mut highest = f32::NEG_INFINITY;
         let gains = table.gains(simd, left.best, up.best);
-        for i in StateSet::candidates(simd, left.scores, &gains.rows, 0.0) {
+        for i in StateSet::candidates(simd, left.scores, gains.rows, 0.0) {
             let (sum, j) = best_sum(simd, up.scores, left.score(i), table.over_up(i, state));
             if sum > highest {
                 (highest, parents) = (sum, (i, j));

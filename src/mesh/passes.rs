@@ -15,6 +15,7 @@ use crate::base::error::check_shape;
 use crate::base::grid::{shaped, volume};
 use crate::base::runtime::{filled, resize};
 use crate::base::scores::Scores;
+use crate::base::simd::{LANES, flat};
 use crate::emissions::Emissions;
 use crate::{Decoding, Label, MISSING, Result, Runtime, Sites, Window};
 
@@ -103,12 +104,16 @@ impl Decoder {
 
     fn log_prob(&mut self, table: &Transitions) -> Result<f64> {
         self.find_transitions(table)?;
-        Ok((0..self.labels.len()).map(|site| self.site_log_prob(site)).sum())
+        Ok(self.sites(0).map(|(_, log_prob)| log_prob).sum())
     }
 
+    /// The label of each site from `first` on, and its part of the log-probability.
     #[inline]
-    fn site_log_prob(&self, site: usize) -> f64 {
-        f64::from(self.scores.get(site, self.labels[site] as usize)) + self.log_transitions[site]
+    fn sites(&self, first: usize) -> impl Iterator<Item = (Label, f64)> {
+        let stride = self.scores.width * LANES;
+        let scores = flat(&self.scores.values)[first * stride..].chunks_exact(stride);
+        let sites = self.labels[first..].iter().zip(scores).zip(&self.log_transitions[first..]);
+        sites.map(|((&label, scores), log)| (label, f64::from(scores[label as usize]) + log))
     }
 
     fn find_transitions(&mut self, table: &Transitions) -> Result<()> {
@@ -199,13 +204,13 @@ pub fn decode(
         let (labels, ambiguity) = &mut *outputs[image].lock().expect("no holder panics");
         let mut log_prob = 0.0;
         for run in tile.runs_in(with_halo, window) {
-            for step in 0..run.len {
-                let site = run.from + step;
-                if emissions.is_present(&values[site * sites.channels..]) {
-                    labels[run.to + step] = decoder.labels[site];
-                    log_prob += decoder.site_log_prob(site);
+            let values = values[run.from * sites.channels..].chunks_exact(sites.channels);
+            let found = decoder.sites(run.from).zip(values).zip(&mut labels[run.to..][..run.len]);
+            for (step, (((label, own), values), out)) in found.enumerate() {
+                if emissions.is_present(values) {
+                    (*out, log_prob) = (label, log_prob + own);
                     if options.ambiguity {
-                        ambiguity[run.to + step] = decoder.ambiguity[site];
+                        ambiguity[run.to + step] = decoder.ambiguity[run.from + step];
                     }
                 }
             }

@@ -103,7 +103,7 @@ fn forward<S: Simd, const W: usize, const COLUMNS: bool>(
         let (left, up) = parents(anchor, step.beside);
         let base = load::<S, W>(simd, table.over_state(left, up));
         let gains = table.gains(simd, left, up);
-        let gains = if COLUMNS { &gains.up } else { &gains.left };
+        let gains = if COLUMNS { gains.up } else { gains.left };
         let mut sums = base;
         for candidate in StateSet::candidates(simd, previous, gains, lead) {
             let (left, up) = parents(candidate, step.beside);

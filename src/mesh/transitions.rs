@@ -15,10 +15,6 @@ use crate::base::simd::{LANES, Lanes, flat, flat_mut, splat};
 /// The most states that a mesh can have. Its table grows with the cube of the number.
 pub const MAX_STATES: usize = 128;
 
-/// The gains of all pairs over all pairs take the fourth power of the number of states, so they
-/// are kept only up to this many vectors of states.
-pub(crate) const MAX_PAIRS_WIDTH: usize = 4;
-
 /// `log P(state | left, up)`.
 ///
 /// A neighbour outside the image counts as one more state, numbered last. So the first row, the
@@ -30,31 +26,30 @@ pub struct Transitions {
     pub(crate) width: usize,
     /// `[left, up, state]`
     pub(crate) log_table: Array3<f64>,
-    /// `[left, up, state]`
+    /// `[left, up, state]`, and room for [`Self::after_left`] to run over the end.
     over_state: Vec<Lanes>,
     /// `[up, state, left]`
     over_left: Vec<Lanes>,
     /// `[left, state, up]`
     over_up: Vec<Lanes>,
-    /// `[state, left]`: the most that any upper state gives.
-    ceiling: Vec<Lanes>,
+    /// `[state, left]` and `[state, up]`: the most that any state of the other neighbour gives.
+    ceilings: [Vec<Lanes>; 2],
     /// `[left, up]`, made on first use because an image meets few of the pairs.
-    gains: Vec<OnceLock<Gains>>,
+    gains: Vec<OnceLock<Box<[Lanes]>>>,
     pub(crate) semi_markov: Option<SemiMarkov>,
 }
 
 /// The most that any state can gain when the neighbours differ from one given pair. A candidate
 /// that trails by more than this cannot change the maximum, so skipping it is exact.
-#[derive(Debug)]
-pub(crate) struct Gains {
+pub(crate) struct Gains<'a, const W: usize> {
     /// By another left state alone.
-    pub left: Vec<Lanes>,
+    pub left: &'a [Lanes; W],
     /// By another upper state alone.
-    pub up: Vec<Lanes>,
+    pub up: &'a [Lanes; W],
     /// By each left state together with any upper state.
-    pub rows: Vec<Lanes>,
-    /// `[left, up]`: by that very pair. Empty above [`MAX_PAIRS_WIDTH`].
-    pub pairs: Vec<Lanes>,
+    pub rows: &'a [Lanes; W],
+    /// By each upper state together with any left state.
+    pub columns: &'a [Lanes; W],
 }
 
 impl Transitions {
@@ -85,17 +80,20 @@ impl Transitions {
 
         let width = n.div_ceil(LANES).next_power_of_two();
         let pad = |table: ArrayView3<f64>| padded(table, width, Lanes::IMPOSSIBLE);
-        let ceiling =
-            log_table
-                .slice(s![..n, .., ..])
-                .fold_axis(Axis(1), f64::NEG_INFINITY, |a, &b| a.max(b));
+        let ceilings = [(s![..n, .., ..], 1), (s![.., ..n, ..], 0)].map(|(inner, other)| {
+            let most =
+                log_table.slice(inner).fold_axis(Axis(other), f64::NEG_INFINITY, |a, &b| a.max(b));
+            pad(most.t().insert_axis(Axis(0)))
+        });
+        let mut over_state = pad(log_table.view());
+        over_state.resize(over_state.len() + LANES * width * width, Lanes::IMPOSSIBLE);
         Ok(Self {
             states: n,
             width,
             over_left: pad(log_table.slice(s![..n, .., ..]).permuted_axes([1, 2, 0])),
             over_up: pad(log_table.slice(s![.., ..n, ..]).permuted_axes([0, 2, 1])),
-            over_state: pad(log_table.view()),
-            ceiling: pad(ceiling.t().insert_axis(Axis(0))),
+            over_state,
+            ceilings,
             gains: (0..(n + 1) * (n + 1)).map(|_| OnceLock::new()).collect(),
             log_table,
             semi_markov: None,
@@ -114,6 +112,12 @@ impl Transitions {
         &self.over_state.as_chunks().0[left * (self.states + 1) + up]
     }
 
+    /// `[up, state]`. Its length is a constant, so that the upper states need no bounds checks.
+    #[inline(always)]
+    pub(crate) fn after_left<const W: usize>(&self, left: usize) -> &[[Lanes; W]] {
+        &self.over_state.as_chunks().0[left * (self.states + 1)..][..W * LANES]
+    }
+
     #[inline(always)]
     pub(crate) fn over_left<const W: usize>(&self, up: usize, state: usize) -> &[Lanes; W] {
         &self.over_left.as_chunks().0[up * self.states + state]
@@ -125,29 +129,34 @@ impl Transitions {
     }
 
     #[inline(always)]
-    pub(crate) fn gains<S: Simd>(&self, simd: S, left: usize, up: usize) -> &Gains {
-        self.gains[left * (self.states + 1) + up].get_or_init(|| self.find_gains(simd, left, up))
+    pub(crate) fn gains<S: Simd, const W: usize>(
+        &self,
+        simd: S,
+        left: usize,
+        up: usize,
+    ) -> Gains<'_, W> {
+        let all = self.gains[left * (self.states + 1) + up]
+            .get_or_init(|| self.find_gains(simd, left, up));
+        let [left, up, rows, columns] = all.as_chunks().0.first_chunk().expect("four rows");
+        Gains { left, up, rows, columns }
     }
 
+    /// The fields of [`Gains`], one after another.
     #[simd]
-    fn find_gains<S: Simd>(&self, simd: S, left: usize, up: usize) -> Gains {
+    fn find_gains<S: Simd>(&self, simd: S, left: usize, up: usize) -> Box<[Lanes]> {
         let (states, width) = (self.states, self.width);
-        let base = &self.over_state[(left * (states + 1) + up) * width..][..width];
-        let none = vec![Lanes::IMPOSSIBLE; width];
-        let mut gains =
-            Gains { left: none.clone(), up: none.clone(), rows: none, pairs: Vec::new() };
-        let (base, block) = (&flat(base)[..states], states * width);
-        largest_gains(simd, &self.over_left[up * block..], base, &mut gains.left);
-        largest_gains(simd, &self.over_up[left * block..], base, &mut gains.up);
-        largest_gains(simd, &self.ceiling, base, &mut gains.rows);
-        if width <= MAX_PAIRS_WIDTH && left < states && up < states {
-            gains.pairs = vec![Lanes::IMPOSSIBLE; block];
-            for (candidate, pairs) in gains.pairs.chunks_exact_mut(width).enumerate() {
-                largest_gains(simd, &self.over_up[candidate * block..], base, pairs);
-                flat_mut(pairs)[up] = f32::NEG_INFINITY;
-            }
+        let base = &flat(&self.over_state[(left * (states + 1) + up) * width..])[..states];
+        let (block, mut gains) = (states * width, vec![Lanes::IMPOSSIBLE; 4 * width]);
+        let tables = [
+            &self.over_left[up * block..],
+            &self.over_up[left * block..],
+            &self.ceilings[0],
+            &self.ceilings[1],
+        ];
+        for (table, gains) in tables.into_iter().zip(gains.chunks_exact_mut(width)) {
+            largest_gains(simd, table, base, gains);
         }
-        gains
+        gains.into()
     }
 }
 

@@ -102,7 +102,20 @@ fn add_terms<'a, S: Simd>(
     values: &[f32],
     outputs: impl Iterator<Item = &'a mut Lanes>,
 ) {
+    let peak = terms
+        .iter()
+        .fold(Lanes::ZERO, |sum, term| Lanes(std::array::from_fn(|at| sum.0[at] + term.peak.0[at])))
+        .load(simd);
     for (site, out) in values.chunks_exact(terms.len()).zip(outputs) {
+        if terms.len() <= 3 && !site.iter().sum::<f32>().is_nan() {
+            let mut sum = peak;
+            for (term, &value) in terms.iter().zip(site) {
+                let z = (term.mean.load(simd) - value) * term.scale.load(simd);
+                sum = (-z).mul_add(z, sum);
+            }
+            out.store(sum.max(-0.5 * MAX_DISTANCE) + blank.load(simd));
+            continue;
+        }
         // With many channels, one sum would make each addition wait for the last.
         let mut sums = [splat(simd, 0.0); 2];
         for (term, &value) in terms.iter().zip(site) {

@@ -1,21 +1,24 @@
 //! The sweep's source of transitions when regions have sizes.
 //!
 //! Every state of every site carries the height and width of its region along its best path. The
-//! transitions then differ from site to site, so they are worked out for one left state at a time,
-//! with vectors across the upper states. Left states that trail too far to matter are skipped.
+//! transitions then differ from site to site, so they are worked out for a block of pairs of
+//! parents at a time. Parents that trail too far to matter are skipped.
 
 use std::sync::Arc;
 
-use fearless_simd::{i32x8, prelude::*};
+use fearless_simd::{f32x8, i32x8, prelude::*};
 
 use super::{Odds, OddsTables, SemiMarkov};
 use crate::base::runtime::filled;
-use crate::base::simd::{LANES, Lanes, arg_max, flat, flat_mut, ln, splat};
-use crate::mesh::decoder::{Site, StateSet, TransitionSource, Vectors, load};
+use crate::base::simd::{LANES, Lanes, ln, rough_ln, splat};
+use crate::mesh::decoder::{Neighbour, Site, StateSet, TransitionSource, Vectors};
 use crate::{Result, Shape};
 
 /// A pair of parents is coded as `left << SHIFT | up`.
 const SHIFT: u32 = 8;
+/// The left and the upper states in a block, whose pairs fill a vector.
+const LEFTS: usize = 2;
+const UPS: usize = LANES / LEFTS;
 
 /// `[axis][vector][lane]`: each state's height and width.
 type Extents<const W: usize> = [[[i32; LANES]; W]; 2];
@@ -27,41 +30,33 @@ pub(crate) struct WithSizes<'a, const W: usize> {
     extents: Vec<Extents<W>>,
     /// `[site][vector][lane]`
     parents: Vec<[[u16; LANES]; W]>,
-    /// 0 for a state and infinity for padding.
-    padding: [Lanes; W],
 }
 
-/// All states of one neighbour, with the odds that their regions grow.
-struct Candidates<'a, const W: usize> {
-    /// As in the first row; elsewhere they are the upper neighbour's.
-    are_left: bool,
-    scores: &'a [Lanes; W],
-    ratios: [Lanes; W],
-    logs: [Lanes; W],
+/// One state of a neighbour, with the odds that its region grows into the site.
+#[derive(Clone, Copy)]
+struct Parent {
+    state: usize,
+    score: f32,
+    odds: Odds,
+}
+
+impl Parent {
+    /// The log-odds in its own state's lane, and 0 in the others.
+    #[inline(always)]
+    fn growth<S: Simd, const W: usize>(&self, simd: S) -> Vectors<S, W> {
+        let mut growth = [splat(simd, 0.0); W];
+        for w in 0..W {
+            let is_own = states_of(simd, w).simd_eq(self.state as i32);
+            growth[w] = is_own.select(splat(simd, self.odds.log), growth[w]);
+        }
+        growth
+    }
 }
 
 /// The best way into each state so far.
 struct Best<S: Simd, const W: usize> {
     sums: Vectors<S, W>,
     parents: [i32x8<S>; W],
-}
-
-impl<S: Simd, const W: usize> Best<S, W> {
-    #[inline(always)]
-    fn offer(&mut self, w: usize, sums: fearless_simd::f32x8<S>, parents: i32x8<S>) {
-        self.parents[w] = sums.simd_gt(self.sums[w]).select(parents, self.parents[w]);
-        self.sums[w] = self.sums[w].max(sums);
-    }
-
-    /// No transition raises a sum, so parents that score no more than this cannot win any state.
-    #[inline(always)]
-    fn worst(&self, simd: S, padding: &[Lanes; W]) -> f32 {
-        let mut worst = splat(simd, f32::INFINITY);
-        for w in 0..W {
-            worst = worst.min(self.sums[w].max(padding[w].load(simd)));
-        }
-        worst.reduce_min()
-    }
 }
 
 /// The states of one vector.
@@ -72,103 +67,93 @@ fn states_of<S: Simd>(simd: S, w: usize) -> i32x8<S> {
 
 impl<'a, const W: usize> WithSizes<'a, W> {
     pub fn new(model: &'a SemiMarkov, [_, rows, cols]: Shape) -> Result<Self> {
-        let mut padding = [Lanes::IMPOSSIBLE; W];
-        flat_mut(&mut padding)[model.states..].fill(f32::INFINITY);
         Ok(Self {
             model,
             odds: model.odds(rows.max(cols)),
             extents: filled([[[1; LANES]; W]; 2], cols)?,
             parents: filled([[0; LANES]; W], rows * cols)?,
-            padding,
         })
     }
 
+    /// Some `states` of the neighbour before `col` along `axis`.
     #[inline(always)]
-    fn odds(&self, col: usize, axis: usize, state: usize) -> Odds {
-        self.odds.get(axis, state, self.extents[col][axis].as_flattened()[state] as usize)
-    }
-
-    #[inline(always)]
-    fn candidates<'b>(
+    fn of<const N: usize>(
         &self,
-        scores: &'b [Lanes; W],
+        neighbour: Neighbour<W>,
         col: usize,
-        are_left: bool,
-    ) -> Candidates<'b, W> {
-        let (col, axis) = if are_left { (col - 1, 1) } else { (col, 0) };
-        let mut candidates = Candidates {
-            are_left,
-            scores,
-            ratios: [Lanes([1.0; LANES]); W],
-            logs: [Lanes::ZERO; W],
+        axis: usize,
+        states: [usize; N],
+    ) -> [Parent; N] {
+        let mut parents = [Parent { state: self.model.states, score: 0.0, odds: Odds::NEVER }; N];
+        if neighbour.best < self.model.states {
+            let sizes = self.extents[col - axis][axis].as_flattened();
+            for (parent, state) in parents.iter_mut().zip(states) {
+                let odds = self.odds.get(axis, state, sizes[state] as usize);
+                *parent = Parent { state, score: neighbour.score(state), odds };
+            }
+        }
+        parents
+    }
+
+    #[inline(always)]
+    fn place(&self, left: &Parent, up: &Parent) -> usize {
+        left.state * (self.model.states + 1) + up.state
+    }
+
+    /// The likeliest pair of parents gives every state more than this. No transition raises a sum,
+    /// so parents that score no more cannot win any state.
+    #[inline(always)]
+    fn threshold<S: Simd>(&self, simd: S, left: Parent, up: Parent) -> f32 {
+        let (h, v, place) = (left.odds, up.odds, self.place(&left, &up));
+        let own =
+            |parent: Parent| if parent.state < self.model.states { parent.odds.log } else { 0.0 };
+        let (total, least) = if left.state == up.state {
+            (h.ratio * v.ratio, own(left) + own(up))
+        } else {
+            (h.ratio + v.ratio, own(left).min(own(up)))
         };
-        for state in 0..self.model.states.min(W * LANES) {
-            let odds = self.odds(col, axis, state);
-            flat_mut(&mut candidates.ratios)[state] = odds.ratio;
-            flat_mut(&mut candidates.logs)[state] = odds.log;
-        }
-        candidates
+        let log_total = rough_ln(simd, splat(simd, total + self.model.has_fresh[place]))[0] + 0.1;
+        (least.min(self.model.least_fresh[place]) - log_total).min(-0.01)
     }
 
-    /// Offers the states that start a new region after the parents `left` and `up`.
+    /// Offers each state every pair of one of the `lefts` and one of the `ups`.
     #[inline(always)]
-    fn start<S: Simd>(&self, simd: S, best: &mut Best<S, W>, [left, up]: [usize; 2], sum: f32) {
-        let rows: &[[Lanes; W]] = self.model.fresh_rows.as_chunks().0;
-        let row = load(simd, &rows[left * (self.model.states + 1) + up]);
-        for w in 0..W {
-            best.offer(w, row[w] + sum, i32x8::splat(simd, (left << SHIFT | up) as i32));
-        }
-    }
-
-    /// Offers every pair of one of the `candidates` and one `state` of the other neighbour.
-    /// `threshold` is the worst sum so far, if there has been an offer.
-    #[inline(always)]
-    fn pair_with<S: Simd>(
+    fn offer<S: Simd>(
         &self,
         simd: S,
         best: &mut Best<S, W>,
-        (state, score, odds): (usize, f32, Odds),
-        candidates: &Candidates<W>,
-        threshold: Option<f32>,
+        lefts: [Parent; LEFTS],
+        ups: [Parent; UPS],
     ) {
-        let pair =
-            |candidate| if candidates.are_left { [candidate, state] } else { [state, candidate] };
-        let has_fresh: &[Lanes; W] =
-            &self.model.has_fresh_rows[usize::from(candidates.are_left)].as_chunks().0[state];
-        // Each pair's score, less the log of the sum of its weights; and the same without `state`.
-        let (mut sums, mut others) = ([Lanes::ZERO; W], [Lanes::ZERO; W]);
-        for w in 0..W {
-            let (states, ratios) = (states_of(simd, w), candidates.ratios[w].load(simd));
-            let is_same = states.simd_eq(state as i32);
-            let total =
-                is_same.select(ratios * odds.ratio, ratios + odds.ratio) + has_fresh[w].load(simd);
-            let sum = candidates.scores[w].load(simd) + score - ln(simd, total);
-            let grown = sum + candidates.logs[w].load(simd);
-            let parents = if candidates.are_left {
-                (states << SHIFT) | state as i32
-            } else {
-                states | (state << SHIFT) as i32
-            };
-            best.offer(w, is_same.select(grown + odds.log, grown), parents);
-            sums[w].store(sum);
-            others[w].store(is_same.select(splat(simd, f32::NEG_INFINITY), sum));
+        let [mut h, mut v, mut fresh, mut scores, mut steps] = [[0.0; LANES]; 5];
+        for lane in 0..LANES {
+            let (left, up) = (&lefts[lane / UPS], &ups[lane % UPS]);
+            (h[lane], v[lane]) = (left.odds.ratio, up.odds.ratio);
+            (scores[lane], steps[lane]) =
+                (left.score + up.score, (left.state as i32 - up.state as i32) as f32);
+            fresh[lane] = self.model.has_fresh[self.place(left, up)];
         }
-        let (sum, candidate) = arg_max(simd, &others);
-        let [left, up] = pair(candidate);
-        for w in 0..W {
-            let is_own = states_of(simd, w).simd_eq(state as i32);
-            let grown = is_own.select(splat(simd, sum + odds.log), splat(simd, f32::NEG_INFINITY));
-            best.offer(w, grown, i32x8::splat(simd, (left << SHIFT | up) as i32));
+        let load = |values| f32x8::load_array(simd, values);
+        let total =
+            load(steps).simd_eq(0.0).select(load(h) * load(v), load(h) + load(v)) + load(fresh);
+        let mut sums = Lanes::ZERO;
+        sums.store(load(scores) - ln(simd, total));
+        let rows: &[[Lanes; W]] = self.model.fresh_rows.as_chunks().0;
+        let mut across = [[splat(simd, 0.0); W]; LEFTS];
+        for a in 0..LEFTS {
+            across[a] = lefts[a].growth(simd);
         }
-        let mut starters = StateSet::above(simd, &sums, threshold.unwrap_or(f32::INFINITY));
-        if threshold.is_none() {
-            // The likeliest pair alone gives nearly every state a sum, and the rest a threshold.
-            let (sum, first) = arg_max(simd, &sums);
-            self.start(simd, best, pair(first), sum);
-            starters = StateSet::above(simd, &sums, best.worst(simd, &self.padding)).without(first);
-        }
-        for candidate in starters {
-            self.start(simd, best, pair(candidate), flat(&sums)[candidate]);
+        for (b, up) in ups.iter().enumerate() {
+            let down = up.growth::<S, W>(simd);
+            for (a, left) in lefts.iter().enumerate() {
+                let row = &rows[self.place(left, up)];
+                let code = i32x8::splat(simd, (left.state << SHIFT | up.state) as i32);
+                for w in 0..W {
+                    let sum = row[w].load(simd) + sums.0[a * UPS + b] + down[w] + across[a][w];
+                    best.parents[w] = sum.simd_gt(best.sums[w]).select(code, best.parents[w]);
+                    best.sums[w] = best.sums[w].max(sum);
+                }
+            }
         }
     }
 
@@ -198,32 +183,19 @@ impl<'a, const W: usize> WithSizes<'a, W> {
 impl<const W: usize> TransitionSource<W> for WithSizes<'_, W> {
     #[inline(always)]
     fn enter<S: Simd>(&mut self, simd: S, index: usize, site: Site<W>) -> Vectors<S, W> {
-        let (Site { left, up, col }, outside) = (site, self.model.states);
+        let (Site { left, up, col }, states) = (site, self.model.states);
         let mut best = Best {
             sums: [splat(simd, f32::NEG_INFINITY); W],
-            parents: [i32x8::splat(simd, (outside << SHIFT | outside) as i32); W],
+            parents: [i32x8::splat(simd, (states << SHIFT | states) as i32); W],
         };
-        if index == 0 {
-            self.start(simd, &mut best, [outside; 2], 0.0);
-        } else {
-            let (single, many) = if up.best == outside { (up, left) } else { (left, up) };
-            let candidates = self.candidates(many.scores, col, up.best == outside);
-            let (mut state, mut threshold) = (single.best, None);
-            let mut waiting = StateSet::<W>::NONE;
-            loop {
-                let one = if state == outside {
-                    (state, 0.0, Odds::NEVER)
-                } else {
-                    (state, single.score(state), self.odds(col - 1, 1, state))
-                };
-                self.pair_with(simd, &mut best, one, &candidates, threshold);
-                if threshold.is_none() {
-                    let worst = *threshold.insert(best.worst(simd, &self.padding));
-                    waiting = StateSet::above(simd, single.scores, worst);
-                    waiting = if state == outside { waiting } else { waiting.without(state) };
-                }
-                let Some(next) = waiting.next() else { break };
-                state = next;
+        let ([first], [second]) =
+            (self.of(left, col, 1, [left.best]), self.of(up, col, 0, [up.best]));
+        let threshold = self.threshold(simd, first, second);
+        let lefts = StateSet::above(simd, left.scores, threshold);
+        for ups in StateSet::above(simd, up.scores, threshold).blocks(states) {
+            let ups = self.of(up, col, 0, ups);
+            for lefts in lefts.blocks(states) {
+                self.offer(simd, &mut best, self.of(left, col, 1, lefts), ups);
             }
         }
         self.commit(simd, index, col, &best.parents);

@@ -73,14 +73,15 @@ pub(crate) struct SemiMarkov {
     pub states: usize,
     sizes: Sizes,
     odds: Mutex<Arc<OddsTables>>,
-    /// `[left, up, state]`: the log-probability of a state, given that it is neither neighbour's.
+    /// `[left, up, state]`: the log-probability of a state, given that it is neither neighbour's,
+    /// and 0 for theirs.
     log_fresh: Array3<f64>,
-    /// `[left, up]`: 1, or 0 if no third state is possible.
-    has_fresh: Array2<f64>,
-    /// `[left, up, state]`
+    /// The same in rows of vectors.
     pub fresh_rows: Vec<Lanes>,
-    /// `[left, up]` and `[up, left]`
-    pub has_fresh_rows: [Vec<Lanes>; 2],
+    /// `[left, up]`: the least of such a row.
+    pub least_fresh: Vec<f32>,
+    /// `[left, up]`: 1, or 0 if no third state is possible.
+    pub has_fresh: Vec<f32>,
 }
 
 impl SemiMarkov {
@@ -100,13 +101,23 @@ impl SemiMarkov {
             row -= top + row.fold(0.0, |sum, log| sum + (log - top).exp()).ln();
             1.0
         });
-        let has_fresh_rows = [has_fresh.view(), has_fresh.t()].map(|table| {
-            let table = table.slice_move(ndarray::s![ndarray::NewAxis, .., ..states]);
-            padded(table, width, Lanes::ZERO)
-        });
+        let has_fresh = has_fresh.into_iter().collect();
+        for ((left, up, state), log) in log_fresh.indexed_iter_mut() {
+            *log = if state == left || state == up { 0.0 } else { *log };
+        }
+        let least =
+            |row: ndarray::ArrayView1<f64>| row.fold(0.0, |least: f64, &log| least.min(log)) as f32;
+        let least_fresh = log_fresh.rows().into_iter().map(least).collect();
         let fresh_rows = padded(log_fresh.view(), width, Lanes::IMPOSSIBLE);
-        let odds = Mutex::default();
-        Self { states, sizes, odds, log_fresh, has_fresh, fresh_rows, has_fresh_rows }
+        Self {
+            states,
+            sizes,
+            odds: Mutex::default(),
+            log_fresh,
+            fresh_rows,
+            least_fresh,
+            has_fresh,
+        }
     }
 
     /// Tables that reach at least `side`. They are kept for the next image.
@@ -129,7 +140,7 @@ impl SemiMarkov {
         let ((i, h), (j, v)) = (parent(1, left.state, left.width), parent(0, up.state, up.height));
         let (h, v) = (f64::from(h.ratio), f64::from(v.ratio));
         let (h, v) = if i == j { (h * v, 0.0) } else { (h, v) };
-        let total = h + v + self.has_fresh[[i, j]];
+        let total = h + v + f64::from(self.has_fresh[i * (self.states + 1) + j]);
         move |state| match state {
             _ if state == i => (h / total).ln(),
             _ if state == j => (v / total).ln(),
