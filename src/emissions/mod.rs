@@ -44,6 +44,11 @@ impl Emissions {
         }
     }
 
+    /// The number of distributions: that of all the mixtures' components, or else of the states.
+    pub fn components(&self) -> usize {
+        self.moments_shape()[0]
+    }
+
     /// The number of observed channels.
     pub fn channels(&self) -> usize {
         match self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fearless_simd::prelude::*;
 
 use super::whitening::Whitening;
-use super::{Gaussians, by_component};
+use super::{Gaussians, MAX_VALUE, by_component};
 use crate::base::simd::{LANES, Lanes, or_zero, presence, splat};
 use crate::{Result, Runtime};
 
@@ -69,7 +69,7 @@ impl Gaussians {
             for channel in 0..self.channels {
                 let present = presence(simd, &site[channel..=channel]);
                 let value = or_zero(simd, site[channel].load(simd));
-                chunk.values[channel][v].store(value.max(-1e15).min(1e15));
+                chunk.values[channel][v].store(value.max(-MAX_VALUE).min(MAX_VALUE));
                 chunk.present[channel][v].store(present);
                 count += present;
             }

@@ -132,6 +132,11 @@ impl Gaussians {
         scores: &mut [Lanes],
     ) -> Result<()> {
         let (states, columns) = (self.states, self.columns());
+        let done = self.score_few(simd, sites, scores);
+        let (sites, scores) = (&sites[done * columns..], &mut scores[done * states..]);
+        if sites.is_empty() {
+            return Ok(());
+        }
         let mut chunk = Chunk::new(self.channels);
         let mut present = [Lanes::ZERO; CHUNK];
         for (sites, scores) in sites.chunks(CHUNK * columns).zip(scores.chunks_mut(CHUNK * states))
@@ -157,7 +162,7 @@ impl Gaussians {
 
 /// Part of the model format: this curve is what a saved `outlier_level` means.
 #[inline(always)]
-fn raise_tails<S: Simd>(simd: S, site: &mut [Lanes], level: f32) {
+pub(super) fn raise_tails<S: Simd>(simd: S, site: &mut [Lanes], level: f32) {
     let mut best = splat(simd, f32::MIN);
     for score in site.iter() {
         best = best.max(score.load(simd));

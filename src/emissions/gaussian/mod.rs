@@ -3,6 +3,7 @@
 mod chunk;
 mod densities;
 mod diagonal;
+mod few_channels;
 mod moments;
 mod parameters;
 mod whitening;
@@ -23,6 +24,7 @@ use crate::{Result, Runtime};
 const SUMS: usize = 6;
 /// Keeps squared distances finite, however wild a value is.
 const MAX_DISTANCE: f32 = 1e30;
+const MAX_VALUE: f32 = 1e15;
 
 /// A mixture of Gaussians per state. Missing channels are marginalised.
 ///
@@ -43,6 +45,7 @@ pub struct Gaussians {
     width: usize,
     complete: Whitening,
     partial: Mutex<HashMap<Vec<bool>, Arc<Whitening>>>,
+    few_channels: Vec<few_channels::Component>,
     pub(super) diagonal: Option<Box<Diagonal>>,
 }
 
@@ -75,9 +78,11 @@ impl Gaussians {
             outlier_level: parameters.outlier_level.map(|level| level as f32),
             complete: Whitening::new(runtime, by_component(&parameters), &vec![true; channels])?,
             partial: Mutex::default(),
+            few_channels: Vec::new(),
             diagonal: None,
             parameters,
         };
+        gaussians.few_channels = gaussians.as_few_channels();
         gaussians.diagonal = gaussians.as_diagonal().map(Box::new);
         Ok(gaussians)
     }
