@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
-SOURCES := Cargo.toml Cargo.lock pyproject.toml python/Cargo.toml $(shell \
+SOURCES := .cargo/config.toml Cargo.toml Cargo.lock pyproject.toml python/Cargo.toml $(shell \
 	find src python/src python/markovmesh -type f ! -name '*.pyc' ! -name '*.so')
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 # As pip does, trust the system's certificates.
@@ -68,7 +68,7 @@ lint: lint-rust lint-python
 
 lint-rust: $(UV)
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --exclude markovmesh-benches --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --no-deps
 
 lint-python: $(VENV)/with-lint
@@ -93,6 +93,7 @@ figures: $(VENV)/installed $(VENV)/with-test
 
 # Installs the peers, for the scripts in benches/, and times the kernels.
 bench: $(VENV)/installed $(VENV)/with-bench
+	cargo clippy -p markovmesh-benches --benches -- -D warnings
 	cargo bench
 
 clean:

@@ -1,6 +1,14 @@
-"""Fixtures for the tests of files that need an extra."""
+"""Fixtures for the tests of kernels, and of files that need an extra."""
 
 import pytest
+from markovmesh import _native
+
+
+@pytest.fixture(params=_native.instruction_sets())
+def each_instruction_set(request):
+    _native.use_instruction_set(request.param)
+    yield
+    _native.use_instruction_set(_native.instruction_sets()[-1])
 
 
 @pytest.fixture

@@ -53,6 +53,7 @@ def differences(plane, direction, distance):
         ((5, 7, 9, 2), (2, 2, 2)),
     ],
 )
+@pytest.mark.usefixtures("each_instruction_set")
 def test_texture(shape, block):
     image, volume = holed(shape), shape[0] > 1
     planes = list(np.moveaxis(image, -1, 0)[:3].astype(float))
@@ -76,6 +77,7 @@ def test_texture(shape, block):
 
 
 @pytest.mark.parametrize("shape", [(1, 13, 10, 9), (5, 6, 7, 2), (1, 1, 9, 1)])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_halving_and_interpolation(shape):
     image = holed(shape)
     padded = np.pad(image, [(1, 2)] * 3 + [(0, 0)], constant_values=np.nan)
@@ -108,6 +110,7 @@ def test_a_whole_grid_is_read_as_its_sites_are(shape, has_gaps):
 
 
 @pytest.mark.parametrize("shape", [(1, 7, 9, 3), (4, 5, 6, 1)])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_edge_cuts(shape):
     guide, volume = holed(shape), shape[0] > 1
     jumps = np.stack([np.diff(guide, axis=a, prepend=np.nan) for a in range(1 - volume, 3)], 3)
@@ -122,6 +125,7 @@ def test_edge_cuts(shape):
     ("shape", "block"),
     [((1, 22, 19, 3), (1, 4, 4)), ((5, 7, 9, 1), (2, 2, 3)), ((1, 6, 9, 2), (1, 1, 1))],
 )
+@pytest.mark.usefixtures("each_instruction_set")
 def test_upsampling(shape, block):
     guide = holed(shape)
     colours = means(guide, block)
@@ -146,6 +150,7 @@ def test_upsampling(shape, block):
     assert_array_equal(labels, np.where(np.isnan(found[..., 0]), -1, found.argmax(-1)))
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_network():
     rng, image = np.random.default_rng(0), 4 * holed((2, 13, 21, 7))
     centre, spread = rng.uniform(0.5, 1.5, (2, 7)).astype(np.float32)
@@ -162,6 +167,7 @@ def test_network():
         _native.Mlp(centre, spread, layers[::-1])
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_training_takes_the_steps_of_adam():
     rng = np.random.default_rng(0)
     values, classes = rng.normal(size=(90, 7)).astype(np.float32), rng.integers(0, 3, 90, np.uint32)

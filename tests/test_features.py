@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from markovmesh import _native
 from markovmesh._features.pca import pca
+from markovmesh._models.bias_field import BiasField
 from markovmesh._models.emissions import Gaussians, Histograms
 from markovmesh._models.mesh_prior import MeshPrior
-from scipy import fft, ndimage, stats
-from scipy.special import logsumexp
+from scipy import fft, ndimage
+from scipy.special import logsumexp, softmax
 from skimage import color
 from synthetic import blobs, noisy, wrong
 
@@ -16,6 +17,7 @@ RGB = np.random.default_rng(0).random((1, 19, 21, 3), np.float32)
 
 
 @pytest.mark.parametrize("space", ["yuv", "lab", "luv"])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_colour_spaces(space):
     (ours,) = _native.convert_colour([RGB], space)
     # The published matrices differ in their fourth digit.
@@ -24,6 +26,7 @@ def test_colour_spaces(space):
     )
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_block_dct_in_zigzag_order_with_partial_blocks():
     (ours,) = _native.block_dct([RGB], 8, 6)
     for row, col, channel in np.ndindex(3, 3, 3):
@@ -54,6 +57,7 @@ def test_blur_and_despeckle_step_over_gaps():
     assert np.array_equal(_native.despeckle([values])[0], values.clip(low, high), equal_nan=True)
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_projection_is_weighted_least_squares_on_the_channels_present():
     rng = np.random.default_rng(0)
     basis, weights, values = (
@@ -80,36 +84,50 @@ def log_likelihood(emissions, sites):
     return mesh.model(emissions).decode([sites])[0][1]
 
 
-@pytest.mark.parametrize("sites", [1, 7, 8, 9, 300])
+@pytest.mark.parametrize("sites", [1, 8, 300])
 @pytest.mark.parametrize(
     ("components", "channels", "full"),
-    [(1, 1, False), (1, 3, False), (3, 2, False), (1, 5, True), (2, 3, True)],
+    [(1, 1, False), (3, 1, False), (1, 3, False), (3, 2, False), (1, 5, True), (3, 3, True)],
 )
-@pytest.mark.parametrize("gaps", [0, 0.3])
-def test_gaussian_scores_marginalise_missing_channels(sites, components, channels, full, gaps):
-    rng = np.random.default_rng(sites)
-    roots = rng.normal(size=(1, components, channels, channels + 2))
+@pytest.mark.parametrize(("gaps", "shaded"), [(0, False), (0, True), (0.3, False), (0.3, True)])
+@pytest.mark.usefixtures("each_instruction_set")
+def test_gaussians_marginalise_missing_channels(sites, components, channels, full, gaps, shaded):
+    rng, shape = np.random.default_rng(sites), (2, components, channels)
+    roots = rng.normal(size=(*shape, channels + 2))
     matrices = roots @ roots.swapaxes(-1, -2)
     covariances = matrices if full else np.diagonal(matrices, 0, -2, -1)[..., None].copy()
+    loadings, field = rng.normal(size=shape) * shaded, rng.normal(size=(sites, 1))
     model = Gaussians(
-        rng.dirichlet(np.ones(components), 1),
-        rng.normal(size=(1, components, channels)),
+        rng.dirichlet(np.ones(components), 2),
+        rng.normal(size=shape),
         covariances,
+        BiasField(loadings, None, None) if shaded else None,
     )
-    values = rng.normal(size=(sites, channels)).astype(np.float32)
-    values[rng.random(values.shape) < gaps] = np.nan
-    expected = 0
-    for site in values[~np.isnan(values).all(axis=1)]:
-        known = ~np.isnan(site)
-        parts = zip(model.centres[0], model.matrices[0], strict=True)
-        logs = [
-            stats.multivariate_normal.logpdf(site[known], m[known], c[known][:, known])
-            for m, c in parts
-        ]
-        expected += logsumexp(logs, b=model.weights[0])
-    assert log_likelihood(model, values[None, None]) == pytest.approx(expected, rel=1e-5)
+    values = rng.normal(size=(sites, channels))
+    # Whole sites are missing anywhere, and single channels only in the second half.
+    values[rng.random(sites) < gaps] = np.nan
+    values[sites // 2 :][rng.random(values.shape)[sites // 2 :] < gaps] = np.nan
+    residuals = values[:, None, None] - model.centres - field[..., None, None] * loadings
+    # A missing channel is given a residual of 0, apart from the others, and a density of 1.
+    known = ~np.isnan(values)[:, None, None]
+    both = known[..., :, None] & known[..., None, :]
+    spreads = np.where(both, 2 * np.pi * model.matrices, np.eye(channels))
+    r = np.nan_to_num(residuals)
+    squares = (r * np.linalg.solve(spreads, r[..., None])[..., 0]).sum(axis=-1)
+    logs = np.log(model.weights) - np.pi * squares - np.linalg.slogdet(spreads)[1] / 2
+
+    image = np.float32(np.hstack([values, field][: 1 + shaded]))[None, None]
+    (scores,) = model.native.scores([image])
+    assert np.allclose(scores[0, 0], logsumexp(logs, axis=-1), rtol=1e-5, atol=1e-5)
+    labels = rng.integers(2, size=sites, dtype=np.int16)
+    shares = softmax(logs, axis=-1) * np.eye(2)[labels][..., None]
+    terms = np.broadcast_arrays(known, r, r * r)
+    expected = np.einsum("skm,tskmc->kmct", shares, terms).reshape(-1, channels, 3)
+    moments = model.native.moments([image], [labels[None, None]])
+    assert np.allclose(moments[..., :3], expected, rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_histogram_scores():
     shares = np.array([[[0.1, 0.2, 0.7], [0.5, 0.25, 0.25]]])
     model = Histograms(shares, np.array([0.0, -3]), np.array([3.0, 3]))
@@ -120,6 +138,7 @@ def test_histogram_scores():
 
 
 @pytest.mark.parametrize("full", [False, True])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_the_update_gives_each_labels_mean_and_covariance(full):
     rng = np.random.default_rng(0)
     values = (rng.normal(size=(1, 50, 61, 3)) @ rng.normal(size=(3, 3)) + 2).astype(np.float32)

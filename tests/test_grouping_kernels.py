@@ -8,6 +8,8 @@ from markovmesh import _native
 from markovmesh._models.background import CoarseImage
 from scipy import ndimage
 
+pytestmark = pytest.mark.usefixtures("each_instruction_set")
+
 CLUSTERS, WEIGHTS, POTTS, RIDGE = 7, [1, 0.3], 0.1, 0.05
 
 

@@ -188,6 +188,7 @@ def test_merging_joins_the_halves_of_a_noisy_region_before_two_closer_regions():
 
 
 @pytest.mark.parametrize(("states", "channels"), [(3, 1), (9, 3), (20, 5)])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_the_diagonal_short_cut_equals_the_general_kernel(states, channels):
     rng = np.random.default_rng(states)
     sites = rng.normal(size=(1, 17, 19, channels)).astype(np.float32)

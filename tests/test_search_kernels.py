@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 
 @pytest.mark.parametrize("width", [1, 15, 16, 17, 1744])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_cosine_distances(width):
     codes = np.random.default_rng(width).integers(-128, 128, (70, width), np.int8) | 1
     units = codes / np.linalg.norm(codes.astype(float), axis=1, keepdims=True)
@@ -48,6 +49,7 @@ def slow_appearance(image, valid, size):
 
 
 @pytest.mark.parametrize("size", [(41, 58), (17, 22), (70, 91), (1, 9), (5, 1)])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_appearance(size):
     image = np.random.default_rng(0).integers(0, 256, (41, 58, 3), np.uint8)
     valid = np.ones((41, 58), bool)

@@ -91,6 +91,7 @@ def test_fields_are_ridge_regressions_on_each_states_pull(full, has_field):
 @pytest.mark.parametrize("channels", [1, 2, 3])
 @pytest.mark.parametrize("shaded", [False, True])
 @pytest.mark.parametrize("full", [False, True])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_the_moments_are_the_posteriors_weighted_sums(channels, shaded, full):
     rng = np.random.default_rng(0)
     model = Gaussians.around(rng.normal(size=(3, channels)), full=full)
@@ -110,6 +111,7 @@ def test_the_moments_are_the_posteriors_weighted_sums(channels, shaded, full):
             assert np.allclose(found[:, 6:], np.tril((weights * r.T) @ r, -1), atol=1e-3)
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_a_pooled_update_weighs_the_states_and_an_empty_one_keeps_its_mean():
     rng = np.random.default_rng(0)
     labels = (rng.random((1, 40, 50)) < 0.2).astype(np.int16)
@@ -151,6 +153,7 @@ def test_each_merge_is_the_best_of_all_pairs(seed):
 
 @pytest.mark.parametrize("channels", [1, 3, 5])
 @pytest.mark.parametrize("count", [1, 4, 6])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_kmeans_labels_each_point_with_its_nearest_centre(channels, count):
     rng = np.random.default_rng(0)
     centres = 20 * rng.permutation(count * channels).reshape(count, channels)
@@ -166,6 +169,7 @@ def test_kmeans_labels_each_point_with_its_nearest_centre(channels, count):
 
 
 @pytest.mark.parametrize(("count", "first", "more"), [(50, 7, 5), (300, 130, 8), (9, 7, 5)])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_farthest_points(count, first, more):
     points = np.random.default_rng(0).integers(0, 1000, (count, 4)).astype(np.float32)
     chosen = list(range(first))
@@ -190,6 +194,7 @@ def test_units_of_whole_numbers_reals_constants_and_nothing():
 
 @pytest.mark.parametrize("shape", [(1, 1, 70001), (1, 5, 3001), (3, 7, 9)])
 @pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_scaling_in_pieces(shape, order):
     rng = np.random.default_rng(0)
     values = np.asarray(rng.integers(0, 999, (*shape, 3), np.uint16), order=order)
@@ -199,6 +204,7 @@ def test_scaling_in_pieces(shape, order):
     assert np.allclose(found, expected, equal_nan=True)
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_the_survey_of_a_wide_image_gives_each_tiles_range():
     values = np.random.default_rng(0).random((1, 8, 3000, 2))
     counts, ranges = _native.tile_stats((values, None), (1, 4, 10))
@@ -290,6 +296,7 @@ def test_spikes_stand_out_from_every_neighbour(shape):
     np.testing.assert_array_equal(despike([values], np.array(limits))[0], expected)
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_heavy_tails_limit_how_far_a_state_trails_the_best():
     values = np.float32([0.1, 2.4, 9, 500]).reshape(1, 1, 4, 1)
     model = Gaussians.around(np.array([[0.0], [5.0]]), full=False)

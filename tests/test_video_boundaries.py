@@ -184,6 +184,7 @@ def test_memory_does_not_grow():
 
 
 @pytest.mark.parametrize("shift", [(0, 0), (2, -5), (-16, 16), (16, -16)])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_the_thumbnail_kernel_agrees_with_numpy(shift):
     rng = np.random.default_rng(0)
     world = rng.uniform(20, 230, (100, 100, 3)).astype(np.float32)

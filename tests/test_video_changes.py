@@ -143,6 +143,7 @@ def test_frames_must_have_one_size():
 
 
 @pytest.mark.parametrize("cols", [7, 8, 17])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_the_background_kernel_agrees_with_numpy(cols):
     rng = np.random.default_rng(0)
     scene = rng.uniform(50, 200, (5, cols, 3)).astype(np.float32)

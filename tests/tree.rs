@@ -312,6 +312,93 @@ fn a_margin_of_three_holds_all_that_a_crf_on_the_nearest_sites_reads() {
     assert_close(tiled.view(), &whole.mapv(f64::from), 1e-4);
 }
 
+fn widened(weights: &[f32]) -> Array1<f64> {
+    weights.iter().map(|&weight| f64::from(weight)).collect()
+}
+
+/// What each of the CRF's weights multiplies, for one state at one site of a flat image.
+fn crf_terms(
+    probabilities: &Array4<f64>,
+    cuts: Option<&Array4<f32>>,
+    evidence: f64,
+    [row, col, state]: [usize; 3],
+) -> Array1<f64> {
+    let mut offsets: Vec<(isize, isize)> =
+        (-3..=3).flat_map(|y| (-3..=3).map(move |x| (y, x))).collect();
+    offsets.retain(|&(y, x)| (y, x) > (0, 0) && y * y + x * x <= 10);
+    offsets.sort_by_key(|(y, x)| y * y + x * x);
+    let (_, rows, cols, _) = probabilities.dim();
+    let near = |at: usize, step: isize, end: usize| at.saturating_add_signed(step).min(end - 1);
+    let at = |y, x| probabilities[[0, near(row, y, rows), near(col, x, cols), state]];
+    let mut terms = Array1::zeros(24);
+    for (term, &(y, x)) in terms.iter_mut().zip(&offsets) {
+        *term = at(y, x) + at(-y, -x);
+    }
+    // The cut between two neighbours is kept at the later one.
+    for (y, x, axis) in [(-1, 0, 0), (1, 0, 0), (0, -1, 1), (0, 1, 1)] {
+        let other = (near(row, y, rows), near(col, x, cols));
+        if let Some(cuts) = cuts.filter(|_| other != (row, col)) {
+            terms[22] += f64::from(cuts[[0, row.max(other.0), col.max(other.1), axis]]) * at(y, x);
+        }
+    }
+    terms[23] = evidence;
+    terms
+}
+
+/// The loss is convex, so weights at which its gradient vanishes are its one minimum.
+#[test]
+fn the_crfs_weights_minimise_the_loss_of_the_regression() {
+    let (side, random) = (24, Random::new(0));
+    let mut prior = Array1::zeros(24);
+    [0, 1, 2, 3, 23].into_iter().for_each(|term| prior[term] = 1.0);
+    let cuts = narrow(&random_array([1, side, side, 2], Random::new(4), |x| x * x));
+    for (runtime, n) in runtimes().iter().flat_map(|runtime| [(runtime, 2), (runtime, 5)]) {
+        let truth =
+            Array4::from_shape_fn([1, side, side, 1], |(_, y, x, _)| ((y / 3 + x / 5) % n) as f32);
+        let mut problem = Problem::new([1, side, side], n, Random::new(1));
+        for ((_, y, x, state), score) in problem.log_emissions.indexed_iter_mut() {
+            *score += 1.5 * f64::from(truth[[0, y, x, 0]] == state as f32);
+        }
+        let (values, ensemble) = (narrow(&problem.log_emissions), problem.ensemble());
+        let (emissions, inputs) = (Emissions::Given(n), [input(&values, Some(&cuts))]);
+        let found = ensemble.e_step(runtime, &emissions, &inputs, 2, random, true).unwrap();
+        let beliefs = found.posteriors[0].mapv(f64::from);
+
+        // At each site away from the border: the terms of the true state's two closest rivals,
+        // less its own, unless it leads them by 7 nats under the prior.
+        let mut examples = Vec::new();
+        for (row, col) in (2..side - 2).flat_map(|row| (2..side - 2).map(move |col| (row, col))) {
+            let terms = |k| {
+                crf_terms(
+                    &beliefs,
+                    Some(&cuts),
+                    problem.log_emissions[[0, row, col, k]],
+                    [row, col, k],
+                )
+            };
+            let target = truth[[0, row, col, 0]] as usize;
+            let mut rivals: Vec<_> =
+                (0..n).filter(|&k| k != target).map(|k| terms(k) - terms(target)).collect();
+            rivals.sort_by(|a, b| b.dot(&prior).total_cmp(&a.dot(&prior)));
+            rivals.truncate(2);
+            examples.extend((rivals[0].dot(&prior) > -7.0).then_some(rivals));
+        }
+        let steepness = |weights: &Array1<f64>| {
+            let mut gradient = 2.0 * (weights - &prior);
+            for rivals in &examples {
+                let total = 1.0 + rivals.iter().map(|it| it.dot(weights).exp()).sum::<f64>();
+                rivals.iter().for_each(|it| gradient.scaled_add(it.dot(weights).exp() / total, it));
+            }
+            gradient.dot(&gradient).sqrt()
+        };
+        let targets = [Sites::new(truth.view()).unwrap()];
+        let crf = ensemble.fit_crf(runtime, &emissions, &inputs, &targets, 2, random).unwrap();
+        let (before, after) = (steepness(&prior), steepness(&widened(crf.weights())));
+        println!("{n} {before} {after}");
+        assert!(after < 0.01 * before, "{n} states: from {before} to {after}");
+    }
+}
+
 #[test]
 fn the_crf_agrees_with_plain_loops() {
     [2, 3, 4, 5, 7, 9, 15].into_iter().for_each(check_the_crf);
@@ -323,10 +410,6 @@ fn check_the_crf(n: usize) {
     let values = narrow(&problem.log_emissions);
     let mut weights: Vec<f32> = (0..24).map(|at| Random::new(3).uniform(at) as f32 - 0.4).collect();
     (weights[2], weights[23]) = (0.0, 0.8);
-    let mut offsets: Vec<(isize, isize)> =
-        (-3..=3).flat_map(|y| (-3..=3).map(move |x| (y, x))).collect();
-    offsets.retain(|&(y, x)| (y, x) > (0, 0) && y * y + x * x <= 10);
-    offsets.sort_by_key(|(y, x)| y * y + x * x);
     let cuts = narrow(&random_array([1, rows, cols, 2], Random::new(4), |x| x));
     let cases = [None, Some(&cuts)].map(|cuts| runtimes().into_iter().map(move |r| (r, cuts)));
     for (runtime, cuts) in cases.into_iter().flatten() {
@@ -344,23 +427,11 @@ fn check_the_crf(n: usize) {
         let mut probabilities = predict(problem.ensemble()).mapv(f64::from);
         let tops = probabilities.fold_axis(Axis(3), 0.0, |&a: &f64, &b| a.max(b));
         for _ in 0..3 {
-            let near =
-                |at: usize, step: isize, end: usize| at.saturating_add_signed(step).min(end - 1);
             let odds = Array4::from_shape_fn(probabilities.dim(), |(_, row, col, k)| {
-                let at = |y, x| probabilities[[0, near(row, y, rows), near(col, x, cols), k]];
-                let terms = offsets.iter().zip(&weights);
-                let around: f64 =
-                    terms.map(|(&(y, x), &w)| f64::from(w) * (at(y, x) + at(-y, -x))).sum();
-                // The cut between two neighbours is kept at the later one.
-                let mut across = 0.0;
-                for (y, x, axis) in [(-1, 0, 0), (1, 0, 0), (0, -1, 1), (0, 1, 1)] {
-                    let other = (near(row, y, rows), near(col, x, cols));
-                    if let Some(cuts) = cuts.filter(|_| other != (row, col)) {
-                        let cut = cuts[[0, row.max(other.0), col.max(other.1), axis]];
-                        across += f64::from(weights[22] * cut) * at(y, x);
-                    }
-                }
-                (around + across + 0.8 * problem.log_emissions[[0, row, col, k]]).exp()
+                let evidence = problem.log_emissions[[0, row, col, k]];
+                crf_terms(&probabilities, cuts, evidence, [row, col, k])
+                    .dot(&widened(&weights))
+                    .exp()
             });
             let updated = &odds / &odds.sum_axis(Axis(3)).insert_axis(Axis(3));
             for (at @ (_, row, col, _), probability) in probabilities.indexed_iter_mut() {

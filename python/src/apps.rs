@@ -4,7 +4,7 @@ use markovmesh::apps::mlp::{self, Batch};
 use markovmesh::apps::video::{self, Illumination};
 use markovmesh::apps::{geodesic, retrieval};
 use markovmesh::ndarray::Array1;
-use markovmesh::{Label, Random, Runtime, Shape};
+use markovmesh::{Label, Random, Shape};
 use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
 };
@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 
 use crate::base::{SitesIn, SitesOut, map_images, raise, run, sites};
 use crate::features::{LayersIn, stack};
+use crate::threads::runtime;
 
 #[pyclass(frozen, module = "markovmesh._native")]
 pub struct Mlp(mlp::Mlp);
@@ -140,9 +141,7 @@ impl Thumbnail {
     #[new]
     fn new(frame: PyReadonlyArray3<f32>, level: f32) -> PyResult<Self> {
         let (py, frame) = (frame.py(), frame.as_array());
-        py.detach(|| video::Thumbnail::new(&Runtime::default(), frame, level))
-            .map(Self)
-            .map_err(raise)
+        py.detach(|| video::Thumbnail::new(&runtime(), frame, level)).map(Self).map_err(raise)
     }
 
     fn sites<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray3<f32>> {
@@ -159,7 +158,7 @@ impl Thumbnail {
         before: &Self,
         reach: usize,
     ) -> PyResult<(f32, [isize; 2], Bound<'py, PyArray2<f32>>)> {
-        let step = py.detach(|| self.0.register(&Runtime::default(), &before.0, reach));
+        let step = py.detach(|| self.0.register(&runtime(), &before.0, reach));
         let video::Registration { similarity, shift, energies } = step.map_err(raise)?;
         Ok((similarity, shift, markovmesh::ndarray::arr2(&energies).into_pyarray(py)))
     }

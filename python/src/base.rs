@@ -1,19 +1,16 @@
-//! What every binding shares: views of NumPy arrays, exceptions, and the thread pool.
-
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+//! What every binding shares: views of NumPy arrays, and exceptions.
 
 use markovmesh::ndarray::{Array, ArrayView3, Dimension};
 use markovmesh::{Decoding, Error, Features, Label, Runtime, Shape, Sites, Window};
 use numpy::{
     Element, IntoPyArray, PyArray, PyArray3, PyArray4, PyReadonlyArray, PyReadonlyArray3,
-    PyReadonlyArray4,
+    PyReadonlyArray4, PyUntypedArrayMethods,
 };
-use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyValueError};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
+
+pub use crate::threads::{run, run_sized};
 
 pub type SitesIn<'py> = PyReadonlyArray4<'py, f32>;
 pub type SitesOut<'py> = Bound<'py, PyArray4<f32>>;
@@ -69,21 +66,6 @@ pub fn into_arrays<T: Element, D: Dimension>(
     arrays.into_iter().map(|array| array.into_pyarray(py)).collect()
 }
 
-const POLL: Duration = Duration::from_millis(50);
-/// Work of this size takes about as long as handing it to the pool and back.
-const SMALL: usize = 1 << 15;
-
-/// Only locked with the GIL held, and never while Python code runs.
-static THREAD_SOURCE: Mutex<Option<Py<PyAny>>> = Mutex::new(None);
-
-/// Each pooled call first asks `count()` how many threads to use, and passes on what it raises.
-/// An answer of 0, or no source at all, means one per core.
-#[pyfunction]
-pub fn set_thread_source(count: Py<PyAny>) {
-    // Dropping the old source may run Python code, so it outlives the lock.
-    let _old = THREAD_SOURCE.lock().expect("no holder panics").replace(count);
-}
-
 /// The one place where core errors become exceptions.
 pub fn raise(error: Error) -> PyErr {
     match error {
@@ -93,74 +75,9 @@ pub fn raise(error: Error) -> PyErr {
     }
 }
 
-/// This process's pool of `threads` threads; 0 means one per core.
-///
-/// A forked child inherits pools without their threads, so pools are keyed by process. The lock
-/// is only taken with the GIL held, as `fork` is, so a child never inherits it locked.
-fn pool(_gil: Python, threads: usize) -> PyResult<Arc<ThreadPool>> {
-    type Key = (u32, usize);
-    static POOLS: Mutex<Vec<(Key, Arc<ThreadPool>)>> = Mutex::new(Vec::new());
-    let key = (std::process::id(), threads);
-    let mut pools = POOLS.lock().expect("no holder panics");
-    if let Some((_, pool)) = pools.iter().find(|(known, _)| *known == key) {
-        return Ok(pool.clone());
-    }
-    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
-    let pool = Arc::new(pool.map_err(|error| PyOSError::new_err(error.to_string()))?);
-    pools.push((key, pool.clone()));
-    Ok(pool)
-}
-
-/// Makes the importing thread the only member of a pool of its own, so that rayon's calls on it
-/// run where they are. With no other thread, that pool also survives a fork.
-pub fn adopt_this_thread() {
-    // If it fails, small calls are handed over like the others.
-    std::mem::forget(ThreadPoolBuilder::new().num_threads(1).use_current_thread().build());
-}
-
-/// As [`run`], for work that takes about a nanosecond or two for each unit of `size`. Small work
-/// is done on the calling thread, which is quicker than waking another.
-pub fn run_sized<T: Send>(
-    py: Python,
-    size: usize,
-    work: impl FnOnce(&Runtime) -> markovmesh::Result<T> + Send,
-) -> PyResult<T> {
-    if size <= SMALL && rayon::current_thread_index().is_some() {
-        return work(&Runtime::default()).map_err(raise);
-    }
-    run(py, work)
-}
-
-/// Runs `work` on the pool. Python sees signals only on the calling thread, so that thread polls
-/// for them and stops the workers.
-pub fn run<T: Send>(
-    py: Python,
-    work: impl FnOnce(&Runtime) -> markovmesh::Result<T> + Send,
-) -> PyResult<T> {
-    let source =
-        THREAD_SOURCE.lock().expect("no holder panics").as_ref().map(|it| it.clone_ref(py));
-    let threads = match source {
-        Some(source) => source.bind(py).call0()?.extract()?,
-        None => 0,
-    };
-    let (pool, runtime) = (pool(py, threads)?, &Runtime::default());
-    let outcome = py.detach(|| {
-        let (sender, receiver) = channel();
-        pool.in_place_scope(|scope| {
-            scope.spawn(move |_| drop(sender.send(work(runtime))));
-            loop {
-                match receiver.recv_timeout(POLL) {
-                    Ok(result) => return Ok(result),
-                    // The scope passes the worker's panic on as it ends.
-                    Err(RecvTimeoutError::Disconnected) => return Ok(Err(Error::Stopped)),
-                    Err(RecvTimeoutError::Timeout) => {
-                        Python::attach(|py| py.check_signals()).inspect_err(|_| runtime.stop())?;
-                    }
-                }
-            }
-        })
-    });
-    outcome.and_then(|result| result.map_err(raise))
+/// The number of values in some arrays, as a size for [`run_sized`].
+pub fn values_in<T: Element, D: Dimension>(arrays: &[PyReadonlyArray<T, D>]) -> usize {
+    arrays.iter().map(|array| array.len()).sum()
 }
 
 /// Applies one kernel to each of several images, in parallel.
@@ -169,7 +86,17 @@ pub fn map_images<'py, I: Sync>(
     images: &[I],
     kernel: impl Fn(&Runtime, &I) -> markovmesh::Result<Features> + Send + Sync,
 ) -> PyResult<Vec<SitesOut<'py>>> {
+    map_sized(py, usize::MAX, images, kernel)
+}
+
+/// The same, with a `size` as for [`run_sized`].
+pub fn map_sized<'py, I: Sync>(
+    py: Python<'py>,
+    size: usize,
+    images: &[I],
+    kernel: impl Fn(&Runtime, &I) -> markovmesh::Result<Features> + Send + Sync,
+) -> PyResult<Vec<SitesOut<'py>>> {
     let results: Vec<Features> =
-        run(py, |runtime| images.par_iter().map(|i| kernel(runtime, i)).collect())?;
+        run_sized(py, size, |runtime| images.par_iter().map(|i| kernel(runtime, i)).collect())?;
     Ok(into_arrays(py, results))
 }

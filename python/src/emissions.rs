@@ -5,7 +5,7 @@ use std::sync::Arc;
 use markovmesh::kernels::emissions;
 use markovmesh::kernels::train::statistics;
 use markovmesh::ndarray::Array2;
-use markovmesh::{GaussianParameters, Gaussians, HistogramParameters, Histograms};
+use markovmesh::{GaussianParameters, Gaussians, HistogramParameters, Histograms, Runtime};
 use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2,
     PyReadonlyArray3, PyReadonlyArray4, ToPyArray,
@@ -15,8 +15,24 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::base::{
-    LabelsIn, SitesIn, SitesOut, all_labels, all_sites, map_images, owned, raise, run, run_sized,
+    LabelsIn, SitesIn, SitesOut, all_labels, all_sites, map_sized, owned, raise, run, run_sized,
+    values_in,
 };
+
+/// Small covariances need no other thread, and large ones must hear Ctrl-C.
+fn factorise<T: Send>(
+    py: Python,
+    size: usize,
+    work: impl FnOnce(&Runtime) -> markovmesh::Result<T> + Send,
+) -> PyResult<T> {
+    if size < 1 << 16 { work(&Runtime::default()).map_err(raise) } else { run(py, work) }
+}
+
+/// The size, for [`run_sized`], of one pass of a model over so many `values`.
+pub fn pass_size(emissions: &markovmesh::Emissions, values: usize) -> usize {
+    let per_value = emissions.components() * (1 + (emissions.states() + emissions.channels()) / 16);
+    values.saturating_mul(per_value)
+}
 
 #[pyclass(frozen, module = "markovmesh._native")]
 pub struct Emissions(pub Arc<markovmesh::Emissions>);
@@ -24,7 +40,7 @@ pub struct Emissions(pub Arc<markovmesh::Emissions>);
 impl Emissions {
     fn of_gaussians(py: Python, parameters: GaussianParameters) -> PyResult<Self> {
         let size = parameters.covariances.len();
-        let gaussians = run_sized(py, size, |runtime| Gaussians::new(runtime, parameters))?;
+        let gaussians = factorise(py, size, |runtime| Gaussians::new(runtime, parameters))?;
         Ok(Self(markovmesh::Emissions::Gaussians(gaussians).into()))
     }
 
@@ -101,7 +117,7 @@ impl Emissions {
         floor: PyReadonlyArray1<f64>,
     ) -> PyResult<Self> {
         let (py, moments, floor) = (moments.py(), moments.as_array(), floor.as_array());
-        let next = run_sized(py, moments.len(), |runtime| self.0.updated(runtime, moments, floor))?;
+        let next = factorise(py, moments.len(), |runtime| self.0.updated(runtime, moments, floor))?;
         Ok(Self(next.into()))
     }
 
@@ -110,7 +126,10 @@ impl Emissions {
     }
 
     fn scores<'py>(&self, py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
-        map_images(py, &all_sites(&images)?, |runtime, &sites| self.0.dense_scores(runtime, sites))
+        let size = pass_size(&self.0, values_in(&images));
+        map_sized(py, size, &all_sites(&images)?, |runtime, &sites| {
+            self.0.dense_scores(runtime, sites)
+        })
     }
 
     fn moments<'py>(
@@ -119,8 +138,9 @@ impl Emissions {
         images: Vec<SitesIn>,
         labels: Vec<LabelsIn>,
     ) -> PyResult<Bound<'py, PyArray3<f64>>> {
+        let size = pass_size(&self.0, values_in(&images));
         let (images, labels) = (all_sites(&images)?, all_labels(&labels));
-        Ok(run(py, |runtime| statistics::moments(runtime, &self.0, &images, &labels))?
+        Ok(run_sized(py, size, |runtime| statistics::moments(runtime, &self.0, &images, &labels))?
             .into_pyarray(py))
     }
 }

@@ -14,7 +14,8 @@ use pyo3::prelude::*;
 use rayon::prelude::*;
 
 use crate::base::{
-    LabelsOut, SitesIn, SitesOut, all_sites, into_arrays, map_images, raise, run, sites,
+    LabelsOut, SitesIn, SitesOut, all_sites, into_arrays, map_images, map_sized, raise, run,
+    run_sized, sites, values_in,
 };
 
 #[derive(FromPyObject)]
@@ -49,6 +50,12 @@ macro_rules! each_type {
     };
 }
 
+impl AnyPixels<'_> {
+    fn len(&self) -> usize {
+        each_type!(AnyPixels, self, pixels => pixels.values.len())
+    }
+}
+
 pub fn pixels<'a>((values, valid): &'a PixelsIn) -> AnyPixels<'a> {
     let valid = valid.as_ref().map(|valid| valid.as_array());
     each_type!(ValuesIn, values, array => Pixels { values: array.as_array(), valid }, wrapped in AnyPixels)
@@ -70,8 +77,10 @@ pub fn scale<'py>(
     });
     let (scaling, images) =
         (Scaling { offset, step, unit, projection }, images.iter().map(pixels).collect::<Vec<_>>());
-    map_images(
+    let coordinates = scaling.projection.as_ref().map_or(1, |it| it.basis.ncols());
+    map_sized(
         py,
+        images.iter().map(AnyPixels::len).sum::<usize>() * coordinates,
         &images,
         |runtime, image| each_type!(AnyPixels, image, p => scaling.apply(runtime, *p)),
     )
@@ -86,8 +95,9 @@ pub fn tile_stats<'py>(
     tile: Shape,
 ) -> PyResult<TileStatsOut<'py>> {
     let image = pixels(&image);
-    let stats = run(
+    let stats = run_sized(
         py,
+        image.len(),
         |runtime| each_type!(AnyPixels, image, p => features::tile_stats(runtime, p, tile)),
     )?;
     Ok((stats.counts.into_pyarray(py), stats.ranges.into_pyarray(py)))
@@ -105,7 +115,7 @@ pub fn convert_colour<'py>(
         "luv" => ColourSpace::Luv,
         _ => return Err(PyValueError::new_err(format!("unknown colour space {space:?}"))),
     };
-    map_images(py, &all_sites(&images)?, |runtime, &rgb| {
+    map_sized(py, values_in(&images), &all_sites(&images)?, |runtime, &rgb| {
         features::convert_colour(runtime, rgb, space)
     })
 }
@@ -124,7 +134,7 @@ pub fn block_dct<'py>(
 
 #[pyfunction]
 pub fn despeckle<'py>(py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
-    map_images(py, &all_sites(&images)?, |_, &sites| features::despeckle(sites))
+    map_sized(py, values_in(&images), &all_sites(&images)?, |_, &sites| features::despeckle(sites))
 }
 
 /// For each image, the places of its spikes among its values, and their replacements.
@@ -135,8 +145,8 @@ pub fn find_spikes(
     limits: Vec<f32>,
 ) -> PyResult<Vec<(Vec<usize>, Vec<f32>)>> {
     let find = |sites| features::find_spikes(sites, &limits).map(|found| found.into_iter().unzip());
-    let images = all_sites(&images)?;
-    run(py, |_| images.into_par_iter().map(find).collect())
+    let (size, images) = (values_in(&images), all_sites(&images)?);
+    run_sized(py, size, |_| images.into_par_iter().map(find).collect())
 }
 
 #[pyfunction]
@@ -145,7 +155,9 @@ pub fn blur<'py>(
     images: Vec<SitesIn>,
     passes: usize,
 ) -> PyResult<Vec<SitesOut<'py>>> {
-    map_images(py, &all_sites(&images)?, |_, &sites| features::blur(sites, passes))
+    map_sized(py, values_in(&images).saturating_mul(passes), &all_sites(&images)?, |_, &sites| {
+        features::blur(sites, passes)
+    })
 }
 
 /// For each reach, and whether it is a closing: the opening, smoothed over half its reach.
@@ -155,8 +167,8 @@ pub fn smoothed_openings<'py>(
     cells: SitesIn,
     openings: Vec<(usize, bool)>,
 ) -> PyResult<Vec<SitesOut<'py>>> {
-    let cells = sites(&cells)?;
-    map_images(py, &openings, |_, &(reach, is_closing)| {
+    let (size, cells) = (8 * cells.as_array().len() * openings.len(), sites(&cells)?);
+    map_sized(py, size, &openings, |_, &(reach, is_closing)| {
         let opened = features::opening(cells, reach, is_closing)?;
         features::local_mean(Sites::new(opened.view())?, reach / 2)
     })
@@ -164,8 +176,8 @@ pub fn smoothed_openings<'py>(
 
 #[pyfunction]
 pub fn local_mean<'py>(py: Python<'py>, cells: SitesIn, reach: usize) -> PyResult<SitesOut<'py>> {
-    let cells = sites(&cells)?;
-    Ok(run(py, |_| features::local_mean(cells, reach))?.into_pyarray(py))
+    let (size, cells) = (4 * cells.as_array().len(), sites(&cells)?);
+    Ok(run_sized(py, size, |_| features::local_mean(cells, reach))?.into_pyarray(py))
 }
 
 /// `[offset, step, unit or floor, channel]`
@@ -176,7 +188,7 @@ pub fn find_units<'py>(
     neighbours: PyReadonlyArray2<f64>,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
     let (values, neighbours) = (values.as_array(), neighbours.as_array());
-    let channels = run(py, |_| Units::of_channels(values, neighbours))?;
+    let channels = run_sized(py, 4 * values.len(), |_| Units::of_channels(values, neighbours))?;
     let rows: Vec<_> = channels.iter().map(|c| [c.offset, c.step, c.unit, c.floor]).collect();
     Ok(arr2(&rows).t().as_standard_layout().to_pyarray(py))
 }
@@ -232,12 +244,16 @@ pub fn block_means<'py>(
     images: Vec<SitesIn>,
     block: Shape,
 ) -> PyResult<Vec<SitesOut<'py>>> {
-    map_images(py, &all_sites(&images)?, |runtime, &s| features::block_means(runtime, s, block))
+    map_sized(py, values_in(&images), &all_sites(&images)?, |runtime, &s| {
+        features::block_means(runtime, s, block)
+    })
 }
 
 #[pyfunction]
 pub fn halve<'py>(py: Python<'py>, images: Vec<SitesIn>) -> PyResult<Vec<SitesOut<'py>>> {
-    map_images(py, &all_sites(&images)?, |runtime, &sites| features::halve(runtime, sites))
+    map_sized(py, values_in(&images), &all_sites(&images)?, |runtime, &sites| {
+        features::halve(runtime, sites)
+    })
 }
 
 /// Cells, their origin and their step.
@@ -284,7 +300,9 @@ pub fn edge_steps<'py>(
     images: Vec<SitesIn>,
     volume: bool,
 ) -> PyResult<Vec<SitesOut<'py>>> {
-    map_images(py, &all_sites(&images)?, |runtime, &s| features::edge_steps(runtime, s, volume))
+    map_sized(py, values_in(&images), &all_sites(&images)?, |runtime, &s| {
+        features::edge_steps(runtime, s, volume)
+    })
 }
 
 #[pyfunction]
@@ -296,7 +314,7 @@ pub fn edge_cuts<'py>(
     ceiling: f32,
     volume: bool,
 ) -> PyResult<Vec<SitesOut<'py>>> {
-    map_images(py, &all_sites(&images)?, |runtime, &guide| {
+    map_sized(py, values_in(&images), &all_sites(&images)?, |runtime, &guide| {
         features::edge_cuts(runtime, guide, volume, edge_scale, ceiling)
     })
 }
@@ -352,5 +370,7 @@ pub fn interpolate<'py>(
 ) -> PyResult<SitesOut<'py>> {
     let (cells, places) = (sites(&cells)?, places.map(|along| along.as_array().to_vec()));
     let places = places.each_ref().map(Vec::as_slice);
-    Ok(run(py, |runtime| features::interpolate(runtime, cells, places))?.into_pyarray(py))
+    let size = places.iter().fold(cells.channels(), |size, along| size.saturating_mul(along.len()));
+    Ok(run_sized(py, size, |runtime| features::interpolate(runtime, cells, places))?
+        .into_pyarray(py))
 }

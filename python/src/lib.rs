@@ -9,6 +9,7 @@ mod mesh;
 mod model;
 mod objects;
 mod smooth;
+mod threads;
 mod train;
 mod tree;
 
@@ -22,8 +23,6 @@ mod _native {
         Background, Mlp, MlpTrainer, Thumbnail, cosine_distances, feature_importance,
         geodesic_distances, laplace_kernel,
     };
-    #[pymodule_export]
-    use crate::base::set_thread_source;
     #[pymodule_export]
     use crate::emissions::{BiasFieldFitter, Emissions};
     #[pymodule_export]
@@ -45,6 +44,8 @@ mod _native {
     #[pymodule_export]
     use crate::smooth::{TemperatureScaling, class_sums, error_power, hedge, normalise};
     #[pymodule_export]
+    use crate::threads::{instruction_sets, set_thread_source, use_instruction_set};
+    #[pymodule_export]
     use crate::train::{
         Dendrogram, cluster_views, count_pairs, farthest, kmeans_assign, kmeans_fit,
         lagged_products, merge_regions, merge_states, residual_power,
@@ -54,7 +55,7 @@ mod _native {
 
     #[pymodule_init]
     fn initialise(module: &Bound<PyModule>) -> PyResult<()> {
-        crate::base::adopt_this_thread();
+        crate::threads::note_importer();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("MAX_STATES", mesh::MAX_STATES)?;
         module.add("MESH_TILE", mesh::MESH_TILE)?;

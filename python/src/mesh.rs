@@ -10,7 +10,10 @@ use numpy::{
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::base::{DecodingOut, LabelsIn, LabelsOut, ScoresIn, all_labels, raise, run, unpack};
+use crate::base::{
+    DecodingOut, LabelsIn, LabelsOut, ScoresIn, all_labels, raise, run, run_sized, unpack,
+    values_in,
+};
 
 type CountsOut<'py> = Bound<'py, PyArray3<f64>>;
 /// Means and variances, as `[state, axis]`.
@@ -58,8 +61,8 @@ pub fn count_triples<'py>(
     labels: Vec<LabelsIn>,
     states: usize,
 ) -> PyResult<CountsOut<'py>> {
-    let labels = all_labels(&labels);
-    Ok(run(py, |_| mesh::count_triples(&labels, states))?.into_pyarray(py))
+    let (size, labels) = (values_in(&labels), all_labels(&labels));
+    Ok(run_sized(py, size, |_| mesh::count_triples(&labels, states))?.into_pyarray(py))
 }
 
 #[pyfunction]

@@ -15,9 +15,9 @@ use pyo3::types::PyTuple;
 
 use crate::base::{
     DecodingOut, LabelsOut, SitesIn, SitesOut, WindowsIn, all_sites, into_arrays, owned, raise,
-    run, unpack, windowed,
+    run, run_sized, unpack, values_in, windowed,
 };
-use crate::emissions::{BiasFieldFitter, Emissions};
+use crate::emissions::{BiasFieldFitter, Emissions, pass_size};
 use crate::mesh::{from_sizes, from_tables};
 
 type Sums<'py> = Bound<'py, PyArray3<f64>>;
@@ -25,7 +25,10 @@ type Vector<'py> = PyReadonlyArray1<'py, f64>;
 type Matrix<'py> = PyReadonlyArray2<'py, f64>;
 
 #[pyclass(frozen, module = "markovmesh._native")]
-pub struct TrainingSet(markovmesh::TrainingSet);
+pub struct TrainingSet {
+    set: markovmesh::TrainingSet,
+    values: usize,
+}
 
 #[pymethods]
 impl TrainingSet {
@@ -42,7 +45,8 @@ impl TrainingSet {
         if let Some(fitter) = fitter {
             set = set.with_bias_fields(fitter.0.clone());
         }
-        Ok(Self(if bridge_gaps { set.with_bridged_gaps() } else { set }))
+        let set = if bridge_gaps { set.with_bridged_gaps() } else { set };
+        Ok(Self { set, values: values_in(&patches) })
     }
 }
 
@@ -58,6 +62,12 @@ fn inputs<'a>(
 
 #[pyclass(frozen, module = "markovmesh._native")]
 pub struct TreeHmm(markovmesh::TreeHmm);
+
+impl TreeHmm {
+    fn size(&self, values: usize) -> usize {
+        pass_size(self.0.emissions(), values).saturating_mul(self.0.trees())
+    }
+}
 
 #[pymethods]
 impl TreeHmm {
@@ -118,7 +128,9 @@ impl TreeHmm {
         probabilities: bool,
     ) -> PyResult<Vec<(LabelsOut<'py>, Option<SitesOut<'py>>)>> {
         let inputs = inputs(&images, windows, &cuts)?;
-        let predictions = run(py, |runtime| self.0.predict(runtime, &inputs, probabilities))?;
+        let predictions = run_sized(py, self.size(values_in(&images)), |runtime| {
+            self.0.predict(runtime, &inputs, probabilities)
+        })?;
         let unpack = |Prediction { labels, probabilities }| {
             (labels.into_pyarray(py), probabilities.map(|it| it.into_pyarray(py)))
         };
@@ -138,8 +150,9 @@ impl TreeHmm {
         cuts: Option<Vec<SitesIn>>,
         potts_offset: f32,
     ) -> PyResult<Bound<'py, PyArray1<f32>>> {
+        let size = self.size(values_in(&patches));
         let (patches, targets) = (inputs(&patches, None, &cuts)?, all_sites(&targets)?);
-        let crf = run(py, |runtime| {
+        let crf = run_sized(py, size, |runtime| {
             self.0.fit_crf(runtime, &patches, &targets)?.with_potts_offset(potts_offset)
         })?;
         Ok(PyArray1::from_slice(py, crf.weights()))
@@ -154,9 +167,10 @@ impl TreeHmm {
         posteriors: bool,
         bridge_gaps: bool,
     ) -> PyResult<(Sums<'py>, Sums<'py>, f64, Vec<SitesOut<'py>>)> {
-        let patches = inputs(&patches, None, &cuts)?;
-        let Expectation { statistics, posteriors } =
-            run(py, |runtime| self.0.e_step(runtime, &patches, posteriors, bridge_gaps))?;
+        let (size, patches) = (self.size(values_in(&patches)), inputs(&patches, None, &cuts)?);
+        let Expectation { statistics, posteriors } = run_sized(py, size, |runtime| {
+            self.0.e_step(runtime, &patches, posteriors, bridge_gaps)
+        })?;
         let (moments, pairs) =
             (statistics.moments.into_pyarray(py), statistics.pairs.into_pyarray(py));
         Ok((moments, pairs, statistics.log_likelihood, into_arrays(py, posteriors)))
@@ -170,7 +184,9 @@ impl TreeHmm {
         set: &TrainingSet,
         posteriors: bool,
     ) -> PyResult<(f64, Bound<'py, PyArray2<f32>>)> {
-        let found = run(py, |runtime| self.0.expectation(runtime, &set.0, posteriors))?;
+        let found = run_sized(py, self.size(set.values), |runtime| {
+            self.0.expectation(runtime, &set.set, posteriors)
+        })?;
         let parts: Vec<_> = found.posteriors.iter().filter_map(|part| part.as_slice()).collect();
         let (values, states) = (parts.concat(), self.0.emissions().states());
         let joined = Array2::from_shape_vec([values.len() / states, states], values);
@@ -178,7 +194,8 @@ impl TreeHmm {
     }
 
     fn em_step(&self, py: Python, set: &TrainingSet) -> PyResult<(Self, f64)> {
-        run(py, |runtime| self.0.em_step(runtime, &set.0)).map(|(next, score)| (Self(next), score))
+        run_sized(py, self.size(set.values), |runtime| self.0.em_step(runtime, &set.set))
+            .map(|(next, score)| (Self(next), score))
     }
 
     fn is_within(&self, tol: f64, old: &Self) -> bool {
@@ -260,9 +277,10 @@ impl MeshHmm {
         refine: bool,
         ambiguity: bool,
     ) -> PyResult<Vec<DecodingOut<'py>>> {
+        let size = pass_size(self.0.emissions(), values_in(&images));
         let (images, options) =
             (windowed(&images, windows)?, DecodeOptions { tiled, refine, ambiguity });
-        let decodings = run(py, |runtime| self.0.decode(runtime, &images, options))?;
+        let decodings = run_sized(py, size, |runtime| self.0.decode(runtime, &images, options))?;
         Ok(decodings.into_iter().map(|decoding| unpack(py, decoding)).collect())
     }
 
@@ -276,7 +294,9 @@ impl MeshHmm {
         refine: bool,
     ) -> PyResult<(Sums<'py>, Sums<'py>, f64)> {
         let options = DecodeOptions { tiled, refine, ambiguity: false };
-        let sums = run(py, |runtime| self.0.e_step(runtime, &set.0, options))?;
+        let sums = run_sized(py, pass_size(self.0.emissions(), set.values), |runtime| {
+            self.0.e_step(runtime, &set.set, options)
+        })?;
         Ok((sums.moments.into_pyarray(py), sums.triples.into_pyarray(py), sums.log_prob))
     }
 
@@ -289,7 +309,9 @@ impl MeshHmm {
         refine: bool,
     ) -> PyResult<(Self, f64)> {
         let options = DecodeOptions { tiled, refine, ambiguity: false };
-        let (next, score) = run(py, |runtime| self.0.em_step(runtime, &set.0, options))?;
+        let (next, score) = run_sized(py, pass_size(self.0.emissions(), set.values), |runtime| {
+            self.0.em_step(runtime, &set.set, options)
+        })?;
         Ok((Self(next), score))
     }
 

@@ -11,7 +11,8 @@ use pyo3::prelude::*;
 use rayon::prelude::*;
 
 use crate::base::{
-    LabelsIn, LabelsOut, SitesIn, all_labels, all_sites, into_arrays, raise, run, sites,
+    LabelsIn, LabelsOut, SitesIn, all_labels, all_sites, into_arrays, raise, run, run_sized, sites,
+    values_in,
 };
 
 #[pyfunction]
@@ -23,8 +24,11 @@ pub fn kmeans_fit<'py>(
     seed: u64,
 ) -> PyResult<Bound<'py, PyArray2<f32>>> {
     let points = points.as_array();
-    Ok(run(py, |runtime| kmeans::fit(runtime, points, count, starts, Random::new(seed)))?
-        .into_pyarray(py))
+    let size = points.len().saturating_mul(count).saturating_mul(starts);
+    Ok(run_sized(py, size, |runtime| {
+        kmeans::fit(runtime, points, count, starts, Random::new(seed))
+    })?
+    .into_pyarray(py))
 }
 
 #[pyfunction]
@@ -35,9 +39,10 @@ pub fn kmeans_assign<'py>(
     centres: PyReadonlyArray2<f32>,
     whitening: Option<PyReadonlyArray2<f32>>,
 ) -> PyResult<Vec<LabelsOut<'py>>> {
+    let size = values_in(&images) * centres.as_array().nrows();
     let (images, centres) = (all_sites(&images)?, centres.as_array());
     let whitening = whitening.as_ref().map(|matrix| matrix.as_array());
-    let labels: Vec<_> = run(py, |runtime| {
+    let labels: Vec<_> = run_sized(py, size, |runtime| {
         images.par_iter().map(|&sites| kmeans::assign(runtime, sites, centres, whitening)).collect()
     })?;
     Ok(into_arrays(py, labels))
@@ -51,7 +56,9 @@ pub fn farthest(
     more: usize,
 ) -> PyResult<Vec<usize>> {
     let points = points.as_array();
-    run(py, |runtime| kmeans::farthest(runtime, points, first, more))
+    run_sized(py, points.len().saturating_mul(first.saturating_add(more)), |runtime| {
+        kmeans::farthest(runtime, points, first, more)
+    })
 }
 
 #[pyfunction]
@@ -75,9 +82,9 @@ pub fn count_pairs<'py>(
     states: usize,
     bridge_gaps: bool,
 ) -> PyResult<Bound<'py, PyArray3<f64>>> {
-    let labels = all_labels(&labels);
+    let (size, labels) = (values_in(&labels), all_labels(&labels));
     let count = if bridge_gaps { statistics::count_bridged_pairs } else { statistics::count_pairs };
-    Ok(run(py, |_| count(&labels, states))?.into_pyarray(py))
+    Ok(run_sized(py, size, |_| count(&labels, states))?.into_pyarray(py))
 }
 
 #[pyfunction]
@@ -89,7 +96,8 @@ pub fn merge_states(
     wanted: usize,
 ) -> PyResult<Vec<usize>> {
     let (moments, triples, floor) = (moments.as_array(), triples.as_array(), floor.as_array());
-    run(py, |runtime| train::merge_states(runtime, moments, triples, floor, wanted))
+    let size = (triples.len() + moments.len() * moments.dim().0) * moments.dim().0;
+    run_sized(py, size, |runtime| train::merge_states(runtime, moments, triples, floor, wanted))
 }
 
 /// The fields of [`ResidualPower`], one after another, added up over the patches in their order.
@@ -99,9 +107,10 @@ pub fn residual_power(
     patches: Vec<SitesIn>,
     labels: Vec<LabelsIn>,
 ) -> PyResult<[f64; 6]> {
+    let size = values_in(&patches);
     let patches: Vec<_> = all_sites(&patches)?.into_iter().zip(all_labels(&labels)).collect();
     let measure = |&(sites, labels): &(Sites, ArrayView3<Label>)| ResidualPower::of(sites, labels);
-    let parts: Vec<_> = run(py, |_| patches.par_iter().map(measure).collect())?;
+    let parts: Vec<_> = run_sized(py, size, |_| patches.par_iter().map(measure).collect())?;
     let field =
         |part: &ResidualPower, at: usize| [part.pairs, part.inner, part.all][at / 2][at % 2];
     Ok(std::array::from_fn(|at| parts.iter().map(|part| field(part, at)).sum()))
@@ -158,6 +167,7 @@ pub fn cluster_views<'py>(
     potts_and_ridge: (f64, f64),
 ) -> PyResult<Vec<ClusteringOut<'py>>> {
     let (potts, ridge) = potts_and_ridge;
+    let size = values_in(&heights) * views.len() * (clusters + lags.len());
     let lags = lags.into_iter().map(|(distances, weight)| Lags { distances, weight }).collect();
     let criterion =
         EdgeCriterion { heights: arrays(&heights), lags, units, clusters, potts, ridge };
@@ -166,7 +176,7 @@ pub fn cluster_views<'py>(
         Ok(View { values, levelled: levelled.as_deref().map(arrays) })
     });
     let views: Vec<View> = views.collect::<PyResult<_>>()?;
-    let found: Vec<_> = run(py, |runtime| {
+    let found: Vec<_> = run_sized(py, size, |runtime| {
         views.par_iter().with_max_len(1).map(|view| criterion.cluster(runtime, view)).collect()
     })?;
     let unpack = |it: train::Clustering| {

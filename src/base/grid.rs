@@ -81,6 +81,11 @@ impl<'a> Sites<'a> {
         Ok(Self { values, shape: [depth, rows, cols], channels })
     }
 
+    /// The number of values at each site.
+    pub fn channels(&self) -> usize {
+        self.channels
+    }
+
     /// The window that holds every site.
     pub fn whole(&self) -> Window {
         Window { start: [0; 3], shape: self.shape }

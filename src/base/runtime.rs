@@ -14,16 +14,34 @@ pub struct Runtime {
 }
 
 impl Default for Runtime {
-    /// Uses the best instruction set that this CPU has.
+    /// Uses the best of [`Self::available`].
     fn default() -> Self {
-        Self::with_level(Level::new())
+        Self::available().pop().expect("some instruction set is always there").1
     }
 }
 
 impl Runtime {
-    /// Uses the given instruction set.
-    pub fn with_level(level: Level) -> Self {
-        Self { level, stopped: AtomicBool::new(false) }
+    /// A runtime for each instruction set that this CPU can use, with its name. The best comes
+    /// last. They give the same results, but for rounding. AVX-512 is left out: on vectors of
+    /// eight lanes it is no faster than AVX2.
+    pub fn available() -> Vec<(&'static str, Self)> {
+        let best = Level::new();
+        let levels = [
+            #[cfg(feature = "scalar")]
+            ("scalar", Some(Level::fallback())),
+            #[cfg(target_arch = "x86_64")]
+            ("sse2", best.as_sse2().map(Level::Sse2)),
+            #[cfg(target_arch = "x86_64")]
+            ("avx2", best.as_avx2().map(Level::Avx2)),
+            #[cfg(not(target_arch = "x86_64"))]
+            ("native", Some(best)),
+        ];
+        levels
+            .into_iter()
+            .filter_map(|(name, level)| {
+                Some((name, Self { level: level?, stopped: AtomicBool::new(false) }))
+            })
+            .collect()
     }
 
     /// Makes running calls return [`Error::Stopped`] soon.

@@ -1,7 +1,7 @@
 //! Eight-lane storage and the few vector functions that the kernels share.
 //!
 //! The width is fixed so that the layout of the work, and with it the result, does not depend
-//! on the CPU. Narrower instruction sets use two registers; AVX-512 adds registers and masks.
+//! on the CPU. Narrower instruction sets use two registers.
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x8, f32x16, i32x8, prelude::*};

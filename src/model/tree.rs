@@ -156,6 +156,11 @@ impl TreeHmm {
         &self.prior
     }
 
+    /// How many trees are averaged.
+    pub fn trees(&self) -> usize {
+        self.trees
+    }
+
     /// The bias fields of the training set, if there are any.
     pub fn bias_fields(&self) -> Option<&Array2<f64>> {
         self.fields.as_ref()

@@ -1,26 +1,19 @@
 //! The kernels of semantic segmentation, search and video.
 
-use criterion::{Criterion, criterion_group, criterion_main};
+use criterion::{Criterion, criterion_group};
 use markovmesh::apps::mlp::{self, Batch, Mlp, MlpTrainer};
 use markovmesh::apps::retrieval;
 use markovmesh::apps::video::{
     Background, Illumination, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail,
 };
 use markovmesh::kernels::features::{self, Layer, Stack, Texture};
-use markovmesh::ndarray::{Array, Array1, Array2, Dimension, ShapeBuilder};
+use markovmesh::ndarray::{Array1, Array2};
 use markovmesh::{Random, Runtime, Sites};
+
+use crate::noise;
 
 const ROWS: usize = 360;
 const COLS: usize = 480;
-
-/// Uniform in 0 to 1.
-fn noise<D: Dimension>(shape: impl ShapeBuilder<Dim = D>, seed: u64) -> Array<f32, D> {
-    let mut values = Array::zeros(shape);
-    for (at, value) in values.iter_mut().enumerate() {
-        *value = Random::new(seed).uniform(at) as f32;
-    }
-    values
-}
 
 fn semantic(criterion: &mut Criterion) {
     let (runtime, random) = (Runtime::default(), Random::new(0));
@@ -116,4 +109,3 @@ fn video(criterion: &mut Criterion) {
 }
 
 criterion_group!(benches, semantic, search, video);
-criterion_main!(benches);

@@ -1,14 +1,12 @@
-//! The tree's kernels, and the feature and k-means kernels that feed them.
+//! The tree's kernels.
 
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, criterion_group};
 use markovmesh::kernels::emissions::Emissions;
-use markovmesh::kernels::features::{self, ColourSpace, Pixels, Scaling};
-use markovmesh::kernels::train::kmeans;
 use markovmesh::kernels::tree::{EnsembleInput, MeanFieldCrf, Tree, TreeEnsemble, random_parents};
-use markovmesh::ndarray::{Array1, Array3, Array4, s};
-use markovmesh::{Random, Runtime, Sites};
+use markovmesh::ndarray::{Array1, Array3, Array4};
+use markovmesh::{Random, Runtime, Sites, Window};
 
-const SIDE: usize = 512;
+use crate::{SIDE, per_site};
 
 /// Noisy scores that favour one state in each block.
 fn scores(states: usize) -> Array4<f32> {
@@ -23,8 +21,7 @@ fn trees(criterion: &mut Criterion) {
     let (runtime, random) = (Runtime::default(), Random::new(0));
     let parents = random_parents([1, SIDE, SIDE], random).unwrap();
     for n in [3, 10, 32] {
-        let mut group = criterion.benchmark_group(format!("tree/{n} states"));
-        group.sample_size(10).throughput(Throughput::Elements((SIDE * SIDE) as u64));
+        let mut group = per_site(criterion, &format!("tree/{n} states"));
         let stay = |(_, a, b)| 0.1 / n as f64 + if a == b { 0.9 } else { 0.0 };
         let tables = Array3::from_shape_fn([3, n, n], stay).ln();
         let start = Array1::from_elem(n, 1.0 / n as f64).ln();
@@ -39,6 +36,13 @@ fn trees(criterion: &mut Criterion) {
         let sites = Sites::new(scores.view()).unwrap();
         let inputs = [EnsembleInput { sites, cuts: None, window: sites.whole() }];
         let plain = TreeEnsemble::new(tables.view(), start.view(), 1.0).unwrap();
+        let truth = Array4::zeros([1, SIDE, SIDE, 1]);
+        let targets = [Sites::new(truth.view()).unwrap()];
+        let window = Window { start: [0; 3], shape: [1, 64, 64] };
+        let patches = [EnsembleInput { window, ..inputs[0] }];
+        group.bench_function("fit the CRF to 64 by 64", |b| {
+            b.iter(|| plain.fit_crf(&runtime, &emissions, &patches, &targets, 2, random).unwrap())
+        });
         let with_crf = plain.clone().with_crf(MeanFieldCrf::new(&[0.3; 24], false).unwrap());
         let mut nearest = [0.0; 24];
         nearest[..4].fill(1.0);
@@ -59,28 +63,4 @@ fn trees(criterion: &mut Criterion) {
     }
 }
 
-fn inputs(criterion: &mut Criterion) {
-    let (runtime, rgb) = (Runtime::default(), scores(3) / 4.0);
-    let (sites, bytes) = (Sites::new(rgb.view()).unwrap(), rgb.mapv(|value| (255.0 * value) as u8));
-    let pixels = Pixels { values: bytes.view(), valid: None };
-    let ones = Array1::ones(3);
-    let scaling =
-        Scaling { offset: &ones * 128.0, step: ones.clone(), unit: ones, projection: None };
-    let mut group = criterion.benchmark_group("features");
-    group.sample_size(10);
-    group.bench_function("scale", |b| b.iter(|| scaling.apply(&runtime, pixels).unwrap()));
-    group.bench_function("tile_stats", |b| {
-        b.iter(|| features::tile_stats(&runtime, pixels, [1, 24, 24]).unwrap())
-    });
-    group.bench_function("lab", |b| {
-        b.iter(|| features::convert_colour(&runtime, sites, ColourSpace::Lab).unwrap())
-    });
-    group.bench_function("dct", |b| b.iter(|| features::block_dct(&runtime, sites, 8, 6).unwrap()));
-    let points = rgb.slice(s![0, ..8, .., ..]).into_shape_with_order([8 * SIDE, 3]).unwrap();
-    group.bench_function("k-means", |b| {
-        b.iter(|| kmeans::fit(&runtime, points, 10, 2, Random::new(0)).unwrap())
-    });
-}
-
-criterion_group!(benches, trees, inputs);
-criterion_main!(benches);
+criterion_group!(benches, trees);

@@ -2,14 +2,14 @@
 
 use std::hint::black_box;
 
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, criterion_group};
 use markovmesh::kernels::emissions::{Emissions, GaussianParameters, Gaussians};
 use markovmesh::kernels::mesh::{self, DecodeOptions, Sizes, Transitions};
 use markovmesh::kernels::train::statistics;
 use markovmesh::ndarray::{Array2, Array3, Array4, s};
 use markovmesh::{Decoding, Label, Labels, Random, Runtime, Sites};
 
-const SIDE: usize = 512;
+use crate::{SIDE, per_site};
 
 /// A grey image of blocks whose levels are one unit apart, and its true model.
 struct Scene {
@@ -60,8 +60,7 @@ impl Scene {
 }
 
 fn decoding(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("decode");
-    group.sample_size(10).throughput(Throughput::Elements((SIDE * SIDE) as u64));
+    let mut group = per_site(criterion, "decode");
     for (states, noise) in [(4, 0.3), (10, 0.3), (32, 0.3), (10, 1.5)] {
         let scene = Scene::new(states, noise);
         let (plain, sized) = (scene.transitions(), scene.transitions().with_sizes(scene.sizes()));
@@ -82,8 +81,7 @@ fn training_and_sampling(criterion: &mut Criterion) {
     let (scene, runtime) = (Scene::new(10, 0.3), Runtime::default());
     let (labels, transitions, sizes) = ([scene.labels.view()], scene.transitions(), scene.sizes());
     let sites = [Sites::new(scene.values.view()).unwrap()];
-    let mut group = criterion.benchmark_group("mesh");
-    group.sample_size(10);
+    let mut group = per_site(criterion, "mesh");
     group.bench_function("count triples", |timer| timer.iter(|| mesh::count_triples(&labels, 10)));
     group.bench_function("moments", |timer| {
         timer.iter(|| statistics::moments(&runtime, &scene.emissions, &sites, &labels))
@@ -105,4 +103,3 @@ fn training_and_sampling(criterion: &mut Criterion) {
 }
 
 criterion_group!(benches, decoding, training_and_sampling);
-criterion_main!(benches);
