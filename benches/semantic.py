@@ -11,14 +11,14 @@ from pathlib import Path
 
 import markovmesh as mm
 import numpy as np
-from common import arguments, header, row
+from common import arguments, header, row, seconds
 from skimage.draw import line
 from skimage.feature import multiscale_basic_features
 from skimage.morphology import dilation
 from sklearn.ensemble import RandomForestClassifier
 
 UNLABELLED = 255
-PARTS = ("camvid", "msrc", "camvid-forest", "msrc-forest", "published", "strokes")
+PARTS = ("camvid", "msrc", "camvid-forest", "msrc-forest", "speed", "published", "strokes")
 
 
 class Forest:
@@ -26,9 +26,11 @@ class Forest:
 
     SAMPLES = 100_000
 
-    @staticmethod
-    def features(image):
-        return multiscale_basic_features(image[::2, ::2], channel_axis=-1)
+    def __init__(self, max_depth=None, **filters):
+        self.max_depth, self.filters = max_depth, filters
+
+    def features(self, image):
+        return multiscale_basic_features(image[::2, ::2], channel_axis=-1, **self.filters)
 
     def fit(self, images, masks):
         rng, values, labels = np.random.default_rng(0), [], []
@@ -38,7 +40,7 @@ class Forest:
             chosen = tuple(rng.permutation(labelled)[: self.SAMPLES // len(images)].T)
             values.append(self.features(image)[chosen])
             labels.append(mask[chosen])
-        self.trees = RandomForestClassifier(50, n_jobs=-1, random_state=0)
+        self.trees = RandomForestClassifier(50, max_depth=self.max_depth, n_jobs=-1, random_state=0)
         self.trees.fit(np.concatenate(values), np.concatenate(labels))
         return self
 
@@ -90,6 +92,24 @@ def compare(name: str, model, folder: Path, every: int) -> None:
         found, labelling = timed(model.predict, images, **options)
         times = fitting, 1000 * labelling / len(images)
         row(folder.name, sizes, name + suffix, *figures(found, masks), *times)
+
+
+def speed_table(folder: Path, every: int) -> None:
+    """Beside a forest that is cut down for speed: depth 16, and filters of sigma 1 to 8."""
+    header("labelling CamVid", "forest, ms an image", "ours", "its time over ours")
+    training, images = load(folder / "train", every), load(folder / "val", 10)[0]
+    models = (
+        Forest(16, sigma_min=1, sigma_max=8).fit(*training),
+        mm.SemanticSegmenter().fit(*training),
+    )
+    for name, lists in {"as a list": [images], "one by one": [[it] for it in images]}.items():
+        theirs, ours = (
+            1000
+            * seconds(lambda m=model, lists=lists: [m.predict(it) for it in lists], 3)
+            / len(images)
+            for model in models
+        )
+        row(name, theirs, ours, theirs / ours)
 
 
 def paint_strokes(truth, rng, count=40, length=20):
@@ -151,7 +171,7 @@ def main() -> None:
     own.add_argument("--every", type=int, default=1)
     options, sys.argv[1:] = own.parse_known_args()
     args = arguments(__doc__, PARTS)
-    if set(args.parts) - {"strokes"}:
+    if set(args.parts) - {"speed", "strokes"}:
         scores = "pixel accuracy", "class average", "mean IoU"
         header("data", "images", "method", *scores, "training s", "labelling ms per image")
     for name in ("camvid", "msrc"):
@@ -163,6 +183,8 @@ def main() -> None:
             compare(
                 "published()", mm.SemanticSegmenter.published(), args.data / name, options.every
             )
+    if "speed" in args.parts:
+        speed_table(args.data / "camvid", options.every)
     if "strokes" in args.parts:
         strokes_table(args.data)
 

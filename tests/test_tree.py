@@ -6,7 +6,7 @@ import markovmesh as mm
 import numpy as np
 import pytest
 from markovmesh.inference import tree_posteriors, tree_viterbi
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from synthetic import blobs, noisy, wrong
 
 
@@ -194,3 +194,12 @@ def test_from_parameters_refuses_what_it_cannot_obey(keywords, message):
     given = {"means": [[0, 0], [1, 1]], "covariances": 1, "transitions": np.full((2, 2, 2), 0.5)}
     with pytest.raises(ValueError, match=message):
         mm.TreeHMM.from_parameters(**given | keywords)
+
+
+@pytest.mark.parametrize("variances", [(1, 9), (1e-8, 9)])
+def test_narrow_margins_keep_the_evidence_of_states_with_one_mean(variances):
+    image = np.random.default_rng(0).normal(size=(40, 50)) * np.sqrt(variances)[np.arange(50) // 25]
+    even, plain = np.full((2, 2, 2), 0.5), np.eye(24)[23]
+    model = mm.TreeHMM.from_parameters([0.0, 1e-4], variances, even, crf_weights=plain)
+    logs = -0.5 * ((image[..., None] - [0, 1e-4]) ** 2 / variances + np.log(variances))
+    assert np.allclose(model.predict_proba(image), softmax(logs, axis=-1), atol=2e-3)

@@ -63,11 +63,16 @@ impl Emissions {
         self.channels() + usize::from(matches!(self, Self::Gaussians(g) if g.has_bias_field()))
     }
 
-    /// The lowest and the highest mean, of Gaussians whose sites are single numbers.
-    pub(crate) fn range_of_means(&self) -> Option<[f32; 2]> {
+    /// For Gaussians whose sites are single numbers: the least and the greatest value within a
+    /// deviation of some mean, and the smallest deviation.
+    pub(crate) fn extent(&self) -> Option<[f32; 3]> {
         let Self::Gaussians(gaussians) = self else { return None };
-        let means = || gaussians.means.iter().copied();
-        Some([means().reduce(f32::min)?, means().reduce(f32::max)?]).filter(|_| self.columns() == 1)
+        let GaussianParameters { means, covariances, .. } = gaussians.parameters();
+        let each = means.iter().zip(covariances).map(|(mean, variance)| {
+            [mean - variance.sqrt(), mean + variance.sqrt(), variance.sqrt()].map(|x| x as f32)
+        });
+        each.filter(|_| self.columns() == 1)
+            .reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1]), a[2].min(b[2])])
     }
 
     /// The shape of the emissions' sufficient statistics; each family says what it holds.

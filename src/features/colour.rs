@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::{Features, features};
 use crate::base::error::check_shape;
 use crate::base::runtime::filled;
-use crate::base::simd::{LANES, Lanes, exp2_above, flat, flat_mut, ln, splat};
+use crate::base::simd::{LANES, Lanes, exp2_above, flat, flat_mut, ln};
 use crate::{Result, Runtime, Sites};
 
 /// A space in which lightness is apart from colour.
@@ -59,6 +59,7 @@ fn compress<S: Simd>(simd: S, value: f32x8<S>) -> f32x8<S> {
     value.simd_gt(216.0 / 24389.0).select(root, value.mul_add(841.0 / 108.0, 4.0 / 29.0))
 }
 
+/// A NaN in any channel spreads to all three.
 #[simd]
 fn convert<S: Simd>(simd: S, space: ColourSpace, rgb: &[[f32; 3]], out: &mut [[f32; 3]]) {
     let mut planes = [[Lanes::ZERO; RUN / LANES]; 3];
@@ -66,29 +67,40 @@ fn convert<S: Simd>(simd: S, space: ColourSpace, rgb: &[[f32; 3]], out: &mut [[f
     for at in 0..rgb.len() {
         [reds[at], greens[at], blues[at]] = rgb[at];
     }
-    for at in 0..rgb.len().div_ceil(LANES) {
-        let [r, g, b] =
-            [planes[0][at].load(simd), planes[1][at].load(simd), planes[2][at].load(simd)];
-        let converted = if space == ColourSpace::Yuv {
-            transform(&TO_YUV, [r, g, b])
-        } else {
-            let [x, y, z] =
-                transform(&TO_XYZ, [linearise(simd, r), linearise(simd, g), linearise(simd, b)]);
-            let root = compress(simd, y);
-            let lightness = root.mul_add(116.0, -16.0);
-            if space == ColourSpace::Lab {
-                [lightness, (compress(simd, x) - root) * 500.0, (root - compress(simd, z)) * 200.0]
-            } else {
-                let sum = (x * WHITE[0] + y * 15.0 + z * (3.0 * WHITE[2])).max(1e-12);
-                let white = WHITE[0] + 15.0 + 3.0 * WHITE[2];
-                let u = x * (4.0 * WHITE[0]) / sum - 4.0 * WHITE[0] / white;
-                let v = y * 9.0 / sum - 9.0 / white;
-                [lightness, lightness * u * 13.0, lightness * v * 13.0]
-            }
-        };
-        let missing = (r + g + b).is_nan();
+    let vectors = rgb.len().div_ceil(LANES);
+    // In short passes, so that the processor can overlap the long chains of several vectors.
+    for plane in planes.iter_mut().filter(|_| space != ColourSpace::Yuv) {
+        for value in &mut plane[..vectors] {
+            value.store(linearise(simd, value.load(simd)));
+        }
+    }
+    for at in 0..vectors {
+        let pixel = [planes[0][at].load(simd), planes[1][at].load(simd), planes[2][at].load(simd)];
+        let mixed = transform(if space == ColourSpace::Yuv { &TO_YUV } else { &TO_XYZ }, pixel);
         for channel in 0..3 {
-            planes[channel][at].store(missing.select(splat(simd, f32::NAN), converted[channel]));
+            planes[channel][at].store(mixed[channel]);
+        }
+    }
+    for plane in planes.iter_mut().filter(|_| space == ColourSpace::Lab) {
+        for value in &mut plane[..vectors] {
+            value.store(compress(simd, value.load(simd)));
+        }
+    }
+    for at in (0..vectors).filter(|_| space != ColourSpace::Yuv) {
+        let [x, y, z] =
+            [planes[0][at].load(simd), planes[1][at].load(simd), planes[2][at].load(simd)];
+        let converted = if space == ColourSpace::Lab {
+            [y.mul_add(116.0, -16.0), (x - y) * 500.0, (y - z) * 200.0]
+        } else {
+            let lightness = compress(simd, y).mul_add(116.0, -16.0);
+            let sum = (x * WHITE[0] + y * 15.0 + z * (3.0 * WHITE[2])).max(1e-12);
+            let white = WHITE[0] + 15.0 + 3.0 * WHITE[2];
+            let u = x * (4.0 * WHITE[0]) / sum - 4.0 * WHITE[0] / white;
+            let v = y * 9.0 / sum - 9.0 / white;
+            [lightness, lightness * u * 13.0, lightness * v * 13.0]
+        };
+        for channel in 0..3 {
+            planes[channel][at].store(converted[channel]);
         }
     }
     let [first, second, third] = planes.each_ref().map(|plane| &flat(plane)[..out.len()]);

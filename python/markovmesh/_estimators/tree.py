@@ -21,7 +21,7 @@ from .._models.bias_field import evaluate_field
 from .._models.emissions import FAMILIES
 from .._models.fitted import Fitted
 from .._models.serialisation import tree_from_arrays
-from .._models.tree_prior import MeanFieldCrf, TreePrior
+from .._models.tree_prior import MeanFieldCrf, TreePrior, margin_for
 from .._tiling.chunks import Chunk
 from .._training.options import TreeOptions
 from .._training.tree_fit import fit_tree
@@ -151,7 +151,8 @@ class TreeHMM(HMM[TreePrior]):
         prior = replace(prior, emission_weight=weight / model._smoothness)
         if crf_weights is not None:
             weights = np.array(crf_weights, np.float32).ravel()
-            prior = replace(prior, crf=MeanFieldCrf(weights, is_volume=len(tables) == 3))
+            crf = MeanFieldCrf(weights, is_volume=len(tables) == 3)
+            prior = replace(prior, crf=crf, margin=margin_for(model._smoothness))
         return model._adopt(means, covariances, prior, len(tables))
 
     def predict_proba(self, images: ImageLike, *, mask: ImageLike | None = None) -> Any:

@@ -20,6 +20,11 @@ from .parameters import Parameters
 _LOCAL_MARGIN = 3
 
 
+def margin_for(smoothness: float) -> int | None:
+    """For a new model. Unless it is made smoother than its data, a wider one labels no better."""
+    return 6 if smoothness <= 1 else None
+
+
 @dataclass(frozen=True)
 class EdgeModel:
     """How the steps of a guide image make neighbours independent."""

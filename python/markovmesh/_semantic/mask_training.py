@@ -9,6 +9,7 @@ import numpy as np
 from .. import _native
 from .._base.boxes import boxes, in_pixels, outside
 from .._base.types import Array, Floats, Mask, Sites
+from .._models.tree_prior import margin_for
 from .._tiling.chunks import Chunk
 from .classifiers import AdamTrainer, Classifier, SklearnTrainer, TrainingRows
 from .extractor import FeatureExtractor
@@ -83,6 +84,7 @@ class MaskTrainer:
             windows, state_classes, extractor.is_volume, self.stats.is_sparse, self.seed
         )
         prior = validation.fit_prior(sample.pairs, self.weight, self.trees)
+        prior = replace(prior, margin=margin_for(1 / (self.weight or 1)))
         if not usable.all():
             classifier = trainer.learn(np.ones_like(usable), 1)
         return ClassifierModel(

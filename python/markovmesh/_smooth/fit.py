@@ -14,7 +14,7 @@ import numpy as np
 from .. import _native
 from .._base.probability import normalised
 from .._base.types import Floats, Labels, Sites
-from .._models.tree_prior import Expectation, MeanFieldCrf, TreePrior
+from .._models.tree_prior import Expectation, MeanFieldCrf, TreePrior, margin_for
 from .._training.class_shares import ClassShares
 from .._training.crf_bootstrap import shuffled_within
 from .._training.patch_batch import PatchBatch
@@ -70,6 +70,7 @@ class Fitter:
         return replace(
             model,
             temperature=model.temperature / smoothness,
+            margin=margin_for(smoothness),
             image_gain=model.image_gain / smoothness**0.25,
             probability_gain=model.probability_gain / smoothness**0.25,
         )

@@ -8,12 +8,9 @@ import numpy as np
 from .. import _native
 from .._base.probability import normalised
 from .._base.types import Floats, Sites
-from .._models.tree_prior import EdgeModel, MeanFieldCrf, TreePrior
+from .._models.tree_prior import EdgeModel, MeanFieldCrf, TreePrior, margin_for
 from .._training.class_shares import ClassShares
 from .colours import ColourEvidence
-
-#: Of the tiles in which it labels.
-_MARGIN = 6
 
 
 def floors_for(shares: ClassShares, floor: float) -> Floats:
@@ -44,6 +41,7 @@ class Smoother:
     #: The share of the result that is the classifier's own answer. A patch of sites that agree
     #: may all be wrong, so their doubt must not vanish.
     kept: float = 0.0
+    margin: int | None = margin_for(1)
 
     def scores(self, probabilities: Sites, image: Sites | None = None) -> Sites:
         # Whole rows at a time, since NumPy is slow along a short last axis.
@@ -70,7 +68,7 @@ class Smoother:
     def prior(self, is_volume: bool) -> TreePrior:
         edges = EdgeModel(1.0, is_volume, self.ceiling) if self.ceiling > 0 else None
         return TreePrior(
-            self.tables, self.shares, self.temperature, edges, self.crf, margin=_MARGIN
+            self.tables, self.shares, self.temperature, edges, self.crf, margin=self.margin
         )
 
     def hedged(self, smoothed: Sites, probabilities: Sites) -> Sites:

@@ -8,7 +8,7 @@ import numpy as np
 from .._base.types import Labels, Sites
 from .._models.emissions import Gaussians
 from .._models.parameters import Parameters
-from .._models.tree_prior import EdgeModel, TreeParameters, neighbour_steps
+from .._models.tree_prior import EdgeModel, TreeParameters, margin_for, neighbour_steps
 from .crf_bootstrap import BootstrapSampler, fit_crf
 from .noise import Noise, edge_blur
 from .tree_em import EmTrainer
@@ -41,6 +41,7 @@ def calibrate(trainer: EmTrainer, parameters: TreeParameters, smoothness: float)
         values, noise, partial(_standardised, trainer, parameters), trainer.seed
     )
     prior = fit_crf(prior, emissions, batch, sampler)
+    prior = replace(prior, margin=margin_for(smoothness))
     # A weight above 1 lets sites on blurred edges follow their own value.
     return Parameters(emissions, replace(prior, emission_weight=noise.weight))
 

@@ -38,7 +38,7 @@ pub struct Gaussians {
     pub(super) channels: usize,
     components: usize,
     log_weights: Vec<f32>,
-    pub(super) means: Vec<f32>,
+    means: Vec<f32>,
     loadings: Option<Vec<f32>>,
     outlier_level: Option<f32>,
     /// The columns of a covariance: 1 if it is diagonal.

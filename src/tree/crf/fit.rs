@@ -1,14 +1,15 @@
 //! Fits the CRF's weights, by multinomial logistic regression on sites whose states are known.
 
-use fearless_simd::{f32x8, prelude::*};
+use fearless_simd::{dispatch, f32x8, prelude::*};
 use fearless_simd_macros::simd;
 use ndarray::{Array1, Array2};
 
 use super::{CUT_TERM, CrfInputs, EVIDENCE_TERM, MeanFieldCrf, TERMS, log_evidence, offsets};
-use crate::Result;
 use crate::base::grid::volume;
 use crate::base::linalg::solve;
-use crate::base::simd::{LANES, Lanes, splat};
+use crate::base::runtime::sum_in_order;
+use crate::base::simd::{LANES, Lanes, exp, splat};
+use crate::{Result, Runtime};
 
 /// The states that compete at a site in the regression: its true one and the likeliest others.
 const COMPETITORS: usize = 3;
@@ -131,39 +132,16 @@ impl MeanFieldCrf {
     }
 
     /// Newton's method on the regression, from these weights, which are also its prior's mean.
-    #[simd]
-    pub(in crate::tree) fn fitted<S: Simd>(&self, simd: S, examples: &[Example]) -> Result<Self> {
+    pub(in crate::tree) fn fitted(&self, runtime: &Runtime, examples: &[Example]) -> Result<Self> {
         let mut weights = self.weights;
         for _ in 0..NEWTON_STEPS {
-            let (mut gradient, mut curvature) = ([0.0; TERMS], [[0.0; TERMS]; TERMS]);
-            for competitors in examples {
-                let competitors =
-                    || competitors.iter().filter(|lead| !lead[EVIDENCE_TERM].is_nan());
-                let mut odds = [0.0; COMPETITORS - 1];
-                for (odds, lead) in odds.iter_mut().zip(competitors()) {
-                    let mut sum = splat(simd, 0.0);
-                    for (a, b) in lead.as_chunks().0.iter().zip(weights.as_chunks().0) {
-                        sum = f32x8::load_array_ref(simd, a)
-                            .mul_add(f32x8::load_array_ref(simd, b), sum);
-                    }
-                    *odds = sum.reduce_sum().clamp(-30.0, 30.0).exp();
-                }
-                let total = 1.0 + odds.iter().sum::<f32>();
-                for (odds, lead) in odds.iter().zip(competitors()) {
-                    let probability = odds / total;
-                    add_scaled(simd, &mut gradient, lead, probability);
-                    // Each competitor's own curvature, kept from vanishing so that a step stays
-                    // short.
-                    let bend = probability * (1.0 - probability).max(0.25);
-                    if bend > 1e-3 {
-                        // The factorisation reads only the lower triangle.
-                        for row in 0..TERMS {
-                            let len = (row + 1).next_multiple_of(LANES);
-                            add_scaled(simd, &mut curvature[row][..len], lead, bend * lead[row]);
-                        }
-                    }
-                }
-            }
+            let part = |examples: &[Example]| {
+                Ok(dispatch!(runtime.level, simd => derivatives(simd, &weights, examples)))
+            };
+            let [curvature @ .., gradient] = sum_in_order(examples, 512, &part, &|mut a, b| {
+                a.as_flattened_mut().iter_mut().zip(b.as_flattened()).for_each(|(a, b)| *a += b);
+                a
+            })?;
             let matrix = Array2::from_shape_fn([TERMS; 2], |(i, j)| {
                 f64::from(curvature[i][j]) * if i == j { 1.001 } else { 1.0 }
                     + RIDGE * f64::from(i == j)
@@ -177,11 +155,69 @@ impl MeanFieldCrf {
     }
 }
 
-#[inline(always)]
-fn add_scaled<S: Simd>(simd: S, sum: &mut [f32], terms: &[f32; TERMS], factor: f32) {
-    for (sum, terms) in sum.as_chunks_mut().0.iter_mut().zip(terms.as_chunks().0) {
-        f32x8::load_array_ref(simd, terms)
-            .mul_add(factor, f32x8::load_array_ref(simd, sum))
-            .store_array(sum);
+/// The loss's curvature, of which only the lower triangle is whole, and then its gradient.
+#[simd]
+fn derivatives<S: Simd>(
+    simd: S,
+    weights: &[f32; TERMS],
+    examples: &[Example],
+) -> [[f32; TERMS]; TERMS + 1] {
+    // Each competitor's log-odds against the true state, eight examples to a vector.
+    let mut odds = vec![[Lanes::IMPOSSIBLE; COMPETITORS - 1]; examples.len().div_ceil(LANES)];
+    for (at, competitors) in examples.iter().enumerate() {
+        for (lead, odds) in competitors.iter().zip(&mut odds[at / LANES]) {
+            let mut sum = splat(simd, 0.0);
+            for (a, b) in lead.as_chunks().0.iter().zip(weights.as_chunks().0) {
+                sum = f32x8::load_array_ref(simd, a).mul_add(f32x8::load_array_ref(simd, b), sum);
+            }
+            odds.0[at % LANES] = sum.reduce_sum().clamp(-30.0, 30.0);
+        }
     }
+    for group in &mut odds {
+        let mut total = splat(simd, 1.0);
+        for odds in group.iter_mut() {
+            // An absent competitor's are NaN, which this makes 0.
+            odds.store(exp(simd, odds.load(simd)));
+            total += odds.load(simd);
+        }
+        for odds in group {
+            odds.store(odds.load(simd) / total);
+        }
+    }
+    let (mut gradient, mut bent) = ([splat(simd, 0.0); TERMS / LANES], Vec::new());
+    for (at, competitors) in examples.iter().enumerate() {
+        for (lead, probabilities) in competitors.iter().zip(&odds[at / LANES]) {
+            let probability = probabilities.0[at % LANES];
+            if probability > 0.0 {
+                for (sum, terms) in gradient.iter_mut().zip(lead.as_chunks().0) {
+                    *sum = f32x8::load_array_ref(simd, terms).mul_add(probability, *sum);
+                }
+            }
+            // Each competitor's own curvature, kept from vanishing so that a step stays short.
+            let bend = probability * (1.0 - probability).max(0.25);
+            if bend > 1e-3 {
+                bent.push((bend, lead));
+            }
+        }
+    }
+    let mut sums = [[0.0; TERMS]; TERMS + 1];
+    for (sum, out) in gradient.iter().zip(sums[TERMS].as_chunks_mut().0) {
+        sum.store_array(out);
+    }
+    for rows in 0..TERMS / LANES {
+        for columns in 0..=rows {
+            let mut block = [splat(simd, 0.0); LANES];
+            for &(bend, lead) in &bent {
+                let lead = lead.as_chunks::<LANES>().0;
+                let scaled = f32x8::load_array_ref(simd, &lead[columns]) * bend;
+                for row in 0..LANES {
+                    block[row] = scaled.mul_add(lead[rows][row], block[row]);
+                }
+            }
+            for row in 0..LANES {
+                block[row].store_array(&mut sums[rows * LANES + row].as_chunks_mut().0[columns]);
+            }
+        }
+    }
+    sums
 }

@@ -32,7 +32,7 @@ impl EvidenceTable {
         emissions: &Emissions,
     ) -> Result<Option<Self>> {
         let n = ensemble.states;
-        let Some([low, high]) = emissions.range_of_means().filter(|_| n <= MOST_STATES) else {
+        let Some([low, high, finest]) = emissions.extent().filter(|_| n <= MOST_STATES) else {
             return Ok(None);
         };
         let (centre, radius) = (low.midpoint(high), (high - low) / 2.0);
@@ -47,7 +47,8 @@ impl EvidenceTable {
         ensemble.evidence(simd, &mut evidence);
         let at = |point: usize, state: usize| evidence[point / LANES * n + state].0[point % LANES];
         let mut cells = vec![Lanes([1.0, 1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0]); CELLS + 2];
-        let mut is_close = radius > 0.0;
+        // No Gaussian may be so narrow that it could hide between the points.
+        let mut is_close = finest > 8.0 * radius / CELLS as f32;
         for (cell, Lanes(values)) in cells[..=CELLS].iter_mut().enumerate() {
             for state in 0..n {
                 let [start, middle, end] =

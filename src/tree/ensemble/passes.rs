@@ -198,7 +198,7 @@ impl TreeEnsemble {
         let examples: Vec<Vec<_>> = examples.collect::<Result<_>>()?;
         let stride = 1 + examples.iter().map(Vec::len).sum::<usize>() / EXAMPLES;
         let examples: Vec<_> = examples.iter().flatten().step_by(stride).copied().collect();
-        dispatch!(runtime.level, simd => prior.fitted(simd, &examples))
+        prior.fitted(runtime, &examples)
     }
 
     /// Labels each input's window by the mean posterior of `trees` trees, in overlapping tiles,

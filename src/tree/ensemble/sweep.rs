@@ -14,7 +14,7 @@ use fearless_simd::{f32x8, i32x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::TreeEnsemble;
-use super::tables::dot;
+use super::tables::{dot, part};
 use crate::Result;
 use crate::base::runtime::resize;
 use crate::base::simd::{LANES, Lanes, ln, splat};
@@ -88,7 +88,7 @@ impl Sweep<'_, '_> {
             beliefs[root.site as usize * n + state]
                 .store(own[state].load(simd) * start[state] / total);
         }
-        self.average(simd, root, beliefs, n);
+        self.average(simd, root.site, &beliefs[part(root.site, n)]);
         self.outward::<S, N>(simd, links, beliefs, own, ratios);
     }
 
@@ -102,8 +102,8 @@ impl Sweep<'_, '_> {
         own: &mut [Lanes],
     ) -> f32x8<S> {
         let n = own.len();
-        let evidence = &self.evidence[link.site as usize * n..][..n];
-        let message = |axis: usize| &beliefs[link.children[axis] as usize * n..][..n];
+        let evidence = &self.evidence[part(link.site, n)];
+        let message = |axis: usize| &beliefs[part(link.children[axis], n)];
         let (below, beside) = (message(1), message(2));
         let mut total = splat(simd, 0.0);
         if self.is_volume {
@@ -133,6 +133,7 @@ impl Sweep<'_, '_> {
         own: &mut [Lanes],
     ) {
         let n = own.len();
+        let (tables, start) = (self.ensemble.tables.view(), &self.ensemble.start[..n]);
         for links in links.rchunks(64) {
             // The product of the totals, with its exponent apart so that it cannot underflow.
             let (mut scale, mut exponent) = (splat(simd, 1.0), i32x8::splat(simd, 0));
@@ -141,10 +142,10 @@ impl Sweep<'_, '_> {
                 let (mut kept, mut fresh) = (splat(simd, 1.0) / total, splat(simd, 0.0));
                 if let Some(cuts) = &self.cuts {
                     let cut = cuts.of(simd, link) * kept;
-                    (kept, fresh) = (kept - cut, cut * dot(simd, &self.ensemble.start, own));
+                    (kept, fresh) = (kept - cut, cut * dot(simd, start, own));
                 }
-                let message = &mut beliefs[link.site as usize * n..][..n];
-                self.ensemble.tables.to_parents::<S, N>(
+                let message = &mut beliefs[part(link.site, n)];
+                tables.to_parents::<S, N>(
                     simd,
                     link.table,
                     own,
@@ -176,11 +177,11 @@ impl Sweep<'_, '_> {
     ) {
         let n = own.len();
         let (ratios, start) = (&mut ratios[..n], &self.ensemble.start[..n]);
+        let tables = self.ensemble.tables.view();
         for link in links {
-            let (site, parent) = (link.site as usize, link.parent as usize);
             let mut kept = splat(simd, 1.0) / self.subtree(simd, link, beliefs, own);
             // What the parent believes without this subtree.
-            let (belief, message) = (&beliefs[parent * n..][..n], &beliefs[site * n..][..n]);
+            let (belief, message) = (&beliefs[part(link.parent, n)], &beliefs[part(link.site, n)]);
             let (mut all, mut fresh) = (splat(simd, 0.0), splat(simd, 0.0));
             for state in 0..n {
                 ratios[state].store(belief[state].load(simd) / message[state].load(simd));
@@ -191,8 +192,9 @@ impl Sweep<'_, '_> {
                 (kept, fresh) = (kept - cut, all * cut);
             }
             if let Some(sums) = &mut self.sums {
+                let (site, parent) = (link.site as usize, link.parent as usize);
                 let both = sums.present[site].load(simd) * sums.present[parent].load(simd);
-                let pairs = &mut sums.pairs[link.table as usize * n * n..][..n * n];
+                let pairs = &mut sums.pairs[part(link.table, n * n)];
                 for state in 0..n {
                     let own = own[state].load(simd) * (both * kept);
                     for (pair, ratio) in pairs[state * n..][..n].iter_mut().zip(ratios.iter()) {
@@ -200,8 +202,8 @@ impl Sweep<'_, '_> {
                     }
                 }
             }
-            let posterior = &mut beliefs[site * n..][..n];
-            self.ensemble.tables.to_states::<S, N>(
+            let posterior = &mut beliefs[part(link.site, n)];
+            tables.to_states::<S, N>(
                 simd,
                 link.table,
                 (ratios, all),
@@ -211,15 +213,14 @@ impl Sweep<'_, '_> {
                     posterior[state].store(own[state].load(simd) * prior);
                 },
             );
-            self.average(simd, link, beliefs, n);
+            self.average(simd, link.site, posterior);
         }
     }
 
     #[inline(always)]
-    fn average<S: Simd>(&mut self, simd: S, link: &Link, beliefs: &[Lanes], n: usize) {
+    fn average<S: Simd>(&mut self, simd: S, site: u32, posterior: &[Lanes]) {
         if let Some((mean, share)) = &mut self.mean {
-            let first = link.site as usize * n;
-            for (mean, probability) in mean[first..][..n].iter_mut().zip(&beliefs[first..][..n]) {
+            for (mean, probability) in mean[part(site, posterior.len())].iter_mut().zip(posterior) {
                 mean.store(
                     (probability.load(simd) - mean.load(simd)).mul_add(*share, mean.load(simd)),
                 );

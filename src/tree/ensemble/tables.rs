@@ -1,5 +1,7 @@
 //! Transition tables, laid out to multiply the vectors of eight windows at once.
 
+use std::ops::Range;
+
 use fearless_simd::{f32x8, prelude::*};
 use ndarray::{Array2, ArrayView2};
 
@@ -10,16 +12,16 @@ const BLOCK: usize = 4;
 /// With fewer states the plain product is as quick as any short cut.
 const MANY_STATES: usize = 6;
 
-/// The tables of a tree's links.
-#[derive(Debug, Clone)]
-pub(super) struct Tables {
+/// The tables of a tree's links, owned or borrowed.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tables<T = Vec<f32>> {
     /// `[table, parent, state]`, in padded rows.
-    by_parent: Vec<f32>,
+    by_parent: T,
     /// `[table, state, parent]`, likewise.
-    by_state: Vec<f32>,
+    by_state: T,
     /// `[table, 2, state]`, if a state that does not stay is drawn whatever its parent, as under a
     /// Potts prior: the chance of that, and what staying adds. A product then takes linear time.
-    potts: Option<Vec<f32>>,
+    potts: Option<T>,
 }
 
 fn padded<'a>(tables: impl Iterator<Item = ArrayView2<'a, f64>>) -> Vec<f32> {
@@ -60,6 +62,18 @@ impl Tables {
         self.by_parent[(table * n + parent) * n.next_multiple_of(BLOCK) + state]
     }
 
+    /// A copy that a loop can keep in registers.
+    #[inline(always)]
+    pub fn view(&self) -> Tables<&[f32]> {
+        Tables {
+            by_parent: &self.by_parent,
+            by_state: &self.by_state,
+            potts: self.potts.as_deref(),
+        }
+    }
+}
+
+impl Tables<&[f32]> {
     /// Hands `take` each parent's sum over the states of `x`, weighted by their transitions. `N`
     /// is the number of states, or 0 if that is only known at run time.
     #[inline(always)]
@@ -71,7 +85,7 @@ impl Tables {
         mut take: impl FnMut(usize, f32x8<S>),
     ) {
         let Some((fresh, stay)) = self.potts(table, x.len()) else {
-            return multiply::<S, N>(simd, &self.by_state, table, x, take);
+            return multiply::<S, N>(simd, self.by_state, table, x, take);
         };
         let shared = dot(simd, fresh, x);
         for parent in 0..x.len() {
@@ -89,7 +103,7 @@ impl Tables {
         mut take: impl FnMut(usize, f32x8<S>),
     ) {
         let Some((fresh, stay)) = self.potts(table, x.len()) else {
-            return multiply::<S, N>(simd, &self.by_parent, table, x, take);
+            return multiply::<S, N>(simd, self.by_parent, table, x, take);
         };
         for state in 0..x.len() {
             take(state, x[state].load(simd).mul_add(stay[state], total * fresh[state]));
@@ -98,9 +112,15 @@ impl Tables {
 
     #[inline(always)]
     fn potts(&self, table: u32, n: usize) -> Option<(&[f32], &[f32])> {
-        let tables = self.potts.as_ref().filter(|_| n >= MANY_STATES)?;
-        Some(tables[table as usize * 2 * n..][..2 * n].split_at(n))
+        let tables = self.potts.filter(|_| n >= MANY_STATES)?;
+        Some(tables[part(table, 2 * n)].split_at(n))
     }
+}
+
+/// One of equal parts of an array. As one range, it needs only one check of its bounds.
+#[inline(always)]
+pub(super) fn part(index: u32, len: usize) -> Range<usize> {
+    index as usize * len..index as usize * len + len
 }
 
 /// Hands each element of the row vector `x` times one of the `matrices` to `take`.
@@ -113,7 +133,7 @@ fn multiply<S: Simd, const N: usize>(
     mut take: impl FnMut(usize, f32x8<S>),
 ) {
     let size = x.len() * x.len().next_multiple_of(BLOCK);
-    let matrix = &matrices[index as usize * size..][..size];
+    let matrix = &matrices[part(index, size)];
     if N > 0 {
         return columns::<S, N>(simd, matrix, x, 0, &mut take);
     }
