@@ -219,6 +219,9 @@ def main() -> None:
         name: list(islice(crops(folder, options.cache, options.draw), options.crops))
         for name, folder in folders.items()
     }
+    # Neither side's imports are timed.
+    for work in next(fitting(sets))[1:]:
+        work()
     if "fit" in options.parts:
         timings("fit and predict, up to 384 x 384", fitting(sets), options.repeats)
     if "stroke" in options.parts and (large := [folders[it] for it in names if it in LARGE]):

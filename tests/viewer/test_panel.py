@@ -190,6 +190,19 @@ def test_a_lazy_image_is_previewed_in_view_and_work_can_be_cancelled(user):
     assert "slide labels" not in layers
 
 
+def test_a_closed_panel_lets_go_and_a_new_one_takes_over_the_strokes(user):
+    layers = user.viewer.layers
+    user.viewer.add_image(picture(), name="cells")
+    paint_both(user)
+    user.viewer.window.remove_dock_widget(user.panel)
+    layers["cells strokes"].paint((96, 96), 3)
+    assert not user.panel.is_busy
+    again = type(user)(user.viewer, user.qtbot)
+    again.press(again.ui.paint)
+    assert again.message.startswith("Classes 1, 2, 3")
+    assert len(layers) == 3
+
+
 def test_an_error_is_one_message_and_costs_no_stroke(user, answer):
     layers = user.viewer.layers
     user.viewer.add_image(picture(), name="<b>grey")

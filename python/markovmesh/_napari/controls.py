@@ -88,14 +88,14 @@ class Controls:
         self._palette = QGridLayout()
         self.live = _with_tip(QCheckBox("Live"), "Update the prediction after each stroke")
         self.live.setChecked(True)
-        self.uncertainty = _with_tip(QCheckBox("Show uncertainty"), "Paint next where it is bright")
+        self.uncertainty = _with_tip(QCheckBox("Show uncertainty"), "Paint next where it is yellow")
         self.label_all = _with_tip(QPushButton("Label all"), "Label every slice and time point")
 
         self.save = _with_tip(QPushButton("Save…"), "Save the model, and the strokes beside it")
         self.load = _with_tip(QPushButton("Load…"), "Load a model and its strokes")
         self.folder_objects = _choice(
             "The objects in objects.csv",
-            ("all but the background", "auto"),
+            ("foreground", "auto"),
             *labels,
             ("none", None),
         )
@@ -152,7 +152,7 @@ class Controls:
             if label <= count:
                 red, green, blue = (round(255 * it) for it in strokes.colormap.map(label)[:3])
                 ink = "black" if red + 2 * green + blue > 480 else "white"
-                edge = "white" if label == strokes.selected_label else "transparent"
+                edge = "white" if label == int(strokes.selected_label) else "transparent"
                 button.setStyleSheet(
                     f"background: rgb({red}, {green}, {blue}); color: {ink};"
                     f"border: 2px solid {edge}; min-width: 16px"

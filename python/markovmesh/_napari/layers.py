@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels
+from napari.utils import Colormap, CyclicLabelColormap
 from napari.utils.transforms import CompositeAffine
 
 from .._base.boxes import whole
@@ -17,6 +18,14 @@ from .studio import Sheet
 
 #: In a layer's metadata, this key marks what the plugin may overwrite.
 _RESULT = "markovmesh"
+#: napari's own labels 3 to 5 are all purple. Yellow is left for uncertainty.
+_CLASS_COLOURS = (
+    "1f77ff ff6a00 00c060 e030d0 00d0e0 e02020 8050ff 905020 ff9ec4 607000 006070 a0e0a0"
+)
+
+
+def _class_colours() -> Any:
+    return CyclicLabelColormap(colors=["transparent", *(f"#{it}" for it in _CLASS_COLOURS.split())])
 
 
 def images(viewer: Any) -> list[Any]:
@@ -127,7 +136,10 @@ class Subject:
         """A layer of the user's own."""
         place = _placement(self.image, self.scene, whole(self.scene.shape))
         data = self.scene.for_layer(values)
-        return self.viewer.add_labels(data, name=f"{self.image.name} {role}", opacity=1, **place)
+        name = f"{self.image.name} {role}"
+        return self.viewer.add_labels(
+            data, name=name, opacity=1, colormap=_class_colours(), **place
+        )
 
     def restore(self, saved: Saved) -> Any:
         """Add the layers of a mask and of strokes, and return the latter. Earlier strokes stay."""
@@ -148,12 +160,12 @@ class Subject:
     def show_all(self, result: Result, objects: tuple[Array, dict[str, Array]] | None) -> None:
         """Labels that are no preview. Objects of earlier labels go."""
         layer = self.show("labels", result.labels, result.box)
-        layer.metadata |= {"axes": self.scene.axes, "box": result.box}
+        layer.metadata.update(axes=self.scene.axes, box=result.box)
         if (earlier := self.result("objects")) is not None:
             self.viewer.layers.remove(earlier)
         if objects:
             table = {"index": objects[1]["label"], **objects[1]}
-            self.show("objects", objects[0], result.box, features=table)
+            self.show("objects", objects[0], result.box, features=table, colormap=None)
         if result.uncertainty is not None:
             self.show("uncertainty", result.uncertainty, result.box)
         self.reveal(
@@ -169,8 +181,10 @@ class Subject:
             options |= {"name": f"{self.image.name} {role}", **place}
             options["metadata"] = {_RESULT: (self.image.unique_id, role)}
             if values.dtype.kind != "f":
-                return self.viewer.add_labels(data, **{"opacity": 0.45} | options)
-            look = {"colormap": "inferno", "contrast_limits": (0, 0.5), "blending": "additive"}
+                look = {"opacity": 0.4, "colormap": _class_colours()}
+                return self.viewer.add_labels(data, **look | options)
+            yellow = Colormap([[1, 1, 0, 0], [1, 1, 0, 0.9]], name="uncertainty")
+            look = {"colormap": yellow, "contrast_limits": (0.1, 0.5), "blending": "translucent"}
             return self.viewer.add_image(data, rgb=False, **look, **options)
         for name in "scale", "translate":
             if not np.array_equal(getattr(layer, name), place[name]):
@@ -232,7 +246,7 @@ class Easel:
             box = whole(shape := (1,) * len(subject.scene.shape))
             result = Result(box, np.zeros(shape, np.uint8), np.zeros(shape, np.float32))
         count, active, mode = len(layers), layers.selection.active, self.strokes.mode
-        subject.show("prediction", result.labels, result.box, opacity=0.35)
+        subject.show("prediction", result.labels, result.box, opacity=0.3)
         if with_uncertainty and result.uncertainty is not None:
             subject.show("uncertainty", result.uncertainty, result.box)
         subject.reveal("prediction", "uncertainty" * with_uncertainty)

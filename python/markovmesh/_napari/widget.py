@@ -1,14 +1,14 @@
 """The panel: what each control does."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import napari
 import numpy as np
-from qtpy.QtCore import Qt, QTimer, Signal
+from qtpy.QtCore import QEvent, Qt, QTimer, Signal
 from qtpy.QtWidgets import QApplication, QFileDialog, QWidget
 
 from .._base.boxes import whole
@@ -63,19 +63,38 @@ class Panel(QWidget):
         ui.image.currentIndexChanged.connect(partial(self._attempt, self._image_chosen))
         ui.uncertainty.toggled.connect(partial(self._attempt, self._uncertainty_toggled))
         ui.live.toggled.connect(partial(self._attempt, self._strokes_changed))
-        events, camera = viewer.layers.events, viewer.scene.camera.events
-        for signal in events.inserted, events.removed, events.renamed:
-            signal.connect(self._layers_changed)
-        for signal in camera.center, camera.zoom, viewer.dims.events.point:
-            signal.connect(self._view_changed)
-        for signal in viewer.dims.events.order, viewer.dims.events.ndisplay:
-            signal.connect(self._view_changed)
-        viewer.layers.selection.events.active.connect(self._layer_selected)
-        for runner in self._live, self._task:
-            self.destroyed.connect(lambda *_, runner=runner: runner.cancel())
-        QApplication.instance().aboutToQuit.connect(self.cancel)
+        events, camera, dims = viewer.layers.events, viewer.scene.camera.events, viewer.dims.events
+        self._closing = closing = ExitStack()
+        for slot, signals in (
+            (self._layers_changed, (events.inserted, events.removed, events.renamed)),
+            (
+                self._view_changed,
+                (camera.center, camera.zoom, dims.point, dims.order, dims.ndisplay),
+            ),
+            (self._layer_selected, (viewer.layers.selection.events.active,)),
+        ):
+            for signal in signals:
+                signal.connect(slot)
+                closing.callback(signal.disconnect, slot)
+        for step in self._live.cancel, self._task.cancel, self._forget:
+            closing.callback(step)
+        self.destroyed.connect(lambda: closing.close())
+        QApplication.instance().aboutToQuit.connect(closing.close)
         self._layers_changed()
         ui.say("Press Segment for a first result, or Paint to teach your own classes.")
+
+    def changeEvent(self, event: Any) -> None:
+        # napari closes a panel by taking it out of its dock.
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self._timer.stop()
+            self._closing.close()
+        super().changeEvent(event)
+
+    def _forget(self) -> None:
+        """Drop the features and the model. The layers stay."""
+        for easel in self._easels:
+            easel.close()
+        self._easels, self._studio = [], Studio()
 
     # What the runners call.
 
@@ -114,8 +133,8 @@ class Panel(QWidget):
             ui.progress.setRange(0, 1)
             ui.progress.reset()
         # There is always a brush for one more class.
-        known = getattr(self._studio.model, "classes_", [0])[-1]
-        count = max(_MIN_BRUSHES, known + 1, easel.strokes.selected_label + 1) if easel else 0
+        known = int(getattr(self._studio.model, "classes_", [0])[-1])
+        count = max(_MIN_BRUSHES, known + 1, int(easel.strokes.selected_label) + 1) if easel else 0
         while len(ui.brushes) < min(count, _MAX_BRUSHES):
             take = partial(self._take_brush, len(ui.brushes) + 1)
             ui.add_brush().clicked.connect(partial(self._attempt, take))
@@ -164,12 +183,12 @@ class Panel(QWidget):
                 self._easels.remove(easel)
                 self._strokes_changed()
         if (image := ui.image.currentData()) is not None and image not in present:
-            QTimer.singleShot(0, partial(self._attempt, self._image_chosen))
+            self.post(partial(self._attempt, self._image_chosen))
         list_layers(ui.image, layers.images(self._viewer))
         list_layers(ui.mask, layers.label_layers(self._viewer), "none")
         self._describe()
         if self._waiting:
-            QTimer.singleShot(0, partial(self._attempt, self._restore_strokes))
+            self.post(partial(self._attempt, self._restore_strokes))
         self.settled()
 
     def _describe(self) -> None:
@@ -212,7 +231,7 @@ class Panel(QWidget):
     def _layer_selected(self, event: Any) -> None:
         for easel in self._easels:
             if easel.strokes is event.value and easel is not self._easel:
-                QTimer.singleShot(0, partial(choose, self.controls.image, easel.subject.image))
+                self.post(partial(choose, self.controls.image, easel.subject.image))
 
     def _uncertainty_toggled(self) -> None:
         image = self.controls.image.currentData()
@@ -367,11 +386,9 @@ class Panel(QWidget):
     def load(self, path: Path) -> None:
         def finish(outcome: tuple[Any, list[storage.Saved]]) -> None:
             self._live.cancel()
-            self._unpainted, self._waiting = outcome
-            self._studio = Studio(self._unpainted if self._waiting else None)
-            for easel in self._easels:
-                easel.close()
-            self._easels.clear()
+            studio = Studio(outcome[0] if outcome[1] else None)
+            self._forget()
+            self._studio, (self._unpainted, self._waiting) = studio, outcome
             self.controls.say(f"Loaded {path.name}. Press Label all, or apply it to a folder.")
             self._restore_strokes()
 

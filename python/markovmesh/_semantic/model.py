@@ -59,7 +59,8 @@ def unaries_in(
     results = []
     for scores, means, box in zip(classifier.classify(grids), colours, boxes, strict=True):
         np.log(np.maximum(scores, np.float32(_MIN_PROBABILITY), out=scores), out=scores)
-        scores[np.isnan(means[box][..., 0])] = np.nan
+        if (is_missing := np.isnan(means[box][..., 0])).any():
+            scores[is_missing] = np.nan
         results.append(Unaries(scores, np.ascontiguousarray(means[box])))
     return results
 
@@ -118,6 +119,9 @@ class ClassifierModel:
         boxes = [
             (within(it.chunk.core, box), within(it.chunk.padded_core, box)) for it, box in parts
         ]
+        is_plain = output == "states" or self.state_classes[-1] + 1 == len(self.state_classes)
+        if spatial and is_plain and self.extractor.side == 1:
+            return self._of_pixels(unaries, [core for core, _ in boxes], output == "probabilities")
         if spatial:
             found = self._posteriors(unaries, boxes)
         else:
@@ -135,6 +139,21 @@ class ClassifierModel:
             )
             results.append(pixels[chunk.pixels_of(chunk.core, chunk.padded_core)])
         return results
+
+    def _of_pixels(self, unaries: list[Unaries], cores: list[Box], as_chances: bool) -> list[Array]:
+        """Sites that are pixels need no upsampling, and so no padding."""
+        found = self.prior.infer(
+            [it.scores for it in unaries],
+            trees=self.trees,
+            seed=self.seed,
+            windows=[(start_of(core), extents(core)) for core in cores],
+            guides=[it.colours for it in unaries],
+            probabilities=as_chances,
+        )
+        if as_chances:
+            for labels, chances in found:
+                chances[labels < 0] = np.nan
+        return [pair[as_chances] for pair in found]
 
     def _posteriors(self, unaries: list[Unaries], boxes: list[tuple[Box, Box]]) -> list[Sites]:
         """The states' probabilities in each padded core.

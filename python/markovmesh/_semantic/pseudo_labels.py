@@ -21,7 +21,7 @@ _NEAR_STEPS, _NEAR_COST = 2.5, 10.0
 _NEAR_SHARE = 0.25
 _MAX_LOCALITY = 3.0
 #: For each unit of locality, the powers of the geodesic distance and of the trees' posteriors.
-_DISTANCE_POWER, _TREE_POWER = 2.0, 2.7
+_DISTANCE_POWER, _TREE_POWER = 2.3, 2.7
 #: The trees' emission weight, and their edge scale in mean steps.
 _EMISSION_WEIGHT, _EDGE_SCALE = 0.1, 2.0
 _SHARPENING = 1.5

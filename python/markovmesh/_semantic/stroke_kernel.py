@@ -27,7 +27,7 @@ _RIDGE = 0.3
 #: The rows and the trees that rank the features.
 _IMPORTANCE = (600, 64)
 #: Turns the regressed indicators of the classes into logits.
-_LOGIT_SCALE = 6.0
+_LOGIT_SCALE = 5.5
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _ROWS, _INPUT_NOISE, _RATE = 8192, 0.1, 0.012
 #: Between these numbers of painted pixels, each of the sizes below goes from its first value to its
 #: second: more strokes can teach more, and need the pseudo-labels less.
 _PAINTED_PIXELS = (3000, 20_000)
-_KERNEL_ROWS, _HIDDEN, _DRAWS = (400, 1000), (32, 64), (66_000, 200_000)
+_KERNEL_ROWS, _HIDDEN, _DRAWS = (480, 1000), (32, 64), (66_000, 200_000)
 #: The share of the draws that a network needs if it starts from an earlier one.
 _RESUMED_DRAWS = 0.5
 #: The strokes' share of the final network's rows.
