@@ -27,7 +27,7 @@ demo: $(VENV)/installed $(VENV)/with-demo
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
 
 test:
-	$(MAKE) -j3 test-python test-rust lint test-bare docs
+	$(MAKE) -k -j3 test-python test-rust lint test-bare docs
 
 test-python: $(VENV)/installed $(VENV)/with-test
 	$(call PYTEST,$(VENV))
