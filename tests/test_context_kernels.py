@@ -99,6 +99,7 @@ def test_halving_and_interpolation(shape):
 
 @pytest.mark.parametrize("has_gaps", [False, True])
 @pytest.mark.parametrize("shape", [(1, 37, 150), (5, 9, 18), (1, 40, 1)])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_a_whole_grid_is_read_as_its_sites_are(shape, has_gaps):
     layers = []
     for channels, step in (1, 1), (3, 1), (7, 1), (2, 0.5), (4, 0.13), (9, 0.25), (3, 3), (1, -1):
@@ -204,6 +205,7 @@ def test_training_takes_the_steps_of_adam():
         trainer.learn(values, classes, order * 0 + 90, gains, noise, 3e-3)
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_relevance_is_that_of_scikit_learns_extra_trees():
     from sklearn.ensemble import ExtraTreesClassifier
 

@@ -8,8 +8,6 @@ from markovmesh import _native
 from markovmesh._models.background import CoarseImage
 from scipy import ndimage
 
-pytestmark = pytest.mark.usefixtures("each_instruction_set")
-
 CLUSTERS, WEIGHTS, POTTS, RIDGE = 7, [1, 0.3], 0.1, 0.05
 
 
@@ -73,6 +71,7 @@ def plain_score(values, clusters, lags, classes):
 
 @pytest.mark.parametrize("shape", [(1, 9, 12), (4, 5, 6), (1, 1, 40)])
 @pytest.mark.parametrize(("channels", "wanted"), [(1, 2), (3, 3), (2, 9)])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_a_groupings_score_is_that_of_a_regression_on_all_pairs(shape, channels, wanted):
     values, others = scene(shape, channels, 0), list(np.nan_to_num(scene(shape, channels, 1)))
     lags = [[1, 2], [2, 2], [5, 5]]
@@ -85,6 +84,7 @@ def test_a_groupings_score_is_that_of_a_regression_on_all_pairs(shape, channels,
 
 
 @pytest.mark.parametrize("units", [[1], [2, 0.5, 1]])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_clusters_are_the_nearest_centres_after_whitening(units):
     values = scene((3, 17, 23), len(units), 0)
     whitening, centres, clusters, neighbours, *_ = clustered(values, [[1, 1]], units=units)

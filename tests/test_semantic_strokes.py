@@ -35,6 +35,7 @@ def iou(found, truth):
 
 
 @pytest.mark.parametrize("is_volume", [False, True])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_derivatives_of_a_quadratic(is_volume):
     rng, n = np.random.default_rng(0), 2 + is_volume
     hessian, slope = rng.normal(size=(n, n)), rng.normal(size=n)
@@ -52,6 +53,7 @@ def test_derivatives_of_a_quadratic(is_volume):
 
 
 @pytest.mark.parametrize("shape", [(1, 9, 21, 1), (1, 1, 3, 2), (4, 5, 11, 4)])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_energies_and_directions_step_over_gaps(shape):
     rng, axes = np.random.default_rng(0), range(shape[0] == 1, 3)
     image = rng.normal(size=shape).astype(np.float32)
@@ -73,6 +75,7 @@ def test_energies_and_directions_step_over_gaps(shape):
     assert_allclose(tensor, np.stack(terms / (gradient + 1e-6), -1), atol=1e-5)
 
 
+@pytest.mark.usefixtures("each_instruction_set")
 def test_the_laplace_kernel():
     rng = np.random.default_rng(0)
     points, known, weights = (rng.random(n, np.float32) for n in [(2, 3, 21, 5), (13, 5), (13, 3)])

@@ -180,6 +180,7 @@ def test_a_volume_little_thicker_than_a_tile_does_not_depend_on_its_chunks(monke
 
 
 @pytest.mark.parametrize("classes", [1, 3, 21])
+@pytest.mark.usefixtures("each_instruction_set")
 def test_temperature_scaling_agrees_with_numpy(classes):
     rng = np.random.default_rng(0)
     chances, targets = rng.dirichlet(np.ones(classes), (2, 2501)).astype(np.float32)

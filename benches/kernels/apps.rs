@@ -1,16 +1,16 @@
-//! The kernels of semantic segmentation, search and video.
+//! The kernels of semantic segmentation, smoothing, objects, search and video.
 
 use criterion::{Criterion, criterion_group};
 use markovmesh::apps::mlp::{self, Batch, Mlp, MlpTrainer};
-use markovmesh::apps::retrieval;
 use markovmesh::apps::video::{
     Background, Illumination, THUMBNAIL_COLS, THUMBNAIL_ROWS, Thumbnail,
 };
+use markovmesh::apps::{geodesic, objects, retrieval, smooth};
 use markovmesh::kernels::features::{self, Layer, Stack, Texture};
 use markovmesh::ndarray::{Array1, Array2};
 use markovmesh::{Random, Runtime, Sites};
 
-use crate::noise;
+use crate::{SIDE, noise, per_site, time};
 
 const ROWS: usize = 360;
 const COLS: usize = 480;
@@ -57,6 +57,38 @@ fn semantic(criterion: &mut Criterion) {
     group.bench_function("feature_importance", |b| {
         b.iter(|| mlp::feature_importance(&runtime, values.view(), &targets, 24, random).unwrap())
     });
+}
+
+fn strokes_and_smoothing(criterion: &mut Criterion) {
+    let (runtime, values) = (&Runtime::default(), noise([1, SIDE, SIDE, 4], 0));
+    let (sites, known) = (Sites::new(values.view()).unwrap(), noise([64, 4], 1));
+    let rows = values.view().into_shape_with_order([SIDE * SIDE, 4]).unwrap();
+    let regression = smooth::TemperatureScaling::new(runtime, rows, &[1e-3; 4]).unwrap();
+    let (own, weights) = (values.as_slice().unwrap(), noise([64, 4], 2));
+    let (mut copy, mut group) = (own.to_vec(), per_site(criterion, "4 classes"));
+    time!(group,
+        "geodesic distances" => geodesic::distances(runtime, sites, [sites; 3], 2),
+        "laplace_kernel" => mlp::laplace_kernel(runtime, sites, known.view(), Some(weights.view())),
+        "normalise" => smooth::normalise(&mut copy, 4),
+        "hedge" => smooth::hedge(&mut copy, own, 0.5),
+        "error_power" => smooth::error_power(&[sites], &[sites]),
+        "temperature scaling" => regression.moments(runtime, 1.0, &[0.0; 4]),
+    );
+}
+
+fn objects(criterion: &mut Criterion) {
+    let (runtime, values) = (&Runtime::default(), noise([1, SIDE, SIDE], 0));
+    let blurred = objects::gaussian_blur(runtime, values.view(), [0.0, 4.0, 4.0]).unwrap();
+    let mask = blurred.mapv(|value| value > 0.5);
+    let heights: Vec<f32> = blurred.iter().copied().filter(|&value| value > 0.5).collect();
+    let mut group = per_site(criterion, "objects");
+    time!(group,
+        "gaussian_blur" => objects::gaussian_blur(runtime, values.view(), [0.0, 2.0, 2.0]),
+        "components" => objects::components(runtime, mask.view(), true),
+        "fill_holes" => objects::fill_holes(runtime, mask.view()),
+        "distances" => objects::distances(runtime, mask.view(), [1.0; 3]),
+        "basins" => objects::basins(runtime, mask.view(), &heights, [1.0; 3]),
+    );
 }
 
 fn search(criterion: &mut Criterion) {
@@ -108,4 +140,4 @@ fn video(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, semantic, search, video);
+criterion_group!(benches, semantic, strokes_and_smoothing, objects, search, video);

@@ -2,7 +2,7 @@
 
 use criterion::{Criterion, criterion_group};
 use markovmesh::kernels::features::{
-    self, ColourSpace, Pixels, Projection, Scaling, Units, Upsampler,
+    self, ColourSpace, Layer, Pixels, Projection, Scaling, Stack, Units, Upsampler,
 };
 use markovmesh::kernels::mesh::count_triples;
 use markovmesh::kernels::train::residuals::ResidualPower;
@@ -10,14 +10,7 @@ use markovmesh::kernels::train::{self, EdgeCriterion, Lags, View, kmeans, statis
 use markovmesh::ndarray::{Array1, Array3, s};
 use markovmesh::{Label, Random, Runtime, Sites};
 
-use crate::{SIDE, noise, per_site};
-
-/// Times each of some calls that can fail.
-macro_rules! time {
-    ($group:expr, $($name:literal => $call:expr,)*) => {
-        $($group.bench_function($name, |b| b.iter(|| $call.unwrap()));)*
-    };
-}
+use crate::{SIDE, noise, per_site, time};
 
 fn images(criterion: &mut Criterion) {
     let (runtime, rgb) = (&Runtime::default(), noise([1, SIDE, SIDE, 3], 0));
@@ -29,6 +22,8 @@ fn images(criterion: &mut Criterion) {
     let projecting = Scaling { projection: Some(projection), ..scaling.clone() };
     let blocks = noise([1, SIDE / 4, SIDE / 4, 10], 2);
     let blocks = Sites::new(blocks.view()).unwrap();
+    let stack =
+        Stack::new(vec![Layer { cells: blocks, origin: [0.0; 3], step: [0.25; 3] }]).unwrap();
     let along = Vec::from_iter((0..SIDE).map(|at| at as f64 / 4.1));
     let mut group = per_site(criterion, "features");
     time!(group,
@@ -46,6 +41,8 @@ fn images(criterion: &mut Criterion) {
         "halve" => features::halve(runtime, sites),
         "block_means" => features::block_means(runtime, sites, [1, 4, 4]),
         "interpolate" => features::interpolate(runtime, blocks, [&[0.0], &along, &along]),
+        "derivatives" => features::derivatives(runtime, sites, false),
+        "resample" => stack.resample(runtime, [1, SIDE, SIDE]),
         "edge_steps" => features::edge_steps(runtime, sites, false),
         "edge_cuts" => features::edge_cuts(runtime, sites, false, 0.5, 0.9),
         "upsample" => Upsampler::new(runtime, blocks, sites, [1, 4, 4], 0.5).unwrap().labels(runtime),

@@ -23,6 +23,14 @@ fn noise<D: Dimension>(shape: impl ShapeBuilder<Dim = D>, seed: u64) -> Array<f3
     values
 }
 
+/// Times each of some calls that can fail.
+macro_rules! time {
+    ($group:expr, $($name:literal => $call:expr,)*) => {
+        $($group.bench_function($name, |b| b.iter(|| $call.unwrap()));)*
+    };
+}
+use time;
+
 /// A group whose work is done on a square of [`SIDE`].
 fn per_site<'a>(criterion: &'a mut Criterion, name: &str) -> BenchmarkGroup<'a, WallTime> {
     let mut group = criterion.benchmark_group(name);

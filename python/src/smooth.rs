@@ -5,6 +5,7 @@ use numpy::{IntoPyArray, PyArray2, PyReadonlyArray1, PyReadonlyArray2, PyReadwri
 use pyo3::prelude::*;
 
 use crate::base::{SitesIn, all_sites, raise, run_sized};
+use crate::threads::runtime;
 
 /// In place. Returns the sum that was farthest from 1, and the lowest value.
 #[pyfunction]
@@ -50,7 +51,7 @@ pub struct TemperatureScaling(smooth::TemperatureScaling, usize);
 impl TemperatureScaling {
     #[new]
     fn new(probabilities: PyReadonlyArray2<f32>, floors: Vec<f32>) -> PyResult<Self> {
-        let (runtime, probabilities) = (Default::default(), probabilities.as_array());
+        let (runtime, probabilities) = (runtime(), probabilities.as_array());
         let regression = smooth::TemperatureScaling::new(&runtime, probabilities, &floors);
         Ok(Self(regression.map_err(raise)?, probabilities.len()))
     }

@@ -118,9 +118,10 @@ pub fn residual_power(
 
 #[pyfunction]
 pub fn lagged_products(py: Python, patches: Vec<SitesIn>, lag: usize) -> PyResult<[f64; 2]> {
-    let patches = all_sites(&patches)?;
+    let (size, patches) = (values_in(&patches), all_sites(&patches)?);
     let sums = |&sites: &Sites| train::residuals::lagged_products(sites, lag);
-    let parts: Vec<_> = run(py, |_| Ok(patches.par_iter().with_min_len(32).map(sums).collect()))?;
+    let parts: Vec<_> =
+        run_sized(py, size, |_| Ok(patches.par_iter().with_min_len(32).map(sums).collect()))?;
     Ok([0, 1].map(|at| parts.iter().map(|part| part[at]).sum()))
 }
 
