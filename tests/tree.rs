@@ -394,8 +394,7 @@ fn the_crfs_weights_minimise_the_loss_of_the_regression() {
         let targets = [Sites::new(truth.view()).unwrap()];
         let crf = ensemble.fit_crf(runtime, &emissions, &inputs, &targets, 2, random).unwrap();
         let (before, after) = (steepness(&prior), steepness(&widened(crf.weights())));
-        println!("{n} {before} {after}");
-        assert!(after < 0.01 * before, "{n} states: from {before} to {after}");
+        assert!(after < 1e-3 * before, "{n} states: from {before} to {after}");
     }
 }
 

@@ -1,7 +1,5 @@
 """The mesh's first parameters, with diagonal Gaussians."""
 
-import itertools
-
 import numpy as np
 
 from .. import _native
@@ -13,11 +11,7 @@ from .._models.parameters import Parameters
 from .starts import emissions_from_labels, few_values, noise_share, without_spikes
 
 #: The states beyond those wanted at the start, and after each round of merging.
-_SPARE_STATES = (14, 8, 5, 3, 2, 1, 0)
-#: So many patches are taken half at a time, also for some steps after the last merge.
-_MANY_PATCHES, _HALF_STEPS = 64, 3
-#: A cluster with fewer sites in a half could be lost in it.
-_FEW_SITES = 64
+_SPARE_STATES = (14, 6, 4, 2, 1, 0)
 #: A small image is not worth more than one spare state for this many sites.
 _SITES_PER_SPARE = 4200
 #: Each of these levels of noise calls for one more pass of blurring.
@@ -68,31 +62,15 @@ def tuned_start(
     gaussians = Gaussians.around(centres, full=False)
     gaussians = gaussians.updated(gaussians.native.moments(patches, labels), floor)
     triples = _native.count_triples(labels, len(centres))
-    parts = [patches] if len(patches) < _MANY_PATCHES else _halves(patches, labels, len(centres))
-    turns = itertools.cycle([_native.TrainingSet(part, floor) for part in parts])
+    training_set = _native.TrainingSet(patches, floor)
     for spare in _SPARE_STATES:
-        steps = 1 if spare else _HALF_STEPS * (len(parts) > 1)
         if len(gaussians.weights) > states + spare:
             gaussians, triples = merge_states(gaussians, triples, states + spare, floor)
-        elif spare:
-            continue
-        for part in itertools.islice(turns, steps):
-            model = MeshPrior.from_counts(triples).model(gaussians)
-            moments, triples, _ = model.e_step(part, tiled=True, refine=False)
-            gaussians = gaussians.updated(moments, floor)
+            if spare:
+                model = MeshPrior.from_counts(triples).model(gaussians)
+                moments, triples, _ = model.e_step(training_set, tiled=True, refine=False)
+                gaussians = gaussians.updated(moments, floor)
     return patches, Parameters(gaussians, MeshPrior.from_counts(triples))
-
-
-def _halves(patches: list[Sites], labels: list[Labels], clusters: int) -> list[list[Sites]]:
-    """Every other patch, and for each cluster that those lack, the patch with most of it."""
-    counts = np.array(
-        [np.bincount(part.ravel() + 1, minlength=clusters + 1)[1:] for part in labels]
-    )
-    halves = []
-    for first in (0, 1):
-        fullest = counts.argmax(axis=0)[counts[first::2].sum(axis=0) < _FEW_SITES]
-        halves.append([patches[at] for at in np.union1d(range(first, len(patches), 2), fullest)])
-    return halves
 
 
 def _clusters(
