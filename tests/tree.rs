@@ -307,7 +307,7 @@ fn a_margin_of_three_holds_all_that_a_crf_on_the_nearest_sites_reads() {
         let found =
             ensemble.predict(&runtime, &Emissions::Given(2), &inputs, 1, Random::new(0), true);
         // Beyond the image's edges, only tiles have sites.
-        found.unwrap().remove(0).probabilities.unwrap().slice_move(s![.., 3..-3, 3..-3, ..])
+        found.unwrap().remove(0).probabilities.unwrap().slice_move(s![.., 3..67, 3..77, ..])
     });
     assert_close(tiled.view(), &whole.mapv(f64::from), 1e-4);
 }

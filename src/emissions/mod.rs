@@ -25,6 +25,7 @@ const EMPTY: f64 = 1e-3;
 
 /// A family of emission distributions with its parameters. A missing site scores 0 everywhere.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a model has one, behind a pointer")]
 pub enum Emissions {
     /// A Gaussian, or a mixture of them, per state.
     Gaussians(Gaussians),
