@@ -193,6 +193,9 @@ MODELS = {
     "mesh-sizes-published": labeller(Mesh(2, region_sizes="published"), grey),
     "mesh-texture": in_blocks(Mesh(3, features="texture", texture_scale=4), grey),
     "tree-background": written(Tree(2)),
+    "tree-local": written(Tree(2)),
+    "tree-margin": labeller(Tree(2), grey, test_shape=(48, 60)),
+    "tree-margin-volume": labeller(Tree(2, channel_axis=None), grey, VOLUME, test_shape=(6, 9, 40)),
     "tree-one-slice": labeller(
         Tree(2, channel_axis=None), grey, (1, *FLAT), test_shape=(1, 48, 60)
     ),

@@ -268,8 +268,9 @@ class SemanticSegmenter(Estimator[Trained]):
         values = np.empty(labels.shape + table.shape[1:], table.dtype)
         # A piece at a time, because NumPy widens indices to eight bytes each.
         flat, out = labels.reshape(-1), values.reshape(-1, *table.shape[1:])
-        for first in range(0, len(flat), 1 << 20):
-            out[first : first + (1 << 20)] = table.take(flat[first : first + (1 << 20)], axis=0)
+        for first in range(0, len(flat), 1 << 14):
+            piece = slice(first, first + (1 << 14))
+            table.take(flat[piece], axis=0, out=out[piece], mode="wrap")
         missing = labels < 0
         if extra == [BLANK]:
             missing |= labels == len(classes)
