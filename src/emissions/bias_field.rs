@@ -14,6 +14,8 @@ const PRIOR: f32 = 20.0;
 const MAX_PRECISION: f32 = 5.0;
 /// About how many sites a field is fitted to.
 const POINTS: usize = 6000;
+/// A smaller sample gives every third site, if that makes about this many.
+const FEW_POINTS: usize = 2500;
 
 /// One Gaussian per state, whose mean is `means + loadings * field`.
 struct Biased<'a> {
@@ -122,8 +124,8 @@ impl BiasFieldFitter {
         shares /= present.len() as f64;
         let usable = if 2 * complete.len() > present.len() { complete } else { present };
         // An odd stride does not fall into step with rows.
-        let used: Vec<usize> =
-            usable.iter().step_by((usable.len() / POINTS) | 1).copied().collect();
+        let stride = (usable.len() / POINTS).max((usable.len() / FEW_POINTS).min(3)) | 1;
+        let used: Vec<usize> = usable.iter().step_by(stride).copied().collect();
         let values = Array2::from_shape_fn([channels, used.len()], |(channel, at)| {
             let value = values[[used[at], channel]];
             if value.is_nan() { 0.0 } else { value }

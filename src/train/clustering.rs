@@ -121,18 +121,15 @@ impl EdgeCriterion<'_> {
     fn sample(&self, view: &View) -> Result<Array2<f32>> {
         let (channels, or_zero) = (self.units.len(), |&x: &f32| if x.is_nan() { 0.0 } else { x });
         let sites = view.values.iter().flat_map(|(own, _)| own.values.chunks_exact(channels));
+        let brightness =
+            |site: &[f32]| site.iter().zip(&self.units).map(|(x, u)| or_zero(x) * u).sum();
         let sites = Vec::from_iter(sites.filter(|site| site.iter().any(|x| !x.is_nan())));
         check_positive("the number of sites", sites.len())?;
-        // A key holds the brightness, in bits that sort as it does, above the site's number.
-        let key = |(number, site): (usize, &&[f32])| {
-            let terms = site.iter().zip(&self.units).map(|(x, unit)| or_zero(x) * unit);
-            let bits = terms.sum::<f32>().to_bits() as i32;
-            i64::from(bits ^ ((bits >> 31) & i32::MAX)) << 32 | number as i64
-        };
-        let mut keys = Vec::from_iter(sites.iter().enumerate().map(key));
-        keys.sort_unstable();
-        let taken = keys.iter().step_by((keys.len() / POINTS) | 1);
-        let values = Vec::from_iter(taken.flat_map(|&key| sites[key as u32 as usize]).map(or_zero));
+        let mut order: Vec<(f32, u32)> =
+            sites.iter().map(|site| brightness(site)).zip(0..).collect();
+        radsort::sort_by_key(&mut order, |&(brightness, _)| brightness);
+        let taken = order.iter().step_by((order.len() / POINTS) | 1);
+        let values = Vec::from_iter(taken.flat_map(|&(_, site)| sites[site as usize]).map(or_zero));
         Ok(Array2::from_shape_vec([values.len() / channels, channels], values)
             .expect("whole sites"))
     }

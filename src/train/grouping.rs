@@ -1,6 +1,6 @@
 //! Groups clusters into the classes that best explain an image's increments, less a Potts cost.
 
-use ndarray::Array2;
+use ndarray::{Array2, ArrayView2};
 
 use super::increments::IncrementSums;
 use crate::base::error::check_positive;
@@ -43,7 +43,7 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-fn rows(matrix: &Array2<f64>) -> Vec<Vec<f64>> {
+fn rows(matrix: ArrayView2<f64>) -> Vec<Vec<f64>> {
     matrix.rows().into_iter().map(|row| row.to_vec()).collect()
 }
 
@@ -64,23 +64,24 @@ impl Dendrogram {
     /// so each merge is a rank-one update of the regression.
     pub(super) fn new(runtime: &Runtime, sums: IncrementSums, potts: Array2<f64>) -> Result<Self> {
         let mut alive = Vec::from_iter(0..potts.nrows());
-        let Regression { means, covariance, mut residual } = regress(&sums, &alive)?;
-        let (mut means, mut covariance, mut costs) =
-            (rows(&means), rows(&covariance), rows(&potts));
-        let (mut merges, mut ratios) = (Vec::new(), vec![0.0; alive.len()]);
+        let Regression { means, covariance, residual } = regress(&sums, &alive)?;
+        // The means are `[channel, cluster]`, so that the loops below run over clusters.
+        let (mut means, mut precision) =
+            (rows(means.t()), rows(inverse(residual.view())?.0.view()));
+        let (mut covariance, mut costs) = (rows(covariance.view()), rows(potts.view()));
+        let (mut merges, mut weighted) = (Vec::new(), means.clone());
+        let [mut ratios, mut variances, mut lever] = [(); 3].map(|()| vec![0.0; alive.len()]);
         while alive.len() > 1 {
-            let precision = rows(&inverse(residual.view())?.0);
-            // `[channel, cluster]`, so that the loops below run over clusters.
-            let plain: Vec<Vec<f64>> =
-                (0..precision.len()).map(|c| means.iter().map(|mean| mean[c]).collect()).collect();
-            let weighted: Vec<Vec<f64>> =
-                precision.iter().map(|row| means.iter().map(|m| dot(row, m)).collect()).collect();
-            let variances = Vec::from_iter((0..alive.len()).map(|i| covariance[i][i]));
+            for (weighted, row) in weighted.iter_mut().zip(&precision) {
+                weighted.fill(0.0);
+                row.iter().zip(&means).for_each(|(&p, means)| add_scaled(weighted, p, means));
+            }
+            (0..alive.len()).for_each(|i| variances[i] = covariance[i][i]);
             let mut best = (f64::INFINITY, 0, 1);
             for j in 1..alive.len() {
                 let ratios = &mut ratios[..j];
                 ratios.fill(0.0);
-                for (plain, weighted) in plain.iter().zip(&weighted) {
+                for (plain, weighted) in means.iter().zip(&weighted) {
                     for ((ratio, a), b) in ratios.iter_mut().zip(plain).zip(weighted) {
                         *ratio += (a - plain[j]) * (b - weighted[j]);
                     }
@@ -98,20 +99,22 @@ impl Dendrogram {
                 }
             }
             let (_, kept, gone) = best;
-            let difference = |m: &[Vec<f64>]| -> Vec<f64> {
-                m[kept].iter().zip(&m[gone]).map(|(a, b)| a - b).collect()
-            };
-            let (lever, gap) = (difference(&covariance), difference(&means));
-            let factor = 1.0 / (lever[kept] - lever[gone]);
+            let [gap, pull] = [&means, &weighted]
+                .map(|m| Vec::from_iter(m.iter().map(|row| row[kept] - row[gone])));
+            (0..alive.len()).for_each(|i| lever[i] = covariance[kept][i] - covariance[gone][i]);
+            let variance = lever[kept] - lever[gone];
             for i in 0..alive.len() {
-                add_scaled(&mut covariance[i], -factor * lever[i], &lever);
-                add_scaled(&mut means[i], -factor * lever[i], &gap);
+                add_scaled(&mut covariance[i], -lever[i] / variance, &lever);
                 let merged = costs[kept][i] + costs[gone][i];
                 (costs[kept][i], costs[i][kept]) = (merged, merged);
             }
-            residual.indexed_iter_mut().for_each(|((c, d), sum)| *sum += factor * gap[c] * gap[d]);
+            for c in 0..gap.len() {
+                add_scaled(&mut means[c], -gap[c] / variance, &lever);
+                means[c].swap_remove(gone);
+                // Sherman and Morrison, for a scatter that gains `gap gap' / variance`.
+                add_scaled(&mut precision[c], -pull[c] / (variance + dot(&gap, &pull)), &pull);
+            }
             merges.push((alive[kept], alive.swap_remove(gone)));
-            means.swap_remove(gone);
             swap_remove(&mut covariance, gone);
             swap_remove(&mut costs, gone);
             runtime.check()?;
@@ -150,11 +153,13 @@ impl Dendrogram {
     fn reassign(&self, classes: &mut [usize]) -> Result<bool> {
         let Regression { means, residual, .. } = regress(&self.sums, classes)?;
         let weighted = means.dot(&inverse(residual.view())?.0);
-        let products = rows(&weighted.dot(&means.t()));
+        let products = rows(weighted.dot(&means.t()).view());
         let (pulls, mut has_moved) = (self.sums.flows.dot(&weighted.t()), false);
+        let (mut links, mut bonds) = (vec![0.0; products.len()], vec![0.0; products.len()]);
         for i in 0..classes.len() {
             let (laplacian, potts) = (self.sums.laplacian.row(i), self.potts.row(i));
-            let (mut links, mut bonds) = (vec![0.0; products.len()], vec![0.0; products.len()]);
+            links.fill(0.0);
+            bonds.fill(0.0);
             for (j, &class) in classes.iter().enumerate().filter(|(j, _)| *j != i) {
                 links[class] += laplacian[j];
                 bonds[class] += potts[j];
