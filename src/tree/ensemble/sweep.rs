@@ -145,7 +145,7 @@ impl Sweep<'_, '_> {
                     (kept, fresh) = (kept - cut, cut * dot(simd, start, own));
                 }
                 let message = &mut beliefs[part(link.site, n)];
-                tables.to_parents::<S, N>(
+                tables.for_parents::<S, N>(
                     simd,
                     link.table,
                     own,
@@ -203,7 +203,7 @@ impl Sweep<'_, '_> {
                 }
             }
             let posterior = &mut beliefs[part(link.site, n)];
-            tables.to_states::<S, N>(
+            tables.for_states::<S, N>(
                 simd,
                 link.table,
                 (ratios, all),

@@ -77,7 +77,7 @@ impl Tables<&[f32]> {
     /// Hands `take` each parent's sum over the states of `x`, weighted by their transitions. `N`
     /// is the number of states, or 0 if that is only known at run time.
     #[inline(always)]
-    pub fn to_parents<S: Simd, const N: usize>(
+    pub fn for_parents<S: Simd, const N: usize>(
         &self,
         simd: S,
         table: u32,
@@ -95,7 +95,7 @@ impl Tables<&[f32]> {
 
     /// Likewise each state's sum over the parents of `x`, which comes with its `total`.
     #[inline(always)]
-    pub fn to_states<S: Simd, const N: usize>(
+    pub fn for_states<S: Simd, const N: usize>(
         &self,
         simd: S,
         table: u32,
