@@ -44,10 +44,11 @@ class Smoother:
     margin: int | None = margin_for(1)
 
     def scores(self, probabilities: Sites, image: Sites | None = None) -> Sites:
-        # Whole rows at a time, since NumPy is slow along a short last axis.
-        *lines, cols, _ = probabilities.shape
-        floors, offsets = np.tile(np.array([self.floors, self.offsets], np.float32), cols)
-        scores = probabilities.reshape(*lines, -1) + floors
+        # Runs of sites at a time, since NumPy is slow along a short last axis.
+        sites = probabilities.size // len(self.floors)
+        run = next(count for count in range(min(sites, 256), 0, -1) if sites % count == 0)
+        floors, offsets = np.tile(np.array([self.floors, self.offsets], np.float32), run)
+        scores = probabilities.reshape(-1, len(floors)) + floors
         np.log(scores, out=scores)
         scores += offsets
         scores = scores.reshape(probabilities.shape)
