@@ -78,7 +78,7 @@ impl Tables<&[f32]> {
     /// is the number of states, or 0 if that is only known at run time.
     #[inline(always)]
     pub fn for_parents<S: Simd, const N: usize>(
-        &self,
+        self,
         simd: S,
         table: u32,
         x: &[Lanes],
@@ -96,7 +96,7 @@ impl Tables<&[f32]> {
     /// Likewise each state's sum over the parents of `x`, which comes with its `total`.
     #[inline(always)]
     pub fn for_states<S: Simd, const N: usize>(
-        &self,
+        self,
         simd: S,
         table: u32,
         (x, total): (&[Lanes], f32x8<S>),
