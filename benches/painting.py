@@ -34,14 +34,14 @@ def filter_bank(image: NDArray) -> NDArray:
     )
 
 
-def forest(image: NDArray) -> Learner:
-    """Its features are computed once. It uses every core, as we do."""
+def forest(image: NDArray, jobs: int = -1) -> Learner:
+    """Its features are computed once. When timed it uses every core, as we do."""
     from sklearn.ensemble import RandomForestClassifier
 
     features = np.ascontiguousarray(filter_bank(image), np.float32)
 
     def learn(strokes: NDArray) -> NDArray:
-        trees = RandomForestClassifier(100, n_jobs=-1, random_state=0)
+        trees = RandomForestClassifier(100, n_jobs=jobs, random_state=0)
         trees.fit(features[strokes > 0], strokes[strokes > 0])
         return trees.predict(features.reshape(strokes.size, -1)).reshape(strokes.shape)
 
@@ -109,7 +109,7 @@ def forest_series(case: Case) -> NDArray:
     path = case.cache and case.cache / f"{name}-series.npy"
     if path and path.exists():
         return np.load(path)
-    scores, _ = series(forest(case.image), case)
+    scores, _ = series(forest(case.image, jobs=1), case)
     if path:
         np.save(path, scores)
     return scores

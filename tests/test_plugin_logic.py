@@ -80,7 +80,7 @@ def test_a_preview_covers_a_small_image_and_what_is_in_view_of_a_large_one():
 
     assert preview((5, 90, 80), "TYX", np.s_[3:4, 10:20, 0:5]) == np.s_[3:4, 0:90, 0:80]
     view = np.s_[7:8, 100:700, 3900:4100]
-    assert preview((50, 4000, 4000), "ZYX", view) == np.s_[7:8, 100:700, 3900:4000]
+    assert preview((50, 4000, 4000), "ZYX", view) == np.s_[0:32, 100:700, 3900:4000]
     far = preview((10**5, 10**5), "YX", whole((10**5, 10**5)))
     assert 10**7 < np.prod(extents(far)) < 2 * 10**7
     assert far[0].start + far[0].stop == 10**5

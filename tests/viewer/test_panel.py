@@ -157,6 +157,17 @@ def test_a_time_lapse_is_previewed_where_its_slider_stands(user):
     assert np.mean(preview.data == np.roll(TRUTH, 32, axis=1)) > 0.95
 
 
+def test_a_volume_is_previewed_around_the_slice_in_view(user):
+    user.viewer.add_image(picture(80), name="stack", scale=(2, 1, 1))
+    paint_both(user)
+    for step, first in (40, 32), (70, 64):
+        user.viewer.dims.set_current_step(0, step)
+        user.wait()
+        preview = user.viewer.layers["stack prediction"]
+        assert preview.translate[0] == 2 * first
+        assert np.mean(preview.data[step - first] == TRUTH) > 0.95
+
+
 def test_a_lazy_image_is_previewed_in_view_and_work_can_be_cancelled(user):
     tile, read, gate = np.tile(picture(), (4, 4)), set(), threading.Event()
 

@@ -50,5 +50,6 @@ def apply(
         failures = [it.removeprefix("error: ") for it in notes if it.startswith("error: ")]
         first, *others = failures or notes[-1:] or [f"it ended with status {process.returncode}"]
         raise ValueError(first + f" (and {len(others)} more errors)" * bool(others))
-    tables = "fractions.csv" + " and objects.csv" * (objects is not None)
-    return " ".join([f"Wrote the labels and {tables} in {output}.", *notes[:1]])
+    written = "labels and fractions.csv" if objects is None else "labels, objects and their tables"
+    advice = [it.replace("give --object-label", "choose a label under Objects") for it in notes[:1]]
+    return "\n".join([f"Wrote the {written} in {output}.", *advice])

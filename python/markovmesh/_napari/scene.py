@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .._base.boxes import extents, whole
+from .._base.boxes import extents, in_blocks, in_pixels, whole
 from .._base.types import Array, Box, Shape
 
 _NAMES = {"time": "T", "channel": "C", "depth": "Z", "plane": "Z", "row": "Y", "col": "X"}
 #: A longer axis with no name is not taken for channels.
 _MAX_CHANNELS = 4
-#: An image or a time point of more pixels is previewed only where it is in view.
-_MAX_WHOLE = 1 << 22
+#: A larger image, or volume, is previewed only where it is in view.
+_MAX_WHOLE = {2: 1 << 22, 3: 1 << 20}
+#: A slice is labelled with this many around it anyway, so the preview holds them all.
+_SLAB = 32
 #: No preview has more pixels, however far the view is zoomed out.
 _MAX_PREVIEW = 1 << 24
 
@@ -159,8 +161,10 @@ class Scene:
                 slice(start, start + 1 if letter == "T" else min(max(span.stop, start + 1), n))
             )
         time, space = spans[: self.has_time], spans[self.has_time :]
-        if math.prod(shape := self.shape[self.has_time :]) <= _MAX_WHOLE:
+        if math.prod(shape := self.shape[self.has_time :]) <= _MAX_WHOLE[len(shape)]:
             return (*time, *whole(shape))
+        unit = tuple(_SLAB if n == 1 else 1 for n in extents(tuple(space)))
+        space = [*in_pixels(in_blocks(tuple(space), unit), unit, shape)]
         while math.prod(sides := extents(tuple(space))) > _MAX_PREVIEW:
             axis, cut = int(np.argmax(sides)), max(sides) // 16
             space[axis] = slice(space[axis].start + cut, space[axis].stop - cut)
