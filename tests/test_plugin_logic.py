@@ -142,6 +142,14 @@ def test_what_is_saved_comes_back_and_labels_a_folder_as_the_preview_did(tmp_pat
         assert [row["class"] for row in csv.DictReader(table)] == ["2"] * 6
 
 
+def test_strokes_that_come_with_no_model_of_their_own_train_one():
+    sheet = painted(Scene([picture()], "YX"))
+    for model in None, mm.TreeHMM(2).fit(picture()):
+        studio = Studio(model)
+        studio.accept(sheet)
+        assert studio.learn([sheet]).classes_.tolist() == [1, 2]
+
+
 def test_strokes_survive_a_model_that_fails_and_a_model_without_any(tmp_path):
     path, saved = tmp_path / "model.npz", storage.Saved("image", "YX", False, TRUTH, TRUTH, TRUTH)
     with pytest.raises(ValueError, match="saved only the strokes"):

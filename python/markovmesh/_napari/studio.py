@@ -54,7 +54,11 @@ class Studio:
     def __init__(self, model: Any = None) -> None:
         """A `model` that was loaded stays until the strokes are not those that `accept` saw."""
         self._lock = threading.Lock()
-        self._painter = markovmesh.Painter(model, channel_axis=-1)
+        try:
+            self._painter = markovmesh.Painter(model, channel_axis=-1)
+        except ValueError:
+            # It cannot be painted further, so the strokes will train another.
+            self._painter, model = markovmesh.Painter(channel_axis=-1), None
         #: For each scene and time point, with the checksum of its mask.
         self._canvases: dict[tuple[Scene, int], tuple[markovmesh.Canvas, int | None]] = {}
         self._learned = self._state([])
@@ -62,7 +66,8 @@ class Studio:
 
     def accept(self, sheet: Sheet) -> None:
         """Count its strokes among those that the model has learned."""
-        self._learned = self._learned | self._state([sheet])
+        if self.model is not None:
+            self._learned = self._learned | self._state([sheet])
 
     def learn(self, sheets: Sequence[Sheet]) -> Any:
         """The model of these sheets, or None without two classes. It trains only after a change."""

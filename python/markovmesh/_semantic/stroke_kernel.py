@@ -24,8 +24,8 @@ _SHORT_STROKE = 30
 _MAX_DEVIATIONS = 3.5
 _MIN_ROWS_PER_CLASS = 16
 _RIDGE = 0.3
-#: The rows and the trees that rank the features.
-_IMPORTANCE = (600, 64)
+#: The rows for each class, of up to five, and the trees that rank the features.
+_RANKING_ROWS, _RANKING_TREES = 300, 64
 #: Turns the regressed indicators of the classes into logits.
 _LOGIT_SCALE = 5.5
 
@@ -81,9 +81,8 @@ def metric(rows: TrainingRows, strokes: Array, octaves: Array, seed: int) -> Sit
     between_classes = weights @ (means - weights @ means) ** 2
     between_strokes = weights @ (mean_of_own(strokes * classes + rows.states) - means) ** 2
     # The means of two classes may be equal, but extra-trees see any difference.
-    relevance = (
-        importance(rows, seed, *_IMPORTANCE) * (between_classes + 3 * _MIN_VARIANCE)
-    ) ** 0.25
+    uses = importance(rows, seed, _RANKING_ROWS * min(classes, 5), _RANKING_TREES)
+    relevance = (uses * (between_classes + 3 * _MIN_VARIANCE)) ** 0.25
     gains = relevance / np.sqrt(between_strokes + _MIN_VARIANCE)
     gains /= _OCTAVE_COST ** np.maximum(octaves - 1, 0)
     gains /= (1 + 2 / (1 + (len(means) / classes / _SHORT_STROKE) ** 2)) ** octaves

@@ -21,11 +21,12 @@ from .sampling import Sampler
 from .stroke_kernel import first_classifier
 from .stroke_sample import StrokeSample
 
-_ROWS, _INPUT_NOISE, _RATE = 8192, 0.1, 0.012
+_INPUT_NOISE, _RATE = 0.1, 0.012
 #: Between these numbers of painted pixels, each of the sizes below goes from its first value to its
 #: second: more strokes can teach more, and need the pseudo-labels less.
 _PAINTED_PIXELS = (3000, 20_000)
 _KERNEL_ROWS, _HIDDEN, _DRAWS = (480, 1000), (32, 64), (66_000, 200_000)
+_ROWS = (8192, 24576)
 #: The share of the draws that a network needs if it starts from an earlier one.
 _RESUMED_DRAWS = 0.5
 #: The strokes' share of the final network's rows.
@@ -56,7 +57,7 @@ class StrokeTrainer:
         lattices, octaves = self.sample.lattices, self.sample.surveys[0].octaves
         values, classes, squares, before = Sampler.joined(self.sample.rows, self._has_start)
         strokes = np.ravel_multi_index(tuple(squares.T), tuple(squares.max(axis=0, initial=0) + 1))
-        rows, count = self._standardised(values, classes), int(self._sized(_KERNEL_ROWS))
+        rows, count = self._standardised(values, classes), self._budget(_KERNEL_ROWS)
         points = [standardise(it.values.copy(), rows.centre, rows.spread) for it in lattices]
         if self._has_start:
             labels = corrected_labels(
@@ -78,6 +79,10 @@ class StrokeTrainer:
     def _sized(self, ends: tuple[float, float]) -> float:
         return float(np.interp(np.log(self.sample.area + 1), np.log(_PAINTED_PIXELS), ends))
 
+    def _budget(self, ends: tuple[int, int]) -> int:
+        """Three or four classes have more boundaries to learn, however little is painted."""
+        return int(max(self._sized(ends), np.interp(min(len(self.states), 4), (2, 6), ends)))
+
     def _standardised(self, values: Sites, classes: Array) -> TrainingRows:
         """By the strokes, unless they only correct other labels and so may be few."""
         shares = np.full(len(self.states), 1 / len(self.states))
@@ -94,25 +99,26 @@ class StrokeTrainer:
         weights = np.concatenate([it.reshape(-1, len(self.states)) for it in labels])
         mass = weights.sum(axis=0, dtype=np.float64)
         shares = normalised(mass + 1e-9) + 1e-3
-        boost, count = shares**-0.5, int(_ROWS * self._sized(_PAINTED_SHARE))
+        total = self._budget(_ROWS)
+        boost, count = shares**-0.5, int(total * self._sized(_PAINTED_SHARE))
         count *= len(painted.states) > 0
         strokes = replace(painted, shares=shares * boost).spread_evenly(count)
-        drawn = systematic_sample(weights * boost, _ROWS - count if mass.any() else 0)
+        drawn = systematic_sample(weights * boost, total - count if mass.any() else 0)
         sites, classes = np.divmod(drawn, len(shares))
         unpainted = np.concatenate([it.reshape(-1, it.shape[-1]) for it in points])
         values = np.concatenate([unpainted[sites], painted.values[strokes]])
         classes = np.concatenate([classes, painted.states[strokes]])
         rows = replace(painted, values=values, states=classes, shares=normalised(shares * boost))
         rows = rows.restandardised().split(self.states, self.seed)
-        hidden, draws = 16 * round(self._sized(_HIDDEN) / 16), self._sized(_DRAWS)
+        hidden, draws = 16 * round(self._sized(_HIDDEN) / 16), self._budget(_DRAWS)
         offsets, start = np.log(boost).repeat(self.states).astype(np.float32), None
         if self.earlier is not None and len(self.earlier.hidden_biases) >= hidden:
             start = replace(self.earlier, output_biases=self.earlier.output_biases + offsets)
-            draws *= _RESUMED_DRAWS
+            draws = int(draws * _RESUMED_DRAWS)
         network = AdamTrainer(
             rows,
             hidden,
-            int(draws),
+            draws,
             _INPUT_NOISE,
             self.seed,
             by_importance=True,
