@@ -26,7 +26,7 @@ _INPUT_NOISE, _RATE = 0.1, 0.012
 #: second: more strokes can teach more, and need the pseudo-labels less.
 _PAINTED_PIXELS = (3000, 20_000)
 _KERNEL_ROWS, _HIDDEN, _DRAWS = (480, 1000), (32, 64), (66_000, 200_000)
-_ROWS = (8192, 24576)
+_ROWS, _STROKE_PIXELS = (8192, 24576), 30
 #: The share of the draws that a network needs if it starts from an earlier one.
 _RESUMED_DRAWS = 0.5
 #: The strokes' share of the final network's rows.
@@ -80,8 +80,9 @@ class StrokeTrainer:
         return float(np.interp(np.log(self.sample.area + 1), np.log(_PAINTED_PIXELS), ends))
 
     def _budget(self, ends: tuple[int, int]) -> int:
-        """Three or four classes have more boundaries to learn, however little is painted."""
-        return int(max(self._sized(ends), np.interp(min(len(self.states), 4), (2, 6), ends)))
+        """Three or four classes have more boundaries to learn, if each has a stroke's worth."""
+        classes = min(len(self.states), 4, self.sample.area / _STROKE_PIXELS)
+        return int(max(self._sized(ends), np.interp(classes, (2, 6), ends)))
 
     def _standardised(self, values: Sites, classes: Array) -> TrainingRows:
         """By the strokes, unless they only correct other labels and so may be few."""
