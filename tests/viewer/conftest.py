@@ -14,6 +14,7 @@ class User:
         self.viewer, self.qtbot = viewer, qtbot
         _, self.panel = viewer.window.add_plugin_dock_widget("markovmesh")
         self.ui = self.panel.controls
+        qtbot.waitUntil(self.panel.isVisible, timeout=60_000)
 
     @property
     def message(self):

@@ -164,8 +164,10 @@ def test_a_volume_is_previewed_around_the_slice_in_view(user):
         user.viewer.dims.set_current_step(0, step)
         user.wait()
         preview = user.viewer.layers["stack prediction"]
-        assert preview.translate[0] == 2 * first
-        assert np.mean(preview.data[step - first] == TRUTH) > 0.95
+        depth, top, left = preview.translate.astype(int)
+        rows, cols = preview.data.shape[1:]
+        assert depth == 2 * first
+        assert np.mean(preview.data[step - first] == TRUTH[top:, left:][:rows, :cols]) > 0.95
 
 
 def test_a_lazy_image_is_previewed_in_view_and_work_can_be_cancelled(user):
