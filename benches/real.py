@@ -17,6 +17,7 @@ SHEET = Path("demo/worst.png")
 PARTS_REMOVED = {
     "the edge criterion": (selection, "_NOISE", np.inf),
     "the rough background": (clustering, "_RADII", ()),
+    "the gain in shadows": (clustering, "_ABSORBED", 1e-3),
     "the power law": (heights, "_POWER", 1.0),
     "the Potts cost": (clustering, "_POTTS", 0.0),
     "the background's credit": (grouping, "_PLAIN", np.inf),

@@ -221,3 +221,21 @@ def test_a_few_flares_do_not_speak_for_a_list():
     flare = 5000 * np.exp(-(np.hypot(ROWS - 100, COLS - 150) ** 2) / 1500)
     images = [image + flare * (at < 2) for at, (image, _) in enumerate(scenes)]
     assert overlap(mm.segment(images, 2)[-1] == 1, scenes[-1][1]) > 0.9
+
+
+def test_ink_in_a_shadow_is_found(tmp_path):
+    page = data.page()
+    corner, ink = np.s_[90:, :60], page < filters.threshold_sauvola(page, 25)
+    model = mm.TreeHMM(2).fit(page)
+    labels = model.predict(page)
+    assert (labels[corner][ink[corner]] == 0).mean() > 0.6
+    model.save(tmp_path / "page.npz")
+    assert np.array_equal(mm.load(tmp_path / "page.npz").predict(page), labels)
+
+    # Correcting evens out the ink's contrast as well as the paper.
+    def depth(image, part):
+        return np.median(image[part][~ink[part]]) - np.median(image[part][ink[part]])
+
+    lit = np.s_[40:140, -100:]
+    before, after = (depth(it, corner) / depth(it, lit) for it in (page, model.correct(page)))
+    assert abs(after - 1) < abs(before - 1) / 2

@@ -194,6 +194,7 @@ MODELS = {
     "mesh-texture": in_blocks(Mesh(3, features="texture", texture_scale=4), grey),
     "tree-background": written(Tree(2)),
     "tree-local": written(Tree(2)),
+    "tree-shadow": written(Tree(2)),
     "tree-margin": labeller(Tree(2), grey, test_shape=(48, 60)),
     "tree-margin-volume": labeller(Tree(2, channel_axis=None), grey, VOLUME, test_shape=(6, 9, 40)),
     "tree-one-slice": labeller(

@@ -110,13 +110,9 @@ def _for_field(model: Fitted[TreePrior], chunk: Chunk) -> tuple[Floats, Floats]:
     return gain, offset
 
 
-def _for_background(model: Fitted[TreePrior], chunk: Chunk) -> tuple[Floats | float, Floats]:
-    """It adds in working units, and so multiplies where those are logarithms."""
-    scaling = model.preprocessor.scaling
-    background = np.asarray(background_in(model, chunk.image, chunk.core), np.float64)
-    zero, lit = scaling.to_user(np.zeros(background.shape[-1])), scaling.to_user(background)
-    if scaling.black is None:
-        return 1.0, zero - lit
-    black = scaling.to_user(np.full(background.shape[-1], -np.inf))
-    gain = np.divide(zero - black, lit - black, out=np.ones_like(lit), where=lit != black)
-    return gain, black * (1 - gain)
+def _for_background(model: Fitted[TreePrior], chunk: Chunk) -> tuple[Floats, Floats]:
+    to_user = model.preprocessor.scaling.to_user
+    gain, offset = (
+        np.asarray(it, np.float64) for it in background_in(model, chunk.image, chunk.core)
+    )
+    return gain, to_user(-offset) - gain * to_user(np.zeros(offset.shape[-1]))

@@ -52,9 +52,10 @@ def _decode_sites(
         "use predict, or crop it",
     )
     (sites,) = preprocessor.encode([features.prepare(image).read()])
-    seen = sites - background_in(model, image, whole(image.shape))
-    seen = with_field(seen, bias_field_of(model, image), image.shape)
+    gain, offset = background_in(model, image, whole(image.shape))
+    seen = with_field(sites * gain - offset, bias_field_of(model, image), image.shape)
     labels, log_prob, entropy = _viterbi(model, seen, refine=refine, ambiguity=ambiguity)
+    log_prob += float((np.log(gain) * ~np.isnan(sites)).sum(dtype=np.float64))
     return labels, log_prob + preprocessor.scaling.log_jacobian(sites), entropy
 
 

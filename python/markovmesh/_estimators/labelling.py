@@ -81,7 +81,10 @@ def tree_results(
         sites = preprocessor.encode([chunk.pixels for chunk in chunks])
         if model.background:
             for part, chunk in zip(sites, chunks, strict=True):
-                part -= background_in(model, chunk.image, chunk.window)
+                gain, offset = background_in(model, chunk.image, chunk.window)
+                if model.background.light is not None:
+                    part *= gain
+                part -= offset
         sites = without_hot_pixels(emissions, sites)
         for at, chunk in enumerate(chunks):
             field = bias_field_of(model, chunk.image)
@@ -156,8 +159,11 @@ def bias_field_of(model: Fitted[Any], image: Image) -> Floats | None:
     return image.remember(("field", trained.coefficients.tobytes()), estimate)
 
 
-def background_in(model: Fitted[Any], image: Image, box: Box) -> Sites | float:
-    """The image's rough background in a box, or 0 if the model has none."""
+def background_in(
+    model: Fitted[Any], image: Image, box: Box
+) -> tuple[Sites | float, Sites | float]:
+    """`sites * gain - offset` is without the image's rough background. These are those two."""
     if not model.background:
-        return 0.0
-    return model.background.of(image, model.preprocessor.scaling).at(coordinates(box))
+        return 1.0, 0.0
+    gain, offset = model.background.of(image, model.preprocessor.scaling)
+    return gain.at(coordinates(box)) if gain else 1.0, offset.at(coordinates(box))

@@ -284,7 +284,8 @@ def _posterior_mean(
 ) -> Array:
     emissions = model.parameters.emissions
     if model.background:
-        expected = probabilities @ emissions.means + background_in(model, chunk.image, chunk.core)
+        gain, offset = background_in(model, chunk.image, chunk.core)
+        expected = (probabilities @ emissions.means + offset) / gain
         return model.preprocessor.scaling.to_user(expected).astype(dtype)
     if not (emissions.bias_field and model.preprocessor.features.is_pixels):
         centre = model.colours.mean(axis=0)

@@ -2,7 +2,8 @@
 
 It is a grey opening of the image, or under dark objects a closing, and so leaves out whatever is
 narrower than its window. It is found on block means, and taken from the sites before the
-emissions see them. All of this is part of the model format.
+emissions see them. Dark objects absorb a share of the light, so where a bright background is dim
+their contrast is raised as well. All of this is part of the model format.
 """
 
 import math
@@ -22,6 +23,8 @@ from .._tiling.overview import reduce_blocks
 
 #: The side of the blocks. It doubles until they hold no more than `_MAX_VALUES`.
 _CELL, _MAX_VALUES = 4, 1 << 22
+#: A shadow's contrast is raised by at most this factor.
+_MAX_GAIN = 4
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,13 @@ def _block_means(scaling: Scaling, block: Shape, pixels: Pixels) -> Sites:
     return _native.block_means(scaling.apply([pixels]), block)[0]
 
 
+def shadow_gain(background: Sites, light: Floats) -> Sites:
+    """(..., 1): the factor on the contrast under a background. `light` is black, and its mean."""
+    black, usual = light.tolist()
+    lit = np.einsum("...c->...", background)[..., None] / background.shape[-1] - black
+    return np.asarray((usual - black) / np.maximum(lit, (usual - black) / _MAX_GAIN))
+
+
 @dataclass(frozen=True)
 class RoughBackground:
     radius: int  #: in pixels
@@ -75,23 +85,32 @@ class RoughBackground:
     thumbnails: Array
     #: (images, 3): the shapes of those training images
     grids: Array
+    #: For `shadow_gain`, if the background is bright.
+    light: Floats | None = None
 
     def check(self, channels: int) -> None:
         checks.whole_number("its background's radius", self.radius, 1, 1 << 16)
         shapes = self.level.shape, self.thumbnails.ndim, self.grids.shape
         if shapes != ((channels,), 4, (len(self.thumbnails), 3)):
             raise ValueError("the parts of its background do not agree")
+        if self.light is not None:
+            checks.single_precision("its background's light", self.light)
+            if self.light.shape != (2,) or not self.light[0] < self.light[1]:
+                raise ValueError(f"its background's light is {self.light}")
 
-    def of(self, image: Image, scaling: Scaling) -> CoarseImage:
-        """What to take from this image's sites."""
+    def of(self, image: Image, scaling: Scaling) -> tuple[CoarseImage | None, CoarseImage]:
+        """What to multiply this image's sites by, if anything, and what then to take from them."""
 
-        def estimate() -> CoarseImage:
+        def estimate() -> tuple[CoarseImage | None, CoarseImage]:
             (found,) = CoarseImage.of(image, scaling).backgrounds([(self.radius, self.is_bright)])
-            return replace(found, cells=found.cells - self.level.astype(np.float32))
+            level = self.level.astype(np.float32)
+            if self.light is None:
+                return None, replace(found, cells=found.cells - level)
+            gain = shadow_gain(found.cells, self.light)
+            return replace(found, cells=gain), replace(found, cells=gain * found.cells - level)
 
-        return image.remember(
-            ("background", self.radius, self.is_bright, self.level.tobytes()), estimate
-        )
+        parts = (part.tobytes() for part in (self.level, self.light) if part is not None)
+        return image.remember(("background", self.radius, self.is_bright, *parts), estimate)
 
     def pictures(self) -> list[Sites]:
         """The thumbnails at the size of their images."""

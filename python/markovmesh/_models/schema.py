@@ -116,7 +116,13 @@ BIAS_FIELD = Section(
 )
 # From format 2.
 BACKGROUND = Section(
-    "background", radius=_INT, is_bright=_BOOL, level=_ARRAY, thumbnails=_ARRAY, grids=_ARRAY
+    "background",
+    radius=_INT,
+    is_bright=_BOOL,
+    level=_ARRAY,
+    thumbnails=_ARRAY,
+    grids=_ARRAY,
+    light=_ARRAY,
 )
 HISTOGRAMS = Section(
     "histograms", shares=Key(np.ndarray, "bin_probabilities"), low=_ARRAY, high=_ARRAY

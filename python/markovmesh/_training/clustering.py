@@ -14,6 +14,7 @@ import numpy as np
 from .. import _native
 from .._base.points import by_channel, or_zero
 from .._base.types import Floats, Labels, Sites
+from .._models.background import shadow_gain
 from .._models.emissions import Gaussians
 from .heights import PowerLaw
 from .lattice import LatticeSample
@@ -31,6 +32,8 @@ _RIDGE = 0.06
 _SPARE_CLUSTERS = 46
 #: The radii in pixels of the rough backgrounds that are tried: for strokes, and for cells.
 _RADII = (16, 64)
+#: The share of the light that the darkest objects are taken to absorb, since black is not known.
+_ABSORBED = 0.6
 
 #: The radius of a rough background, and whether it is brighter than the objects.
 Opening = tuple[int, bool]
@@ -43,6 +46,14 @@ class View(NamedTuple):
     source: Opening | Gaussians | None
     is_coarse: bool  #: whether the sites are block means, and not lightly blurred
     fields: list[Sites]  #: what is taken from each lattice
+    light: Floats | None = None  #: for `shadow_gain`, under a bright background
+
+    def levelled(self, parts: list[Sites]) -> list[Sites]:
+        """Values on the lattices, without the field."""
+        if self.light is not None:
+            pairs = zip(parts, self.fields, strict=True)
+            return [(part - field) * shadow_gain(field, self.light) for part, field in pairs]
+        return [*map(np.subtract, parts, self.fields)] if self.source else parts
 
 
 @dataclass(frozen=True)
@@ -105,7 +116,22 @@ class Views:
                 lattices, zip(views, backgrounds, strict=True)
             ):
                 view.fields.append(it.at(lattice.places))
-        return views
+        return [
+            view._replace(light=self._light(view.fields)) if is_bright else view
+            for view, (_, is_bright) in zip(views, openings, strict=True)
+        ]
+
+    def _light(self, fields: list[Sites]) -> Floats:
+        pairs = zip(fields, self._lattices, strict=True)
+        usual = np.concatenate([field[~np.isnan(it.raw)] for field, it in pairs]).mean(
+            dtype=np.float64
+        )
+        levels = np.mean([(law.low, law.median) for law in self._laws], axis=0)
+        darkest, median = (levels / self._units.ravel()).mean(axis=1)
+        depth = max(usual - darkest, 1e-3)
+        # Where most of the image is itself dark, it is the ground and has absorbed nothing.
+        absorbed = _ABSORBED * min(max((median - darkest) / depth, 1e-3), 1)
+        return np.array([usual - depth / absorbed, usual])
 
     def under(self, emissions: Gaussians, columns: list[Sites]) -> View:
         """With the emissions' bias field taken out, whose values on the lattices are `columns`."""
@@ -113,7 +139,7 @@ class Views:
         return View(emissions, False, _field_effects(emissions, smooth, columns))
 
     def clustered(self, views: list[View]) -> list[Clustering]:
-        inputs = [(self._windows(view), self._levelled(view)) for view in views]
+        inputs = [(self._windows(view), self._heights_under(view)) for view in views]
         lags = [
             ([max(round(lag / lattice.stride), 1) for lag in _LAGS], law.weight)
             for lattice, law in zip(self._lattices, self._laws, strict=True)
@@ -130,12 +156,11 @@ class Views:
     def _windows(self, view: View) -> list[tuple[Sites, list[Sites | None]]]:
         smooth = self._sample.coarse() if view.is_coarse else [it.smooth for it in self._lattices]
         windows = []
-        for lattice, part, field in zip(self._lattices, smooth, view.fields, strict=True):
-            own, *neighbours = part - field if view.source else part
+        for lattice, (own, *neighbours) in zip(self._lattices, view.levelled(smooth), strict=True):
             windows.append((own, [neighbours.pop(0) if n > 1 else None for n in lattice.grid]))
         return windows
 
-    def _levelled(self, view: View) -> list[Sites] | None:
+    def _heights_under(self, view: View) -> list[Sites] | None:
         if not isinstance(view.source, tuple):
             return None
         return [*map(np.subtract, self._heights, self._in_heights(map(by_channel, view.fields)))]

@@ -64,7 +64,7 @@ def fit_to_grouping(
             for parts in ([it.smooth[0] for it in lattices.lattices], raw)
         )
     else:
-        seen = list(map(np.subtract, raw, view.fields))
+        seen = view.levelled(raw)
         emissions = _looks(seen, grouping, trainer.floor)
     prior = TreePrior.counted(pairs := grouping.pairs(), sizes.astype(np.float64))
     fits = PatchBatch.join(emissions.native.scores(seen))[np.arange(len(classes)), classes]
@@ -72,7 +72,7 @@ def fit_to_grouping(
     emissions = _matched(emissions, values, classes, sizes)
     if isinstance(view.source, tuple):
         level = by_channel(PatchBatch.join(view.fields)).compress(classes >= 0, axis=1).mean(axis=1)
-        background = _background(view.source, level, lattices, scaling)
+        background = replace(_background(view.source, level, lattices, scaling), light=view.light)
         emissions = replace(emissions, centres=emissions.centres + level)
     crf = MeanFieldCrf.potts(_CRF_WEIGHTS, trainer.batch.has_depth)
     weight = _EMISSION_WEIGHT / smoothness

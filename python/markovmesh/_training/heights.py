@@ -20,6 +20,7 @@ class PowerLaw(NamedTuple):
     """Turns values (channels, ...) into a power of their height above black."""
 
     low: Sites
+    median: Sites
     black: Sites
     span: Sites
     weight: float = 1.0  #: what the image's increments count for
@@ -34,7 +35,7 @@ class PowerLaw(NamedTuple):
             points = points if points.size else bottom[:, None]
             low, median = quantiles(points, [_EXTREME, 0.5])
             black = low - _PEDESTAL * (median - low) - _MIN_PEDESTAL * (top - bottom)
-            laws[owner] = cls(low, black, np.maximum(top - black, np.float32(1e-6)))
+            laws[owner] = cls(low, median, black, np.maximum(top - black, np.float32(1e-6)))
             variances[owner] = float(laws[owner](points).var(axis=1).sum()) + 1e-9
         # A few images with flares must not speak for a whole list.
         usual = float(np.median([*variances.values()]))
