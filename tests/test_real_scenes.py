@@ -238,4 +238,4 @@ def test_ink_in_a_shadow_is_found(tmp_path):
 
     lit = np.s_[40:140, -100:]
     before, after = (depth(it, corner) / depth(it, lit) for it in (page, model.correct(page)))
-    assert abs(after - 1) < abs(before - 1) / 2
+    assert 1.5 * before < after < 1.1
