@@ -22,8 +22,7 @@ impl Default for Runtime {
 
 impl Runtime {
     /// A runtime for each instruction set that this CPU can use, with its name. The best comes
-    /// last. They give the same results, but for rounding. AVX-512 is left out: on vectors of
-    /// eight lanes it is no faster than AVX2.
+    /// last. They give the same results, but for rounding.
     pub fn available() -> Vec<(&'static str, Self)> {
         let best = Level::new();
         let levels = [
@@ -33,6 +32,8 @@ impl Runtime {
             ("sse2", best.as_sse2().map(Level::Sse2)),
             #[cfg(target_arch = "x86_64")]
             ("avx2", best.as_avx2().map(Level::Avx2)),
+            #[cfg(target_arch = "x86_64")]
+            ("avx512", best.as_avx512().map(Level::Avx512)),
             #[cfg(not(target_arch = "x86_64"))]
             ("native", Some(best)),
         ];
