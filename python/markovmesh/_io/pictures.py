@@ -9,6 +9,7 @@ from .colours import label_colours
 
 _STRETCH_PERCENTILES = (1, 99)
 _STRETCH_SAMPLE = 10**6
+_PIXELS_AT_A_TIME = 1 << 18
 
 
 def for_display(planes: NDArray[Any], *, scale_of: NDArray[Any] | None = None) -> NDArray[np.uint8]:
@@ -40,25 +41,31 @@ def _range(values: NDArray[Any]) -> tuple[float, float]:
     return (low, high) if low < high else (sample.min(), sample.max())
 
 
+def _palette(labels: NDArray[Any]) -> NDArray[np.uint8]:
+    """Its last entry, which -1 takes, is black."""
+    return np.vstack([label_colours(max(0, int(labels.max())) + 1), np.zeros(3, np.uint8)])
+
+
 def coloured(labels: NDArray[Any]) -> NDArray[np.uint8]:
     """The colours of a label file, black where a label is missing."""
-    colours = label_colours(max(0, int(labels.max())) + 1)
-    return np.asarray(np.vstack([colours, np.zeros(3, np.uint8)]).take(labels, axis=0))
+    return np.asarray(_palette(labels).take(labels, axis=0))
 
 
 def overlay(planes: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.uint8]:
     """The image tinted by its labels, with each region outlined in its own colour."""
-    picture, colours = for_display(planes), coloured(labels)
-    # Products, since a masked copy along three channels takes several times as long.
-    picture -= picture // 3 * (labels >= 0)[..., np.newaxis].repeat(3, axis=-1)
-    picture += colours // 3
+    picture, palette = for_display(planes), _palette(labels)
+    tints, step = palette // 3, max(1, _PIXELS_AT_A_TIME // labels[0].size)
+    for start in range(0, len(labels), step):
+        part, own = picture[start : start + step], labels[start : start + step]
+        part -= part // 3 * (own >= 0)[..., np.newaxis].repeat(3, axis=-1)
+        part += tints.take(own, axis=0)
     # In a volume, outlines across slices would cover whole regions.
     if labels.ndim == 2:
         is_edge = np.zeros(labels.shape, bool)
         is_edge[1:] |= labels[1:] != labels[:-1]
         is_edge[:, 1:] |= labels[:, 1:] != labels[:, :-1]
         edges = np.nonzero(is_edge & (labels >= 0))
-        picture[edges] = colours[edges]
+        picture[edges] = palette[labels[edges]]
     return picture
 
 
