@@ -108,8 +108,10 @@ def test_ten_states_resemble_the_photograph(example):
 
 
 def test_samples_have_their_sources_colours(example):
-    source, *samples = example("mesh_samples")["pictures"]
-    for sample in samples:
+    source, plain, published, sized = example("mesh_samples")["pictures"]
+    # The published sampler draws a few huge regions, whose mean colour is chance.
+    assert 1 < len(np.unique(published.reshape(-1, 3), axis=0)) <= 10
+    for sample in plain, sized:
         assert np.abs(sample.mean(axis=(0, 1)) - source.mean(axis=(0, 1))).max() < 20
         assert sample.std() > source.std() / 2
 
