@@ -1,11 +1,14 @@
 """Each method finds a planted answer. Unlike the oracles, these know none of its constants."""
 
+from itertools import count
+
 import markovmesh as mm
 import numpy as np
 import pytest
 from markovmesh import _native
 from markovmesh._models.bias_field import BiasField
 from markovmesh._models.emissions import Gaussians
+from markovmesh._tiling import chunks
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 from synthetic import blobs
@@ -90,3 +93,13 @@ def test_parameters_reach_a_classifier_inside():
     assert model.set_params(emissions__C=7).emissions.C == 7
     assert model.get_params()["emissions__C"] == 7
     assert "emissions__C" not in model.get_params(deep=False)
+
+
+def test_images_keep_their_own_masks_when_batches_overflow(monkeypatch):
+    images, masks = zip(*(scene((48, 56), seed, noise=10) for seed in range(7)), strict=True)
+    turns = count(1)
+    monkeypatch.setattr(chunks, "is_full_batch", lambda _: next(turns) % 3 == 0)
+    model = mm.SemanticSegmenter().fit(list(images), list(masks))
+    for labels, image, mask in zip(model.predict(list(images)), images, masks, strict=True):
+        assert np.array_equal(labels, model.predict(image))
+        assert (labels == mask).mean() > 0.95

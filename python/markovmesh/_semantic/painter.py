@@ -53,7 +53,7 @@ class Canvas:
         are read, so the image may be lazy and of any size.
         """
         classes = self._painter.model.classes_
-        table = np.append(classes, 0).astype(np.min_scalar_type(classes.max()))
+        table = np.pad(classes, (0, 1)).astype(np.min_scalar_type(classes.max()))
         return table.take(self._painter._label(self, region, "classes"))
 
     def predict_proba(self, region: Box | None = None) -> Sites:
