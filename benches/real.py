@@ -1,6 +1,7 @@
 """`segment`, untuned, on labelled real images, beside the best one-liner for each set."""
 
 import contextlib
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -8,14 +9,14 @@ from unittest import mock
 import markovmesh as mm
 import numpy as np
 from common import arguments, header, matched_error, row, seconds
-from markovmesh._training import clustering, grouped_model, grouping, heights, selection
+from markovmesh._training import clustering, grouped_model, grouping, heights, tree_fit
 from numpy.typing import NDArray
 from real_sets import HELD_OUT, SETS, UNLABELLED, Case, cases, peers
 
 SHEET = Path("demo/worst.png")
 #: Each part of the default model, and how to take it out.
 PARTS_REMOVED = {
-    "the edge criterion": (selection, "_NOISE", np.inf),
+    "the edge criterion": (tree_fit, "_by_edges", lambda *_: None),
     "the rough background": (clustering, "_RADII", ()),
     "the gain in shadows": (clustering, "_ABSORBED", 1e-3),
     "the power law": (heights, "_POWER", 1.0),
@@ -105,6 +106,23 @@ def crops(folder: Path) -> None:
         row(name, len(own), own.mean(), theirs.mean(), f"{leads.min():+.0f}", (leads < -25).sum())
 
 
+def shadows(folder: Path) -> None:
+    """The real pages under a made-up shadow, which takes up to 65% of the light on one side."""
+    header("pages in a shadow", "segment", "without the gain in shadows", "Sauvola")
+    pages = []
+    for name in (it for it, (kind, _) in SETS.items() if kind == "pages"):
+        for case in load(folder, name):
+            rows, cols = np.indices(case.truth.shape)
+            across = cols / cols.max() + 0.4 * rows / rows.max() - 0.6
+            light = 0.35 + 0.65 / (1 + np.exp(-6 * across))
+            pages.append(replace(case, image=np.uint8((case.image.T * light.T).T)))
+    with mock.patch.object(*PARTS_REMOVED["the gain in shadows"]):
+        without = [case.score(case.segment()) for case in pages]
+    sauvola = peers("dibco2009")["Sauvola"]
+    own, theirs = np.transpose([(it.score(it.segment()), it.score(sauvola(it))) for it in pages])
+    row("mean Dice", own.mean(), np.mean(without), theirs.mean())
+
+
 def stability(folder: Path) -> None:
     header("worst image, % of pixels changed", "by another seed", "by transposing")
     for name in SETS:
@@ -148,7 +166,7 @@ def ablation(folder: Path) -> None:
             row(part, *kind_means({name: ours(folder, name).mean() for name in SETS}).values())
 
 
-PARTS = {part.__name__: part for part in (sets, lists, crops, stability, brains, ablation)}
+PARTS = {part.__name__: part for part in (sets, lists, crops, shadows, stability, brains, ablation)}
 
 if __name__ == "__main__":
     options = arguments(__doc__, PARTS)
