@@ -2,9 +2,10 @@
 
 use rayon::prelude::*;
 
+use super::pyramid::for_channels;
 use super::{Features, features};
 use crate::base::error::{check_finite, check_positive};
-use crate::base::runtime::filled;
+use crate::base::runtime::{filled, resize};
 use crate::{Result, Runtime, Sites};
 
 /// The values of `cells` at every combination of `places`, which are counted in cells along each
@@ -25,19 +26,21 @@ pub fn interpolate(runtime: &Runtime, cells: Sites, places: [&[f64]; 3]) -> Resu
     let width = cells.shape[2] * channels;
     let mut values = filled(0.0, shape.iter().product::<usize>() * channels)?;
     let lines = values.par_chunks_mut(shape[2] * channels).enumerate();
-    lines.with_min_len(1 + 16384 / shape[2]).try_for_each(|(line, out)| {
-        let mut mixed = filled(0.0, width)?;
-        for (z, along_z) in depths[line / shape[1]] {
-            for (y, along_y) in rows[line % shape[1]] {
-                let source = &cells.values[(z * cells.shape[1] + y) * width..];
-                mixed.iter_mut().zip(source).for_each(|(sum, x)| *sum += along_z * along_y * x);
+    lines.with_min_len(1 + 16384 / shape[2]).try_for_each_init(Vec::new, |mixed, (line, out)| {
+        mixed.clear();
+        resize(mixed, 0.0, width)?;
+            for (z, along_z) in depths[line / shape[1]] {
+                for (y, along_y) in rows[line % shape[1]] {
+                    let source = &cells.values[(z * cells.shape[1] + y) * width..];
+                    mixed.iter_mut().zip(source).for_each(|(sum, x)| *sum += along_z * along_y * x);
+                }
             }
-        }
-        for (site, [(left, a), (right, b)]) in out.chunks_exact_mut(channels).zip(&cols) {
-            for c in 0..channels {
-                site[c] = a * mixed[left * channels + c] + b * mixed[right * channels + c];
-            }
-        }
+            for_channels!(channels, channels => {
+                for (site, &[(left, a), (right, b)]) in out.chunks_exact_mut(channels).zip(&cols) {
+                    let pairs = mixed[left * channels..][..channels].iter().zip(&mixed[right * channels..][..channels]);
+                    site.iter_mut().zip(pairs).for_each(|(out, (x, y))| *out = a * x + b * y);
+                }
+            });
         runtime.check()
     })?;
     Ok(features(shape, channels, values))

@@ -60,7 +60,7 @@ class LikelihoodSearch:
     def pooled(self, states: int) -> Candidate:
         """The best model whose states share a covariance, with a bias field if that pays."""
         flat = self.flat(states)
-        return self.with_bias_field(flat) or flat
+        return self.with_bias_field(flat, self.correlation(flat)) or flat
 
     def quick(self, states: int) -> Candidate:
         """From one start."""
@@ -78,14 +78,14 @@ class LikelihoodSearch:
             best = max(best, self._run_em(start, best.score), key=attrgetter("score"))
         return best
 
-    def with_bias_field(self, flat: Candidate) -> Candidate | None:
+    def with_bias_field(self, flat: Candidate, correlation: float) -> Candidate | None:
         """Tried from the flat model's labels, and from a field fitted to the commonest class."""
         trainer, fitter = self.trainer, self.trainer.fitter
         if fitter is None:
             return None
         ones, posteriors = np.ones_like(flat.gaussians.centres), trainer.posteriors(flat.parameters)
         fields = fitter.refit(flat.gaussians, ones, None, posteriors, quadratic=True)
-        penalty = MIN_GAIN + self.penalty(fields.size, self.correlation(flat))
+        penalty = MIN_GAIN + self.penalty(fields.size, correlation)
         threshold = -math.inf if self.options.shading else flat.score + penalty / 2
         # A field that may bend from the start settles on wrong labels near the image's edges.
         start = replace(flat.parameters, emissions=fitter.with_fields(flat.gaussians, ones, fields))

@@ -24,7 +24,6 @@ from .lattice import LatticeSample
 from .likelihood import STATE_COST, Candidate, LikelihoodSearch
 from .loop import MIN_GAIN
 from .noise import (
-    WHITE,
     effective_sample_fraction,
     mixed_pixel_gain,
     residual_correlation,
@@ -136,14 +135,18 @@ def find_in_pilot(
     def fit(states: int) -> Likeliest:
         return Likeliest(preprocessor, search, search.quick(states))
 
-    found = fit(options.states) if options.states else _count_by_likelihood(fit)
     # Many classes in steps pass for a gradient, until there are states enough to leave white noise.
-    if not options.states and fit(_GENEROUS).correlation < WHITE:
+    if not options.states and fit(_GENEROUS).correlation < _NOISE:
         return None
+    found = fit(options.states) if options.states else _count_by_likelihood(fit)
+    # A chosen number of states has already taken up much of the structure.
+    plain = _PLAIN if options.states else _NOISE
     # The field's second start also finds a rare class that the first has missed.
-    if found.structure > _PLAIN and (shaded := search.with_bias_field(found.best)):
+    if found.structure > plain and (
+        shaded := search.with_bias_field(found.best, found.correlation)
+    ):
         found = Likeliest(preprocessor, search, shaded)
-    return found if found.states > 1 and found.structure > _PLAIN else None
+    return found if found.states > 1 and found.structure > plain else None
 
 
 def _search(options: TreeOptions, preprocessor: Preprocessor, sample: Sample) -> LikelihoodSearch:
