@@ -19,7 +19,7 @@ def arguments(description: str | None, parts: Iterable[str] = ()) -> argparse.Na
 
 
 def colour_images(data: Path) -> dict[str, list[NDArray]]:
-    """512 x 512 crops: the photographs that the mesh was tuned on, and images that it was not."""
+    """512 x 512 crops: the photographs that speed was tuned on, and images that it was not."""
     from markovmesh import read_image
     from skimage import data as samples
 

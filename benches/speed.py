@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import markovmesh as mm
 import numpy as np
-from common import arguments, header, row, seconds
+from common import arguments, colour_images, header, row, seconds
 from numpy.typing import NDArray
 from real_sets import cases
 from skimage import color, filters
@@ -18,11 +18,6 @@ Work = Callable[[], object]
 def _middle(image: NDArray, rows: int, cols: int) -> NDArray:
     top, left = (image.shape[0] - rows) // 2, (image.shape[1] - cols) // 2
     return np.ascontiguousarray(image[top : top + rows, left : left + cols])
-
-
-def photographs(data: Path) -> Iterator[tuple[str, NDArray]]:
-    for path in sorted((data / "photos").iterdir()):
-        yield path.stem, _middle(np.asarray(mm.read_image(path)), 512, 512)
 
 
 def nuclei_and_text(data: Path) -> Iterator[tuple[str, NDArray]]:
@@ -55,11 +50,12 @@ def _table(job: str, peer: str, pairs: dict[str, tuple[Work, Work]]) -> None:
 
 
 def colours(data: Path) -> None:
-    pairs = {
-        name: (partial(mm.segment, image, 10), partial(_kmeans, image))
-        for name, image in photographs(data)
-    }
-    _table("10 states, 512 x 512", "cv2.kmeans", pairs)
+    for group, images in colour_images(data).items():
+        pairs = {
+            str(number): (partial(mm.segment, image, 10), partial(_kmeans, image))
+            for number, image in enumerate(images, 1)
+        }
+        _table(f"10 states, 512 x 512, {group}", "cv2.kmeans", pairs)
 
 
 def _against_threshold(job: str, images: dict[str, NDArray]) -> None:
@@ -81,7 +77,8 @@ def small(data: Path) -> None:
 
 def auto(data: Path) -> None:
     pairs = {}
-    for name, image in [*photographs(data), *[*nuclei_and_text(data)][::2]]:
+    photographs = enumerate(colour_images(data)["held out"], 1)
+    for name, image in [*photographs, *[*nuclei_and_text(data)][::2]]:
         states = mm.TreeHMM("auto").fit(image).n_states_
         pairs[f"{name}: {states}"] = partial(mm.segment, image), partial(mm.segment, image, states)
     _table("states left to the data", "given their number", pairs)
