@@ -232,6 +232,9 @@ def test_ink_in_a_shadow_is_found(tmp_path):
     model.save(tmp_path / "page.npz")
     assert np.array_equal(mm.load(tmp_path / "page.npz").predict(page), labels)
 
+    error = model.restore(page) - page
+    assert abs(error[corner].mean()) < 3 and error[corner].std() < page[corner].std() / 1.5
+
     # Correcting evens out the ink's contrast as well as the paper.
     def depth(image, part):
         return np.median(image[part][~ink[part]]) - np.median(image[part][ink[part]])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 from .. import _native
@@ -18,7 +19,7 @@ from .calibration import calibrate
 from .categorical import calibrate_categorical, coarse_steps, fit_categorical
 from .finish import finish
 from .grouped_model import fit_to_grouping
-from .lattice import sample_lattices
+from .lattice import LatticeSample, sample_lattices
 from .likelihood import Candidate
 from .loop import FitResult
 from .noise import WHITE, residual_correlation
@@ -81,8 +82,9 @@ def _train(
         and (options.states or are_regions(sample.points))
     ):
         return _TreeFit(preprocessor, _on_levels(options, preprocessor, sample, levels))
+    lattices = cache(partial(sample_lattices, images, preprocessor, sample))
     pilot = find_in_pilot(options, preprocessor, sample) if options.is_free else None
-    fit = pilot and _by_edges(images, options, preprocessor, sample, pilot)
+    fit = pilot and _by_edges(options, pilot, lattices())
     # Uneven light over many classes is the hardest thing to find, and gets the whole search.
     if fit and not (fit.has_field and len(fit.result.parameters.prior.shares) > 2):
         return fit
@@ -90,7 +92,7 @@ def _train(
     if (
         options.is_free
         and not found.leaves_noise
-        and (fit := _by_edges(images, options, preprocessor, sample, found))
+        and (fit := _by_edges(options, found, lattices()))
     ):
         return fit
     trainer = found.search.trainer
@@ -105,15 +107,8 @@ def _train(
     return _TreeFit(found.preprocessor, _by_likelihood(options, trainer, found.best))
 
 
-def _by_edges(
-    images: Sequence[Image],
-    options: TreeOptions,
-    preprocessor: Preprocessor,
-    sample: Sample,
-    found: Likeliest,
-) -> _TreeFit | None:
+def _by_edges(options: TreeOptions, found: Likeliest, lattices: LatticeSample) -> _TreeFit | None:
     """The model that follows the edges, unless they agree with the likeliest one."""
-    lattices = sample_lattices(images, preprocessor, sample)
     # A sparse mask can miss the lattice.
     if len(points_of([lattice.raw for lattice in lattices.lattices])) <= found.states:
         return None
