@@ -30,6 +30,20 @@ def colour_images(data: Path) -> dict[str, list[NDArray]]:
     return {name: [it[:512, :512].copy() for it in images] for name, images in groups.items()}
 
 
+def middle(array: NDArray, side: int | None) -> NDArray:
+    box = (slice(max(n - (side or n), 0) // 2, (n + (side or n)) // 2) for n in array.shape[:2])
+    return np.ascontiguousarray(array[tuple(box)])
+
+
+def opencv_kmeans(image: NDArray, count: int) -> NDArray:
+    """One k-means++ start, 30 iterations and an epsilon of 0.5."""
+    import cv2
+
+    pixels = image.reshape(image.shape[0] * image.shape[1], -1).astype(np.float32)
+    stop = cv2.TERM_CRITERIA_MAX_ITER | cv2.TERM_CRITERIA_EPS, 30, 0.5
+    return cv2.kmeans(pixels, count, None, stop, 1, cv2.KMEANS_PP_CENTERS)[1]
+
+
 def seconds(work: Callable[[], object], repeats: int = 5) -> float:
     """The median time of several runs. The pause lets another library's spinning threads rest."""
     time.sleep(0.2)

@@ -6,7 +6,7 @@ from functools import partial
 import cv2
 import markovmesh as mm
 import numpy as np
-from common import arguments, colour_images, header, row, seconds
+from common import arguments, colour_images, header, opencv_kmeans, row, seconds
 from scipy.stats import gmean
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
@@ -43,11 +43,10 @@ def opencv(data):
     header(
         "images", "MeshHMM, ms", "cv2.kmeans, ms", "times faster", "least", "gain per site, nats"
     )
-    stop = (cv2.TERM_CRITERIA_MAX_ITER | cv2.TERM_CRITERIA_EPS, 30, 0.5)
 
     def peer(image):
         cv2.setRNGSeed(0)
-        return cv2.kmeans(pixels(image), STATES, None, stop, 1, cv2.KMEANS_PP_CENTERS)[1]
+        return opencv_kmeans(image, STATES)
 
     for name, images in colour_images(data).items():
         ours = np.array([seconds(partial(mm.MeshHMM(STATES).fit_predict, it)) for it in images])

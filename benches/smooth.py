@@ -9,7 +9,7 @@ from pathlib import Path
 
 import markovmesh as mm
 import numpy as np
-from common import arguments, header, row, seconds
+from common import arguments, header, middle, row, seconds
 from numpy.typing import NDArray
 from scipy.special import softmax
 from scipy.stats import gmean
@@ -42,11 +42,6 @@ def with_speckle(data: Path, classes: tuple[int, ...]) -> Iterator[Pair]:
         noisy = image + rng.normal(0, NOISE, image.shape)
         logs = -np.square(noisy[..., None, :] - centres).sum(axis=-1) / (2 * NOISE**2)
         yield np.float32(softmax(logs, axis=-1)), np.uint8(noisy.clip(0, 255))
-
-
-def middle(array: NDArray, side: int | None) -> NDArray:
-    box = (slice(max(n - (side or n), 0) // 2, (n + (side or n)) // 2) for n in array.shape[:2])
-    return np.ascontiguousarray(array[tuple(box)])
 
 
 KINDS = {

@@ -4,20 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import cv2
 import markovmesh as mm
 import numpy as np
-from common import arguments, colour_images, header, row, seconds
+from common import arguments, colour_images, header, middle, opencv_kmeans, row, seconds
 from numpy.typing import NDArray
 from real_sets import cases
 from skimage import color, filters
 
 Work = Callable[[], object]
-
-
-def _middle(image: NDArray, rows: int, cols: int) -> NDArray:
-    top, left = (image.shape[0] - rows) // 2, (image.shape[1] - cols) // 2
-    return np.ascontiguousarray(image[top : top + rows, left : left + cols])
 
 
 def nuclei_and_text(data: Path) -> Iterator[tuple[str, NDArray]]:
@@ -27,11 +21,6 @@ def nuclei_and_text(data: Path) -> Iterator[tuple[str, NDArray]]:
         for case in large[:2]:
             grey = case.image if case.image.ndim == 2 else 255 * color.rgb2gray(case.image)
             yield f"{name}/{case.name[:12]}", grey.astype(np.uint8)
-
-
-def _kmeans(image: NDArray) -> NDArray:
-    stop = cv2.TERM_CRITERIA_EPS + cv2.TERM_CRITERIA_MAX_ITER, 30, 0.5
-    return cv2.kmeans(np.float32(image).reshape(-1, 3), 10, None, stop, 1, cv2.KMEANS_PP_CENTERS)[1]
 
 
 def _threshold(image: NDArray) -> NDArray:
@@ -52,7 +41,7 @@ def _table(job: str, peer: str, pairs: dict[str, tuple[Work, Work]]) -> None:
 def colours(data: Path) -> None:
     for group, images in colour_images(data).items():
         pairs = {
-            str(number): (partial(mm.segment, image, 10), partial(_kmeans, image))
+            str(number): (partial(mm.segment, image, 10), partial(opencv_kmeans, image, 10))
             for number, image in enumerate(images, 1)
         }
         _table(f"10 states, 512 x 512, {group}", "cv2.kmeans", pairs)
@@ -71,7 +60,7 @@ def megapixel(data: Path) -> None:
 
 
 def small(data: Path) -> None:
-    crops = {name: _middle(image, 256, 256) for name, image in nuclei_and_text(data)}
+    crops = {name: middle(image, 256) for name, image in nuclei_and_text(data)}
     _against_threshold("2 states, 256 x 256", crops)
 
 

@@ -55,7 +55,8 @@ def _decode_sites(
     gain, offset = background_in(model, image, whole(image.shape))
     seen = with_field(sites * gain - offset, bias_field_of(model, image), image.shape)
     labels, log_prob, entropy = _viterbi(model, seen, refine=refine, ambiguity=ambiguity)
-    log_prob += float((np.log(gain) * ~np.isnan(sites)).sum(dtype=np.float64))
+    if isinstance(gain, np.ndarray):
+        log_prob += float((np.log(gain) * ~np.isnan(sites)).sum(dtype=np.float64))
     return labels, log_prob + preprocessor.scaling.log_jacobian(sites), entropy
 
 

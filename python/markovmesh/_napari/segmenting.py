@@ -9,7 +9,7 @@ import numpy as np
 
 import markovmesh
 
-from .._base.boxes import whole
+from .._base.boxes import extents, whole
 from .._base.types import Array, Box, Sites
 from .scene import Scene
 
@@ -36,7 +36,7 @@ class Result:
             np.maximum(best, probabilities[..., place], out=best)
         if (is_missing := np.isnan(best)).any():
             labels[is_missing], best[is_missing] = 0, 1
-        shape = [span.stop - span.start for span in box]
+        shape = extents(box)
         return cls(box, labels.reshape(shape), np.subtract(1, best, out=best).reshape(shape))
 
 

@@ -45,7 +45,7 @@ class View(NamedTuple):
     #: The rough background that is taken out, or the emissions whose bias field is.
     source: Opening | Gaussians | None
     is_coarse: bool  #: whether the sites are block means, and not lightly blurred
-    fields: list[Sites]  #: what is taken from each lattice
+    fields: list[Sites]  #: what is taken from each lattice, if there is a source
     light: Floats | None = None  #: for `shadow_gain`, under a bright background
 
     def levelled(self, parts: list[Sites]) -> list[Sites]:
@@ -102,23 +102,22 @@ class Views:
 
     def flat(self) -> list[View]:
         """With no field: lightly blurred, and in block means for an image with much noise."""
-        zeros = [np.zeros_like(lattice.raw) for lattice in self._lattices]
-        return [View(None, bool(it), zeros) for it in range(2 if self._sample.overviews else 1)]
+        kinds = (False, True) if self._sample.overviews else (False,)
+        return [View(None, is_coarse, []) for is_coarse in kinds]
 
     def rough(self) -> list[View]:
-        openings = [*itertools.product(_RADII if self._sample.overviews else (), (False, True))]
-        views = [View(opening, False, []) for opening in openings]
-        for owner, lattices in itertools.groupby(
-            self._lattices if views else [], attrgetter("owner")
-        ):
+        openings = [*itertools.product(_RADII, (False, True))]
+        if not self._sample.overviews or not openings:
+            return []
+        # For each lattice, under each opening. An image's backgrounds go before the next are made.
+        rows = []
+        for owner, lattices in itertools.groupby(self._lattices, attrgetter("owner")):
             backgrounds = self._sample.overviews[owner].backgrounds(openings)
-            for lattice, (view, it) in itertools.product(
-                lattices, zip(views, backgrounds, strict=True)
-            ):
-                view.fields.append(it.at(lattice.places))
+            rows += [[it.at(lattice.places) for it in backgrounds] for lattice in lattices]
+        columns = map(list, zip(*rows, strict=True))
         return [
-            view._replace(light=self._light(view.fields)) if is_bright else view
-            for view, (_, is_bright) in zip(views, openings, strict=True)
+            View((radius, is_bright), False, fields, self._light(fields) if is_bright else None)
+            for (radius, is_bright), fields in zip(openings, columns, strict=True)
         ]
 
     def _light(self, fields: list[Sites]) -> Floats:
